@@ -1,0 +1,6 @@
+"""`python -m calib`."""
+
+from calib.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""The `calib` command."""
+
+import importlib
+import sys
+
+import typer
+
+from calib.core.errors import InputError
+
+app = typer.Typer(
+    help="Bayesian calibration of expensive physics models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+for _name in ("study", "emulator", "simulate", "suggest", "flow", "qmd"):
+    try:
+        _module = importlib.import_module(f"calib.commands.{_name}")
+    except ModuleNotFoundError:
+        continue
+    for _command in _module.COMMANDS:
+        app.command()(_command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The commands. Each imports its work when called, so that `calib --help` stays quick."""

@@ -1,0 +1,1 @@
+"""The physics: pressure, symmetry energy, event files, flow and the transport model."""
