@@ -1,0 +1,1 @@
+"""Transport events, and streaming readers for the files that hold them."""

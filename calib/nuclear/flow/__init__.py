@@ -1,0 +1,1 @@
+"""Flow and stopping observables of protons, with errors from resampling events."""
