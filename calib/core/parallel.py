@@ -1,0 +1,175 @@
+"""One function over many items: in this process, on local cores, or on a dask cluster.
+
+Every task runs with one BLAS thread, so its numbers do not depend on the number of workers.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from calib.core.errors import InputError, require_extra
+from calib.core.progress import progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_PR_SET_PDEATHSIG = 1
+
+
+class _ThreadState(threading.local):
+    is_worker = False
+    reported_seconds = 0.0
+
+
+_thread = _ThreadState()
+_worker_seconds = 0.0
+
+
+def cpu_seconds() -> float:
+    """This process's CPU time, plus all that its workers have spent on mapped tasks."""
+    return time.process_time() + _worker_seconds
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where tasks run. Functions and items reach other processes through cloudpickle."""
+
+    jobs: int | None = None
+    """Local processes; None means every usable core."""
+    scheduler: str | None = None
+    """The address of a dask scheduler, whose workers then take the place of local ones."""
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(
+                f"the number of jobs must be at least 1, not {self.jobs}",
+                remedy="Leave it out to use every core.",
+            )
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], description: str = ""
+    ) -> list[Result]:
+        """The results, in the order of `items`."""
+        results = dict(self.as_completed(function, items, description))
+        return [results[index] for index in range(len(results))]
+
+    def as_completed(
+        self, function: Callable[[Item], Result], items: Iterable[Item], description: str = ""
+    ) -> Generator[tuple[int, Result], None, None]:
+        """Each item's index and result as it finishes. Items start in order; closing stops the rest."""
+        tasks = list(items)
+        with progress(description, len(tasks)) as show, closing(self._results(function, tasks)) as results:
+            for done, pair in enumerate(results, 1):
+                show(done)
+                yield pair
+
+    def processes(self, tasks: int) -> int:
+        """How many local processes share this many tasks; 1 means this process itself."""
+        if _thread.is_worker or tasks <= 1 or self.jobs == 1:
+            return 1
+        from joblib import cpu_count
+
+        return min(tasks, self.jobs or int(cpu_count()))
+
+    def _results(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Generator[tuple[int, Result], None, None]:
+        global _worker_seconds
+        if self.scheduler and items and not _thread.is_worker:
+            reports = _on_cluster(function, items, self.scheduler)
+        elif (processes := self.processes(len(items))) > 1:
+            reports = _on_cores(function, items, processes)
+        else:
+            yield from ((index, _single_threaded(function, item)) for index, item in enumerate(items))
+            return
+        with closing(reports):
+            for index, result, seconds in reports:
+                _worker_seconds += seconds
+                yield index, result
+
+
+def die_with_parent(parent: int) -> None:
+    """Tie this process to its parent, whose id is given, and leave Ctrl-C for the parent to handle."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if sys.platform == "linux":
+        # Unlike a watching thread, the kernel acts even while compiled code holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+    else:
+        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+def _watch(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(imported_modules: int) -> Any:
+    """The search takes milliseconds, and only an import can bring a new library."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
+    with _thread_pools(len(sys.modules)).limit(limits=1):
+        return function(item)
+
+
+def _work(function: Callable[[Item], Result], index: int, item: Item) -> tuple[int, Result, float]:
+    _thread.is_worker = True
+    result = _single_threaded(function, item)
+    # Counted from the last report, so that start-up and imports are included.
+    before, _thread.reported_seconds = _thread.reported_seconds, time.thread_time()
+    return index, result, _thread.reported_seconds - before
+
+
+def _on_cores(
+    function: Callable[[Item], Result], items: Sequence[Item], processes: int
+) -> Generator[tuple[int, Result, float], None, None]:
+    from joblib import Parallel, delayed, parallel_config
+
+    with parallel_config("loky", inner_max_num_threads=1):
+        pool = Parallel(
+            n_jobs=processes,
+            return_as="generator_unordered",
+            batch_size=1,
+            max_nbytes=None,
+            initializer=die_with_parent,
+            initargs=(os.getpid(),),
+        )
+    yield from pool(delayed(_work)(function, index, item) for index, item in enumerate(items))
+
+
+def _on_cluster(
+    function: Callable[[Item], Result], items: Sequence[Item], scheduler: str
+) -> Generator[tuple[int, Result, float], None, None]:
+    distributed = require_extra("distributed", "cluster")
+    try:
+        client = distributed.Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot reach a dask scheduler at {scheduler}: {error}",
+            remedy="Check that it is running, and give its address as tcp://HOST:PORT.",
+        ) from error
+
+    # A closure, because dask would search a bare item for keys and tasks of its own.
+    def bound(index: int) -> Callable[[], tuple[int, Result, float]]:
+        item = items[index]
+        return lambda: _work(function, index, item)
+
+    with client:
+        futures = (client.submit(bound(index), pure=False, priority=-index) for index in range(len(items)))
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield future.result()
