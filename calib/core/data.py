@@ -1,0 +1,142 @@
+"""Measurements and their covariance."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from calib.core.arrays import Array, frozen, positions
+from calib.core.errors import InputError, did_you_mean, listing
+from calib.core.files import content_hash
+from calib.core.settings import Settings
+
+
+class Correlation(Settings):
+    """How one source of error is correlated between points: `strength` exp(-dx^2 / 2 `length`^2)."""
+
+    strength: float = Field(1.0, ge=0, le=1)
+    length: float | None = Field(None, gt=0)
+    within: Literal["group", "all"] = "group"
+
+    def matrix(self, groups: Sequence[str], x: Array) -> Array:
+        matrix = np.full((len(x), len(x)), self.strength)
+        if self.within == "group":
+            matrix *= np.array(groups)[:, None] == np.array(groups)
+        if self.length is not None:
+            if np.isnan(x).any():
+                raise InputError("a correlation length needs an `x` for every point")
+            matrix *= np.exp(-0.5 * ((x[:, None] - x) / self.length) ** 2)
+        np.fill_diagonal(matrix, 1.0)
+        return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    observables: tuple[str, ...]
+    values: Array
+    covariance: Array
+    groups: tuple[str, ...]
+    """Empty text for a point without a group."""
+    x: Array
+    """NaN for a point without one."""
+    source: str = "the data"
+
+    def __post_init__(self) -> None:
+        count = len(self.observables)
+        for name, shape in (("values", (count,)), ("x", (count,)), ("covariance", (count, count))):
+            array = frozen(getattr(self, name))
+            if array.shape != shape:
+                raise InputError(f"{name} has shape {array.shape}, but {shape} is needed", file=self.source)
+            object.__setattr__(self, name, array)
+        names = np.array(self.observables, dtype=object)
+        faults = {
+            "is listed twice": [name for name, n in Counter(self.observables).items() if n > 1],
+            "the value is missing or not finite": names[~np.isfinite(self.values)],
+            "the error is missing, zero or not finite": names[
+                ~(np.diag(self.covariance) > 0) | ~np.isfinite(np.diag(self.covariance))
+            ],
+        }
+        for cause, faulty in faults.items():
+            if len(faulty):
+                raise InputError(
+                    cause, file=self.source, place=listing(faulty), remedy="Correct or remove the row."
+                )
+        if count:
+            self._require_valid_covariance()
+
+    def _require_valid_covariance(self) -> None:
+        # The correlation form judges observables of very different size alike.
+        correlation = self.covariance / np.outer(self.errors, self.errors)
+        uneven = ~(np.abs(correlation - correlation.T) < 1e-6)
+        if uneven.any():
+            place = " with ".join(self.observables[index] for index in np.argwhere(uneven)[0])
+            raise InputError("the covariance is not symmetric, or not finite", file=self.source, place=place)
+        values, vectors = np.linalg.eigh(correlation)
+        if values[0] < 1e-10:
+            weight = np.abs(vectors[:, 0])
+            block = [self.observables[index] for index in np.flatnonzero(weight > 0.3 * weight.max())]
+            raise InputError(
+                f"the covariance is not positive definite (its correlation matrix has the eigenvalue {values[0]:.2g})",
+                file=self.source,
+                place=f"the block of {listing(block)}",
+                remedy="Check those entries and their rounding. Fully correlated errors need an independent part too.",
+            )
+
+    @classmethod
+    def from_errors(
+        cls,
+        observables: Sequence[str],
+        values: ArrayLike,
+        errors: ArrayLike | Mapping[str, ArrayLike],
+        *,
+        groups: Sequence[str] | None = None,
+        x: ArrayLike | None = None,
+        correlations: Mapping[str, Correlation] | None = None,
+        source: str = "the data",
+    ) -> "Data":
+        """`errors` is one standard error a point, or several by label. Labels add in quadrature."""
+        count = len(observables)
+        by_label = errors if isinstance(errors, Mapping) else {"error": errors}
+        groups = ("",) * count if groups is None else tuple(groups)
+        x = np.full(count, np.nan) if x is None else np.asarray(x, dtype=float)
+        correlations = correlations or {}
+        for label in correlations:
+            if label not in by_label:
+                raise InputError(
+                    f"there is no error labelled {label!r}", file=source, remedy=did_you_mean(label, by_label)
+                )
+        covariance = np.zeros((count, count))
+        for label, given in by_label.items():
+            sizes = np.asarray(given, dtype=float)
+            if sizes.shape not in ((), (count,)):
+                raise InputError(f"{label} has {sizes.size} values for {count} observables", file=source)
+            sizes = np.broadcast_to(sizes, count)
+            shape = correlations[label].matrix(groups, x) if label in correlations else np.eye(count)
+            covariance += shape * np.outer(sizes, sizes)
+        return cls(tuple(observables), np.asarray(values, dtype=float), covariance, groups, x, source)
+
+    def __len__(self) -> int:
+        return len(self.observables)
+
+    @property
+    def errors(self) -> Array:
+        return np.sqrt(np.diag(self.covariance))
+
+    @property
+    def fingerprint(self) -> str:
+        return content_hash(self.observables, self.values, self.covariance)
+
+    def select(self, observables: Sequence[str]) -> "Data":
+        rows = positions(observables, self.observables)
+        return replace(
+            self,
+            observables=tuple(observables),
+            values=self.values[rows],
+            covariance=self.covariance[np.ix_(rows, rows)],
+            groups=tuple(self.groups[row] for row in rows),
+            x=self.x[rows],
+        )

@@ -1,0 +1,83 @@
+"""Summaries of one parameter's draws: density, mode and intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from calib.core.arrays import Array
+
+Interval = tuple[float, float]
+_BINS = 1024
+
+
+@dataclass(frozen=True)
+class Marginal:
+    mean: float
+    sd: float
+    median: float
+    mode: float
+    hpd68: Interval
+    hpd90: Interval
+    central68: Interval
+    central95: Interval
+
+
+def density(draws: Array, low: float, high: float, ess: float) -> tuple[Array, Array]:
+    """A grid and a kernel estimate on it that keeps its height and slope at the bounds."""
+    first, lower, upper, last = np.quantile(draws, [0.0005, 0.25, 0.75, 0.9995])
+    spread = min(float(np.std(draws)), (upper - lower) / 1.349) or float(np.std(draws))
+    if not (spread > 0 and last - first > 1e-12 * abs(last)):
+        return np.array([first, last]), np.ones(2)
+    count = min(ess, len(draws)) if ess > 1 else len(draws)
+    # This power of the count suits the slope of a density, and so its mode.
+    width = 0.9 * spread * count ** (-1 / 7)
+    # A far tail must not leave the bulk with only a few bins.
+    first, last = max(first, lower - 40 * spread), min(last, upper + 40 * spread)
+    grid = np.linspace(max(low, first - 4 * width), min(high, last + 4 * width), _BINS)
+    step = grid[1] - grid[0]
+    counts = np.histogram(draws, _BINS, (grid[0] - step / 2, grid[-1] + step / 2))[0] / (len(draws) * step)
+    cells = np.ones(_BINS)
+    cells[[0, -1]] = 0.5
+
+    # A local linear fit (Jones, Statistics and Computing 3, 135) removes the dip that a kernel makes at an edge.
+    width = max(width / step, 1.0)
+    offsets = np.arange(-int(4 * width), int(4 * width) + 1) / width
+    kernel = np.exp(-0.5 * offsets**2)
+    m0, m1, m2 = (ndimage.correlate1d(cells, kernel * offsets**n, mode="constant") for n in range(3))
+    s0, s1 = (ndimage.correlate1d(counts, kernel * offsets**n, mode="constant") for n in range(2))
+    return grid, np.maximum((m2 * s0 - m1 * s1) / (m0 * m2 - m1**2), 0)
+
+
+def shortest_interval(ordered: Array, level: float, low: float = -np.inf, high: float = np.inf) -> Interval:
+    """The shortest single interval that holds `level` of the sorted draws."""
+    inside = min(int(np.ceil(level * len(ordered))), len(ordered))
+    lengths = ordered[inside - 1 :] - ordered[: len(ordered) - inside + 1]
+    # The length is flat near its minimum, so the raw minimum wanders; smoothing steadies it.
+    smoothed = np.convolve(
+        np.pad(lengths, len(lengths) // 8, mode="reflect", reflect_type="odd"),
+        np.ones(2 * (len(lengths) // 8) + 1),
+        mode="valid",
+    )
+    start = int(np.argmin(smoothed))
+    if lengths[start] > 1.02 * lengths.min():
+        start = int(np.argmin(lengths))
+    left, right = float(ordered[start]), float(ordered[start + inside - 1])
+    near = 0.01 * (right - left)
+    return low if left - low <= near else left, high if high - right <= near else right
+
+
+def summarise(draws: Array, low: float = -np.inf, high: float = np.inf, ess: float = np.nan) -> Marginal:
+    ordered = np.sort(draws)
+    grid, heights = density(ordered, low, high, ess)
+    q025, q16, median, q84, q975 = map(float, np.quantile(ordered, [0.025, 0.16, 0.5, 0.84, 0.975]))
+    return Marginal(
+        mean=float(ordered.mean()),
+        sd=float(ordered.std(ddof=1)),
+        median=median,
+        mode=float(grid[np.argmax(heights)]),
+        hpd68=shortest_interval(ordered, 0.68, low, high),
+        hpd90=shortest_interval(ordered, 0.90, low, high),
+        central68=(q16, q84),
+        central95=(q025, q975),
+    )

@@ -1,0 +1,80 @@
+"""Equally weighted draws from a posterior, with what is known of their quality."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calib.core.arrays import Array, as_points, frozen, positions
+from calib.core.marginals import Marginal, summarise
+
+
+class Evidence(NamedTuple):
+    log: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The sampler's own account. Mappings are by parameter name."""
+
+    sampler: str
+    converged: bool
+    message: str
+    """What was done; if not converged, why not and what to do."""
+    ess: Mapping[str, float]
+    r_hat: Mapping[str, float]
+    markov: bool = True
+    """Whether the draws of a chain are in the order of its steps, so that a trace means something."""
+    evaluations: int = 0
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """How to show a parameter or derived quantity, and where its density must end."""
+
+    label: str = ""
+    unit: str = ""
+    low: float = -np.inf
+    high: float = np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    names: tuple[str, ...]
+    chains: Array
+    """(chains, draws, names), after warm-up. Chains are independent of each other."""
+    diagnostics: Diagnostics
+    log_likelihood: Array | None = None
+    """(chains, draws)"""
+    evidence: Evidence | None = None
+    quantities: Mapping[str, Quantity] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "chains", frozen(self.chains))
+
+    @property
+    def draws(self) -> Array:
+        """(draws, names), with the chains joined."""
+        return self.chains.reshape(-1, len(self.names))
+
+    @property
+    def points(self) -> dict[str, Array]:
+        return as_points(self.draws, self.names)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.draws[:, int(positions([name], self.names, "parameter")[0])]
+
+    def quantity(self, name: str) -> Quantity:
+        described = self.quantities.get(name, Quantity())
+        return replace(described, label=described.label or name)
+
+    def marginal(self, name: str) -> Marginal:
+        quantity = self.quantity(name)
+        return summarise(self[name], quantity.low, quantity.high, self.diagnostics.ess.get(name, np.nan))
+
+    def subsample(self, count: int, rng: np.random.Generator) -> Array:
+        """At most `count` of the draws, chosen at random."""
+        draws = self.draws
+        return draws[rng.choice(len(draws), min(count, len(draws)), replace=False)]

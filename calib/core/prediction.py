@@ -1,0 +1,126 @@
+"""What a forward model returns for a batch of points, and the protocols of a forward model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from calib.core.arrays import Array, Indices, Points, positions
+
+
+@dataclass(frozen=True)
+class DenseCovariance:
+    matrices: Array
+    """(points, observables, observables)"""
+
+    def dense(self) -> Array:
+        return self.matrices
+
+    def diagonal(self) -> Array:
+        return np.einsum("pii->pi", self.matrices)  # type: ignore[no-any-return]
+
+    def select(self, columns: Indices) -> "DenseCovariance":
+        return DenseCovariance(self.matrices[:, columns[:, None], columns])
+
+
+@dataclass(frozen=True)
+class FactoredCovariance:
+    """At each point, S (constant + basis diag(variances) basis^T) S with S = diag(scale).
+
+    `constant` and `basis` are the same in every prediction of one model, so that a likelihood can
+    factorise them once. Principal components have no scale; one process an observable has no basis
+    columns, its standard deviations as the scale and its error correlation as the constant.
+    """
+
+    constant: Array
+    """(observables, observables)"""
+    basis: Array
+    """(observables, components)"""
+    variances: Array
+    """(points, components)"""
+    scale: Array | None = None
+    """(points, observables)"""
+
+    def dense(self) -> Array:
+        inner = self.constant + (self.basis * self.variances[:, None, :]) @ self.basis.T
+        return inner if self.scale is None else inner * self.scale[:, :, None] * self.scale[:, None, :]
+
+    def diagonal(self) -> Array:
+        inner = np.diag(self.constant) + self.variances @ (self.basis**2).T
+        return inner if self.scale is None else inner * self.scale**2
+
+    def select(self, columns: Indices) -> "FactoredCovariance":
+        scale = None if self.scale is None else self.scale[:, columns]
+        return FactoredCovariance(
+            self.constant[np.ix_(columns, columns)], self.basis[columns], self.variances, scale
+        )
+
+
+@dataclass(frozen=True)
+class Prediction:
+    observables: tuple[str, ...]
+    mean: Array
+    """(points, observables)"""
+    covariance: DenseCovariance | FactoredCovariance | None = None
+    """The model's own uncertainty, without the scatter of a single run. None for an exact model."""
+
+    @property
+    def sd(self) -> Array:
+        return np.zeros_like(self.mean) if self.covariance is None else np.sqrt(self.covariance.diagonal())
+
+    def __getitem__(self, observable: str) -> Array:
+        """The mean of one observable at every point."""
+        return self.mean[:, int(positions([observable], self.observables)[0])]
+
+    def select(self, observables: Sequence[str]) -> "Prediction":
+        if tuple(observables) == self.observables:
+            return self
+        columns = positions(observables, self.observables)
+        covariance = None if self.covariance is None else self.covariance.select(columns)
+        return Prediction(tuple(observables), self.mean[:, columns], covariance)
+
+    def draw(self, rng: np.random.Generator) -> Array:
+        """One draw at each point, with the model's uncertainty."""
+        return self.mean if self.covariance is None else self.mean + draw_normal(self.covariance.dense(), rng)
+
+
+def draw_normal(covariances: Array, rng: np.random.Generator) -> Array:
+    """One zero-mean draw for each of a stack of covariances, which may be singular and unevenly scaled."""
+    sd = np.sqrt(np.einsum("pii->pi", covariances))
+    safe = np.where(sd > 0, sd, 1.0)
+    values, vectors = np.linalg.eigh(covariances / safe[:, :, None] / safe[:, None, :])
+    normal = np.sqrt(np.maximum(values, 0)) * rng.standard_normal(values.shape)
+    return np.asarray(sd * np.einsum("pij,pj->pi", vectors, normal))
+
+
+@runtime_checkable
+class ForwardModel(Protocol):
+    @property
+    def parameters(self) -> tuple[str, ...]: ...
+
+    @property
+    def observables(self) -> tuple[str, ...]: ...
+
+    def predict(self, points: Points) -> Prediction:
+        """Names in `points` that the model does not use are ignored."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Derivatives of one number a point by the parts of a prediction; each has that part's shape."""
+
+    mean: Array
+    variances: Array | None = None
+    scale: Array | None = None
+
+
+Pullback = Callable[[Sensitivity], Mapping[str, Array]]
+"""Carries a sensitivity back to the derivatives by each parameter."""
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    """A forward model with analytic gradients. Its covariance is factored, or None."""
+
+    def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]: ...
