@@ -1,0 +1,1 @@
+"""Readers and writers: tables, measurements, stored results and exports."""

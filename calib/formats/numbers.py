@@ -1,0 +1,60 @@
+"""Numbers rounded as physicists quote them: to the significant figures of their errors."""
+
+import math
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """`value` to `digits` significant figures."""
+    return to_precision(value, abs(value), digits)
+
+
+def to_precision(value: float, error: float, digits: int = 2) -> str:
+    """`value` alone, ending at the decimal place where `digits` figures of `error` end."""
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return _minus(f"{value:.6g}")
+    (text,), power = _rounded([value], error, digits)
+    return _minus(f"{text}e{power}" if power else text)
+
+
+def with_errors(
+    value: float, plus: float, minus: float | None = None, digits: int = 2, latex: bool = False
+) -> str:
+    """Such as "192 +12 −16" or "0.160 ± 0.004". The LaTeX form is maths, without the dollars."""
+    minus = plus if minus is None else minus
+    sizes = [abs(error) for error in (plus, minus) if error]
+    if not (sizes and all(map(math.isfinite, (value, plus, minus)))):
+        return f"{value:.6g}" if latex else _minus(f"{value:.6g}")
+    # A mode almost on a bound has one tiny error, which must not set the precision.
+    precision = max(min(sizes), max(sizes) / 10)
+    (centre, up, down), power = _rounded([value, plus, minus], precision, digits)
+    if up == down:
+        text = rf"{centre} \pm {up}" if latex else f"{centre} ± {up}"
+    else:
+        up, down = f"+{up}".replace("+-", "-"), f"-{down}".replace("--", "+")
+        text = f"{centre}^{{{up}}}_{{{down}}}" if latex else f"{centre} {up} {down}"
+    if power:
+        text = rf"({text}) \times 10^{{{power}}}" if latex else f"({text})e{power}"
+    return text if latex else _minus(text)
+
+
+def with_interval(value: float, interval: tuple[float, float], latex: bool = False) -> str:
+    """`value` with its distances to the ends of `interval`."""
+    return with_errors(value, interval[1] - value, value - interval[0], latex=latex)
+
+
+def _exponent(value: float, digits: int) -> int:
+    """The power of ten of the leading figure, after rounding: 0.0996 has two figures as 0.10."""
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def _rounded(values: list[float], error: float, digits: int) -> tuple[list[str], int]:
+    """The values' texts, and the power of ten that was taken out of them."""
+    leading = _exponent(max(error, *map(abs, values)), 15)
+    last = max(_exponent(error, digits) - digits + 1, leading - 15)
+    power = 0 if -4 <= leading < 6 else max(leading, -300)
+    places = power - last
+    return [f"{round(value / 10.0**power, places):z.{max(places, 0)}f}" for value in values], power
+
+
+def _minus(text: str) -> str:
+    return text.replace("-", "−").replace("e−", "e-")

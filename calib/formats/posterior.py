@@ -1,0 +1,45 @@
+"""The stored posterior, laid out so that ArviZ opens it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+
+from calib.core.posterior import Diagnostics, Evidence, Posterior, Quantity
+from calib.formats.store import Group, open_store, write_store
+
+VERSION = 1
+_AXES = ("chain", "draw")
+# ArviZ takes anything called log_likelihood to be one value a data point.
+_TOTAL = "total_log_likelihood"
+
+
+def save_posterior(posterior: Posterior, path: str | Path) -> None:
+    draws = {name: posterior.chains[:, :, column] for column, name in enumerate(posterior.names)}
+    groups = {"posterior": Group(draws, dimensions=_AXES)}
+    if posterior.log_likelihood is not None:
+        groups["sample_stats"] = Group({_TOTAL: posterior.log_likelihood}, dimensions=_AXES)
+    known = posterior.diagnostics
+    metadata = {
+        "diagnostics": vars(replace(known, ess=dict(known.ess), r_hat=dict(known.r_hat))),
+        "evidence": posterior.evidence,
+        "quantities": {name: vars(quantity) for name, quantity in posterior.quantities.items()},
+    }
+    write_store(path, "posterior", VERSION, Group(metadata=metadata, groups=groups))
+
+
+def load_posterior(path: str | Path) -> Posterior:
+    described = TypeAdapter(
+        tuple[Diagnostics, Evidence | None, dict[str, Quantity]], config=ConfigDict(title="its description")
+    )
+    with open_store(path, "posterior", VERSION) as stored:
+        draws = stored.groups["posterior"].arrays
+        chains = np.stack(list(draws.values()), axis=-1)
+        total = stored.groups["sample_stats"].arrays[_TOTAL] if "sample_stats" in stored.groups else None
+        if chains.ndim != 3 or (total is not None and total.shape != chains.shape[:2]):
+            raise ValueError("its draws are not shaped (chain, draw)")
+        diagnostics, evidence, quantities = described.validate_python(
+            [stored.metadata[key] for key in ("diagnostics", "evidence", "quantities")]
+        )
+        return Posterior(tuple(draws), chains, diagnostics, total, evidence, quantities)
