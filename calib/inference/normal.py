@@ -1,0 +1,193 @@
+"""The normal log density of a batch of residuals, and its derivatives.
+
+The covariance at each point is `fixed` + `excess` * `shape` + the model's own, where `excess` is the
+square of a sampled discrepancy size. Both classes give the same numbers; `LowRank` is the faster.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from calib.core.arrays import Array
+from calib.core.prediction import DenseCovariance, FactoredCovariance, Sensitivity
+
+ModelCovariance = DenseCovariance | FactoredCovariance | None
+_LOG_TWO_PI = float(np.log(2 * np.pi))
+_CACHED_NUMBERS = 50_000
+
+
+class Slopes(NamedTuple):
+    log_density: Array
+    by_prediction: Sensitivity
+    by_excess: Array
+
+
+def factorise(fixed: Array, shape: Array | None, model: ModelCovariance) -> "LowRank | Dense":
+    """Do once the work that is the same for every prediction of one model."""
+    if model is None:
+        return LowRank.build(fixed, shape, np.empty((len(fixed), 0)))
+    if isinstance(model, FactoredCovariance) and model.scale is None and model.basis.shape[1] < len(fixed):
+        return LowRank.build(fixed + model.constant, shape, model.basis)
+    return Dense(fixed, shape)
+
+
+class _Reduced(NamedTuple):
+    log_density: Array
+    solved: Array
+    """The inverse covariance times the residual, in whitened coordinates."""
+    precision: Array
+    gram: Array
+    inner: Array
+    sd: Array
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """Coordinates in which `fixed` is the identity and `shape` is diagonal leave one small matrix a point."""
+
+    whitening: Array
+    stretch: Array | None
+    """The diagonal of `shape`."""
+    basis: Array
+    gram: Array
+    constant: float
+
+    @classmethod
+    def build(cls, fixed: Array, shape: Array | None, basis: Array) -> "LowRank":
+        sd = np.sqrt(np.diag(fixed))
+        factor = np.linalg.cholesky(fixed / np.outer(sd, sd))
+        whitening = linalg.solve_triangular(factor, np.diag(1 / sd), lower=True)
+        stretch = None
+        if shape is not None:
+            stretch, rotation = np.linalg.eigh(whitening @ shape @ whitening.T)
+            stretch, whitening = np.maximum(stretch, 0), rotation.T @ whitening
+        constant = -0.5 * len(sd) * _LOG_TWO_PI - np.log(sd * np.diag(factor)).sum()
+        basis = whitening @ basis
+        return cls(whitening, stretch, basis, basis.T @ basis, float(constant))
+
+    def log_density(self, residuals: Array, model: ModelCovariance, excess: Array) -> Array:
+        return self._reduce(residuals, model, excess).log_density
+
+    def slopes(self, residuals: Array, model: ModelCovariance, excess: Array) -> Slopes:
+        log_density, solved, precision, gram, inner, sd = self._reduce(residuals, model, excess)
+        middle = np.linalg.inv(inner) * sd[:, :, None] * sd[:, None, :]
+        curvature = np.einsum("...ii->...i", gram) - ((gram @ middle) * gram).sum(axis=2)
+        by_variances = 0.5 * ((solved @ self.basis) ** 2 - curvature)
+        by_excess = np.zeros(len(residuals))
+        if self.stretch is not None:
+            explained = (middle * self._gram(precision**2 * self.stretch)).sum(axis=(1, 2))
+            by_excess = 0.5 * ((solved**2 - precision) @ self.stretch + explained)
+        return Slopes(log_density, Sensitivity(solved @ self.whitening, by_variances), by_excess)
+
+    def _gram(self, weights: Array) -> Array:
+        return (self.basis.T * weights[:, None, :]) @ self.basis
+
+    def _reduce(self, residuals: Array, model: ModelCovariance, excess: Array) -> _Reduced:
+        white = residuals @ self.whitening.T
+        precision, gram = np.ones(white.shape[1]), self.gram
+        if self.stretch is not None:
+            precision = 1 / (1 + excess[:, None] * self.stretch)
+            gram = self._gram(precision)
+        sd = np.sqrt(model.variances) if isinstance(model, FactoredCovariance) else white[:, :0]
+        inner = gram * np.einsum("pi,pj->pij", sd, sd)
+        np.einsum("pii->pi", inner)[:] += 1
+        factor = np.linalg.cholesky(inner)
+        shift = _solve(factor, (white * precision) @ self.basis * sd)
+        # A sum of squares, where Woodbury's difference would cancel if the data are far the more precise.
+        white -= (shift * sd) @ self.basis.T
+        solved = white * precision
+        misfit = np.einsum("pi,pi->p", white, solved) + np.einsum("pi,pi->p", shift, shift)
+        volume = np.log(np.einsum("pii->pi", factor)).sum(axis=1) - 0.5 * np.log(precision).sum(axis=-1)
+        return _Reduced(self.constant - volume - 0.5 * misfit, solved, precision, gram, inner, sd)
+
+
+def _solve(factors: Array, right: Array) -> Array:
+    """Solve with a stack of Cholesky factors, a row at a time for all points together."""
+    lower, answer = factors.transpose(1, 2, 0), right.T.copy()
+    for row in range(len(answer)):
+        answer[row] /= lower[row, row]
+        answer[row + 1 :] -= lower[row + 1 :, row] * answer[row]
+    for row in reversed(range(len(answer))):
+        answer[row] /= lower[row, row]
+        answer[:row] -= lower[row, :row] * answer[row]
+    return answer.T
+
+
+@dataclass(frozen=True)
+class Dense:
+    """One factorisation a point, in blocks small enough to stay in the processor's cache."""
+
+    fixed: Array
+    shape: Array | None
+
+    def log_density(self, residuals: Array, model: ModelCovariance, excess: Array) -> Array:
+        count, size = residuals.shape
+        densities = np.empty(count)
+        for rows in self._blocks(count):
+            # With the residual as a last row, the factor's last row is the whitened residual.
+            bordered = np.empty((len(residuals[rows]), size + 1, size + 1))
+            bordered[:, :size, :size] = self._total(model, excess, rows)[0]
+            bordered[:, size, :size] = bordered[:, :size, size] = residuals[rows]
+            bordered[:, size, size] = 1e300
+            factor = np.linalg.cholesky(bordered)
+            volume = np.log(np.einsum("pii->pi", factor)[:, :size]).sum(axis=1)
+            densities[rows] = -volume - 0.5 * (factor[:, size, :size] ** 2).sum(axis=1)
+        return densities - 0.5 * size * _LOG_TWO_PI
+
+    def slopes(self, residuals: Array, model: ModelCovariance, excess: Array) -> Slopes:
+        assert isinstance(model, FactoredCovariance)
+        count, size = residuals.shape
+        scale = np.ones_like(residuals) if model.scale is None else model.scale
+        by_mean, by_scale = np.empty((2, count, size))
+        by_variances, (volume, by_excess) = np.empty_like(model.variances), np.zeros((2, count))
+        for rows in self._blocks(count):
+            total, inner = self._total(model, excess, rows)
+            inverse, volume[rows] = _invert(total)
+            by_mean[rows] = solved = (inverse @ residuals[rows, :, None])[:, :, 0]
+            # Twice the derivative by the covariance matrix.
+            twice = np.einsum("pi,pj->pij", solved, solved) - inverse
+            by_scale[rows] = ((twice * inner) @ scale[rows, :, None])[:, :, 0]
+            basis = scale[rows, :, None] * model.basis
+            by_variances[rows] = 0.5 * np.einsum("pik,pik->pk", twice @ basis, basis)
+            if self.shape is not None:
+                by_excess[rows] = 0.5 * twice.reshape(len(twice), -1) @ self.shape.ravel()
+        log_density = -volume - 0.5 * ((residuals * by_mean).sum(axis=1) + size * _LOG_TWO_PI)
+        sensitivity = Sensitivity(by_mean, by_variances, None if model.scale is None else by_scale)
+        return Slopes(log_density, sensitivity, by_excess)
+
+    def _blocks(self, count: int) -> list[slice]:
+        step = max(1, _CACHED_NUMBERS // self.fixed.size)
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def _total(self, model: ModelCovariance, excess: Array, rows: slice) -> tuple[Array, Array]:
+        """The whole covariance at some of the points, and the model's part before it is scaled."""
+        assert model is not None
+        if isinstance(model, DenseCovariance):
+            inner = model.matrices[rows]
+        elif model.basis.size:
+            inner = (model.basis * model.variances[rows, None, :]) @ model.basis.T
+            inner += model.constant
+        else:
+            inner = np.broadcast_to(model.constant, (len(excess[rows]), *self.fixed.shape))
+        if isinstance(model, FactoredCovariance) and model.scale is not None:
+            total = np.einsum("pi,pj->pij", model.scale[rows], model.scale[rows])
+            total *= inner
+            total += self.fixed
+        else:
+            total = inner + self.fixed
+        if self.shape is not None:
+            total += excess[rows, None, None] * self.shape
+        return total, inner
+
+
+def _invert(matrices: Array) -> tuple[Array, Array]:
+    """The inverses of positive definite matrices, and half of each log determinant."""
+    factors = np.linalg.cholesky(matrices)
+    volumes = np.log(np.einsum("pii->pi", factors)).sum(axis=1)
+    for factor in factors:
+        # The transpose is in Fortran order, which LAPACK overwrites without a copy.
+        lapack.dtrtri(factor.T, lower=False, overwrite_c=True)
+    return factors.transpose(0, 2, 1) @ factors, volumes

@@ -1,0 +1,1 @@
+"""The samplers, each a series of stages that can be stored and resumed."""

@@ -1,0 +1,38 @@
+"""The `[sampler]` table of a study."""
+
+from pydantic import Field, field_validator
+
+from calib.core.errors import InputError
+from calib.core.plugins import load_plugin
+from calib.core.settings import Settings
+
+BUILT_IN = ("auto", "importance", "hmc", "emcee", "metropolis", "dynesty")
+RUNS = 4
+"""Every sampler makes this many runs, which R-hat compares."""
+MOST_DRAWS = 40_000
+
+
+class SamplerSettings(Settings):
+    kind: str = "auto"
+    ess: int = Field(2000, ge=50, le=1_000_000)
+    """The bulk effective sample size that every parameter must reach."""
+    max_evaluations: int = Field(3_000_000, ge=1)
+    """Of the likelihood. The round of work that passes this limit is the last."""
+    evidence: bool = True
+    walkers: int | None = Field(None, ge=1)
+    """In each run of a Markov chain sampler; live points for dynesty."""
+
+    @field_validator("kind")
+    @classmethod
+    def _require_known(cls, kind: str) -> str:
+        if kind not in BUILT_IN:
+            try:
+                load_plugin("samplers", kind, BUILT_IN)
+            except InputError as error:
+                raise ValueError(str(error)) from error
+        return kind
+
+    @property
+    def most_draws(self) -> int:
+        """How many draws are kept."""
+        return max(MOST_DRAWS, 4 * self.ess)
