@@ -57,3 +57,5 @@ class Event:
     mass: Array | float = NUCLEON_MASS
     weight: float = 1.0
     """For impact parameters that were not drawn from b db: that density over the one drawn from."""
+    correlated: bool = False
+    """Whether it is resampled together with the event before it."""

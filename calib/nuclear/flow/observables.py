@@ -9,9 +9,10 @@ import numpy as np
 from calib.core.arrays import Array, positions
 from calib.core.errors import InputError, did_you_mean
 from calib.core.simulator import Estimate
+from calib.nuclear.events.event import Collision, Event
 from calib.nuclear.flow.names import column
 from calib.nuclear.flow.settings import FlowSettings
-from calib.nuclear.flow.tally import Tally, require_same_settings
+from calib.nuclear.flow.tally import Tallier, Tally, require_same_settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +81,14 @@ def observables(tally: Tally, settings: FlowSettings | None = None) -> Observabl
     return Observables(tuple(names), np.array(values), np.array(deviations).T)
 
 
+def observable_names(settings: FlowSettings) -> tuple[str, ...]:
+    """Known before any event is read, so that a misspelt name is caught early."""
+    tallier = Tallier(settings)
+    nothing = np.empty((0, 3))
+    tallier.add(Event(Collision(1), 0, nothing, nothing, np.empty(0, dtype=bool)))
+    return observables(tallier.tally(), settings).names
+
+
 def _samples(tally: Tally, index: int, settings: FlowSettings) -> Iterator[tuple[str, Array]]:
     """Each observable of one class: first from all blocks, then with each block left out."""
     b0 = settings.b0[index]
@@ -109,7 +118,7 @@ def _ratio(above: Array, below: Array) -> Array:
 
 
 def _coefficients(weight: Array, first: Array, second: Array, settings: FlowSettings) -> dict[str, Array]:
-    found = {}
+    found: dict[str, Array] = {}
     for label, sums, powers, reach in (
         ("v1{}", first, range(1, settings.v1_order + 1, 2), settings.fit_range),
         ("v2{}", second, range(0, settings.v2_order + 1, 2), settings.fit_range),

@@ -58,7 +58,7 @@ class TallySettings(Settings):
     @property
     def y0(self) -> Array:
         """The bin centres."""
-        return np.round((np.arange(self.bins) - (self.bins - 1) / 2) * self.bin_width, 9)
+        return ((np.arange(self.bins, dtype=np.float64) - (self.bins - 1) / 2) * self.bin_width).round(9)
 
     def for_tally(self) -> "TallySettings":
         return TallySettings(**{name: getattr(self, name) for name in TallySettings.model_fields})
@@ -76,14 +76,8 @@ class FlowSettings(TallySettings):
     @model_validator(mode="after")
     def _check_fits(self) -> Self:
         terms = max(self.v1_order + 1, self.v2_order + 2) // 2
-        for name, reach, needed in (
-            ("fit_range", self.fit_range, terms),
-            (
-                "quadratic_range",
-                self.quadratic_range,
-                2,
-            ),
-        ):
+        for name, needed in ("fit_range", terms), ("quadratic_range", 2):
+            reach = getattr(self, name)
             self._require_whole_bins(name, reach)
             if round(reach / self.bin_width) < needed:
                 raise ValueError(f"{name} ({reach:g}) holds too few bins for a fit of {needed} terms")

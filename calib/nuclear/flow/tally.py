@@ -66,6 +66,7 @@ class Tallier:
         self._settings = settings.for_tally()
         self._collision: Collision | None = None
         self._events = self._groups = 0
+        self._group_is_open = False
         self._cuts = np.array(settings.ut0)[:, None]
         classes = len(settings.b0)
         self._counts = np.zeros((BLOCKS, classes, 4))
@@ -73,16 +74,19 @@ class Tallier:
         self._stopping = np.zeros((BLOCKS, classes, 2, 3))
 
     def add(self, event: Event, group: int | None = None) -> None:
-        """Events that are not independent must share a `group`, numbered from 0; the order is free."""
+        """Events that share a `group`, numbered from 0 and in any order, are resampled together."""
         self._collision = self._collision or event.collision
         _require_same(self._collision, event.collision)
         b0 = event.impact / event.collision.b_max
         if not (0 <= b0 < math.inf and 0 < event.weight < math.inf):
             raise InputError(f"an event has the impact parameter {event.impact} and weight {event.weight}")
         classes = [index for index, (low, high) in enumerate(self._settings.b0) if low <= b0 < high]
+        self._group_is_open &= event.correlated
         if classes:
             protons, flow, stopping = self._sums(event)
-            group = self._groups if group is None else group
+            if group is None:
+                group = self._groups - self._group_is_open
+            self._group_is_open = True
             self._groups = max(self._groups, group + 1)
             for index in classes:
                 cell = group % BLOCKS, index
@@ -122,7 +126,6 @@ class Tallier:
 
 
 def tally_events(events: Iterable[Event], settings: TallySettings) -> Tally:
-    """The tally of independent events."""
     tallier = Tallier(settings)
     for event in events:
         tallier.add(event)

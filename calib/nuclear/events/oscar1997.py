@@ -1,0 +1,54 @@
+"""UrQMD's file f19, in the OSCAR 1997A format."""
+
+import re
+from collections.abc import Iterator
+
+from calib.core.errors import located
+from calib.nuclear.events.event import Collision
+from calib.nuclear.events.lines import Lines
+from calib.nuclear.events.listing import FRAME_RAPIDITY, NEUTRON, PROTON, Listing
+from calib.nuclear.events.settings import Frame
+
+_FRAMES: dict[str, Frame] = {"eqsp": "cm", "nncm": "cm", "tar": "target", "pro": "projectile"}
+_NUCLEUS = r"\(\s*(\d{1,3}),\s*\d+\)"
+_CONTENT = re.compile(r"\s*final_id_p_x\s*$")
+_SYSTEM = re.compile(
+    rf".*{_NUCLEUS}\+{_NUCLEUS}\s*({'|'.join(_FRAMES)})\s*(\d*\.\d+(?:[Ee][+-]\d+)?)\s+\d+\s*$"
+)
+_EVENT = re.compile(r"\s*\d+\s+(\d{1,12})\s+(\d*\.\d+)\s+(-?\d*\.\d+)\s*$")
+_NO_POSITIONS = "f19 gives each particle's position at its last interaction, not at a common time"
+
+
+def read_oscar1997(lines: Lines) -> Iterator[Listing]:
+    # Files that were joined end to end repeat the opening lines.
+    while lines.take():
+        lines.expect(_CONTENT, "the line final_id_p_x")
+        start = lines.number
+        projectile, target, code, energy = lines.expect(_SYSTEM, "the nuclei, frame and energy").groups()
+        with located(lines.path, f"line {start}"):
+            collision = Collision(float(energy), int(projectile), int(target))
+        while lines.text and "OSC1997A" not in lines.text:
+            yield _event(lines, collision, _FRAMES[code])
+
+
+def _event(lines: Lines, collision: Collision, frame: Frame) -> Listing:
+    start = lines.number
+    count, impact, angle = lines.expect(_EVENT, "an event's number, size, b and angle").groups()
+    if float(angle):
+        raise lines.error(
+            f"the reaction plane is turned by {angle}", "Write the events with the plane in x-z.", start
+        )
+    rows = lines.particles(int(count), 11)
+    nucleons = rows[(rows[:, 1] == PROTON) | (rows[:, 1] == NEUTRON)]
+    return Listing(
+        start,
+        collision,
+        frame,
+        FRAME_RAPIDITY[frame] * collision.y_p,
+        impact=float(impact),
+        position=_NO_POSITIONS,
+        momentum=nucleons[:, 2:5],
+        energy=nucleons[:, 5],
+        mass=nucleons[:, 6],
+        is_proton=nucleons[:, 1] == PROTON,
+    )

@@ -1,0 +1,63 @@
+"""Event files as the output of a campaign's runs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from calib.core.errors import InputError, listing
+from calib.core.settings import parse
+from calib.core.simulator import Estimate, Record
+from calib.nuclear.events.settings import FileSettings
+from calib.nuclear.flow.files import FileTally, merge_files, tally_file
+from calib.nuclear.flow.names import FOPI_COLUMNS
+from calib.nuclear.flow.observables import matching, observable_names, observables
+from calib.nuclear.flow.settings import FlowSettings
+from calib.nuclear.flow.tally import Tally
+
+
+class OutputSettings(FlowSettings, FileSettings):
+    observables: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """Names or patterns. By default, FOPI's columns; for other classes or cuts, all but the bins."""
+
+
+class FlowOutput:
+    def __init__(self, **options: Any) -> None:
+        self.settings = settings = parse(OutputSettings, options)
+        names = observable_names(settings)
+        if settings.observables:
+            self.columns = matching(settings.observables, names)
+        elif (settings.b0, settings.ut0) == (FlowSettings().b0, FlowSettings().ut0):
+            self.columns = matching(FOPI_COLUMNS, names)
+        else:
+            self.columns = [name for name in names if not name.startswith(("v1_", "v2_"))]
+
+    def read(self, files: Sequence[Path], events: int | None) -> Record:
+        openings = []
+
+        def read_one(file: Path) -> FileTally:
+            result = tally_file(file, self.settings, self.settings)
+            openings.append(result.opening)
+            return result
+
+        tally = merge_files(files, map(read_one, files))
+        if events is not None and tally.events != events:
+            raise InputError(
+                f"holds {tally.events} events, but {events} were asked for",
+                file=listing(files),
+                remedy="The program's log may say why.",
+            )
+        return {**tally.record(), "opening": np.array(openings[0])}
+
+    def combine(self, records: Sequence[Record]) -> Mapping[str, Estimate]:
+        tally = merge_files(
+            [f"batch {number}" for number in range(1, len(records) + 1)],
+            (FileTally(Tally.from_record(record), record["opening"].item()) for record in records),
+        )
+        if not tally.groups:
+            raise InputError(
+                f"none of the {tally.events} events is in a b0 class", remedy="Check the classes."
+            )
+        return observables(tally, self.settings).select(self.columns).estimates()

@@ -1,0 +1,120 @@
+"""All that is reported for one b0 class and one ut0 cut."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.errors import InputError
+from calib.nuclear.events.event import Collision
+from calib.nuclear.flow.names import B0Class, column
+from calib.nuclear.flow.observables import Observables, observables
+from calib.nuclear.flow.settings import FlowSettings
+from calib.nuclear.flow.tally import Tally
+
+FEW_GROUPS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class FlowSummary:
+    collision: Collision
+    settings: FlowSettings
+    b0: B0Class
+    ut0: float
+    events_read: int
+    events: int
+    protons: int
+    """In the class, before any cut on y0 or ut0."""
+    blocks: int
+    numbers: Observables
+    """Under their short names, such as v11."""
+    v1: Observables
+    v2: Observables
+
+    @property
+    def selection(self) -> str:
+        return "all protons" if self.settings.all_protons else "free protons"
+
+    def fitted(self, harmonic: int, y0: Array) -> Array:
+        """The polynomial that was fitted to v1 or v2."""
+        order = self.settings.v1_order if harmonic == 1 else self.settings.v2_order
+        terms = [self.numbers[f"v{harmonic}{power}"].value * y0**power for power in range(order, -1, -2)]
+        return np.asarray(np.sum(terms, axis=0))
+
+    def warnings(self) -> list[str]:
+        found = []
+        if unknown := [name for name in self.numbers.names if math.isnan(self.numbers[name].value)]:
+            found.append(f"There are too few protons to give {', '.join(unknown)}.")
+        if self.blocks == 1:
+            found.append("Errors need at least two independent events.")
+        elif self.blocks < FEW_GROUPS:
+            found.append(
+                f"The errors are rough: they come from only {self.blocks} independent events or groups."
+            )
+        for form in "", "q":
+            parts = self.numbers.select([f"v20{form}", f"v22{form}"])
+            if (np.abs(parts.values) < 2 * parts.errors).any():
+                found.append(
+                    f"v20{form} or v22{form} is within two errors of zero, "
+                    f"so noise raises v2n{form} on average, by up to 0.8 of that error."
+                )
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        """What is not determined is None."""
+        return {
+            "events": self.events,
+            "protons": self.protons,
+            **{
+                name: {"value": _plain(value), "error": _plain(error)}
+                for name, value, error in zip(
+                    self.numbers.names, self.numbers.values, self.numbers.errors, strict=True
+                )
+            },
+            "covariance": {"names": self.numbers.names, "matrix": _plain(self.numbers.covariance)},
+            "y0": _plain(self.settings.y0),
+            "v1": {"value": _plain(self.v1.values), "error": _plain(self.v1.errors)},
+            "v2": {"value": _plain(self.v2.values), "error": _plain(self.v2.errors)},
+            "events_read": self.events_read,
+            "energy": self.collision.energy,
+            "nuclei": [self.collision.projectile, self.collision.target],
+            "settings": self.settings.model_dump() | {"b0": self.b0, "ut0": self.ut0},
+            "warnings": self.warnings(),
+        }
+
+
+def summarise(
+    tally: Tally, settings: FlowSettings, b0: B0Class | None = None, ut0: float | None = None
+) -> FlowSummary:
+    """By default, of the first class and the first cut."""
+    b0, ut0 = b0 or settings.b0[0], settings.ut0[0] if ut0 is None else ut0
+    everything = observables(tally, settings)
+    numbers = everything.select([column("v*", b0, ut0), column("vartl", b0), column("multiplicity", b0)])
+    counts = tally.counts[:, settings.b0.index(b0)]
+    if not counts.any():
+        low, high = (edge * tally.collision.b_max for edge in b0)
+        raise InputError(
+            f"none of the {tally.events} events has b0 from {b0[0]:g} to {b0[1]:g}, "
+            f"which is b from {low:.2f} to {high:.2f} fm",
+            remedy="Choose another class with --b0 LOW HIGH.",
+        )
+    short_names = tuple(name.partition("_")[0] for name in numbers.names)
+    return FlowSummary(
+        tally.collision,
+        settings,
+        b0,
+        ut0,
+        events_read=tally.events,
+        events=int(counts[:, 0].sum()),
+        protons=int(counts[:, 1].sum()),
+        blocks=int(np.count_nonzero(counts[:, 0])),
+        numbers=Observables(short_names, numbers.values, numbers.deviations),
+        v1=everything.select([column("v1", b0, ut0) + "_y*"]),
+        v2=everything.select([column("v2", b0, ut0) + "_y*"]),
+    )
+
+
+def _plain(numbers: Array) -> Any:
+    return np.where(np.isfinite(numbers), numbers, np.array(None)).tolist()
