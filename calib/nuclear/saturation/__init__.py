@@ -1,0 +1,1 @@
+"""Published figures and simple relations for the saturation point and the symmetry energy."""

@@ -1,0 +1,215 @@
+"""The report's sections for a mixture study."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from calib.core.marginals import Interval
+from calib.formats.numbers import significant, to_precision, with_errors
+from calib.inference.mixture.constraints import Constraint, Gaussian, Group, walk
+from calib.inference.mixture.result import MixtureResult
+from calib.inference.mixture.student import correlation_of
+from calib.report.blocks import Block, Section, Table, Text
+from calib.report.mixture_figures import changes_plot, closure_plot, predictive_plot
+from calib.validation.mixture import MixtureFindings
+from calib.validation.mixture_closure import MixtureClosure
+from calib.validation.mixture_sensitivity import Sensitivity
+
+
+def mixture_sections(found: MixtureFindings) -> list[Section]:
+    parts = {
+        "Constraints": _constraints(found),
+        "The mixture": _mixture(found),
+        "Derived quantities": _derived(found.result),
+        "Predictions against the result": _benchmarks(found),
+        "Influence of each constraint": _influence(found),
+    }
+    return [Section(title, blocks) for title, part in parts.items() if (blocks := list(part))]
+
+
+def validation_sections(
+    found: MixtureFindings, closure: MixtureClosure, prior: Sensitivity, influence: Sensitivity
+) -> list[Section]:
+    of_prior = changes_plot(
+        "prior_sensitivity", "The result under neighbouring priors.", prior.changes, found
+    )
+    caption = "The result without one constraint, or without one member of a group."
+    of_members = (
+        [changes_plot("member_influence", caption, influence.changes, found)] if influence.changes else []
+    )
+    return [
+        Section("Closure", [Text(closure.check.message), closure_plot(closure)]),
+        Section("Sensitivity to the prior", [Text(prior.check.message), of_prior]),
+        Section("What drives the result", [Text(influence.check.message), *of_members]),
+    ]
+
+
+def span(interval: Interval) -> str:
+    return " to ".join(to_precision(end, (interval[1] - interval[0]) / 2, 3) for end in interval)
+
+
+def _values(constraint: Constraint) -> list[str]:
+    pairs = zip(constraint.mean, np.sqrt(np.diag(constraint.covariance)), strict=True)
+    return [with_errors(mean, sd) if sd else f"{mean:.6g}".replace("-", "−") for mean, sd in pairs]
+
+
+def _form(constraint: Constraint) -> str:
+    if isinstance(constraint, Group):
+        return f"group of {len(constraint.members)}"
+    if isinstance(constraint, Gaussian):
+        return "normal"
+    return f"{len(constraint.points):,} points" if len(constraint.points) > 1 else "point"
+
+
+def _constraints(found: MixtureFindings) -> Iterator[Block]:
+    mixture = found.result.mixture
+    yield from (Text(f"{each.name}: {each.note}") for each in walk(mixture.constraints) if each.note)
+    rows = [
+        [each.name, each.family, _form(each), f"{each.weight:g}", *_values(each), each.source]
+        for each in mixture.constraints
+    ]
+    caption = "Each row is one observation of the population of models, counted by its weight: mean ± one standard deviation."
+    if rows:
+        yield Table(["constraint", "family", "given as", "weight", *mixture.names, "source"], rows, caption)
+
+
+def _mixture(found: MixtureFindings) -> Iterator[Block]:
+    result, names = found.result, found.result.mixture.names
+    yield Text(
+        "The models are taken as draws from one normal population, whose mean and covariance are unknown. The "
+        "intervals of this report say where the next model's prediction will fall. The population's mean is known "
+        "better, and has its own column below."
+    )
+    yield predictive_plot(found)
+    rows = []
+    for name in names:
+        low, high = result.marginals[name].central95
+        first, last = result.posterior.population_mean(name).quantile([0.025, 0.975])
+        error = significant(result.errors[name], 1) if result.errors[name] else "none: closed form"
+        rows.append([name, span((low, high)), significant((high - low) / 2), error, span((first, last))])
+    header = [
+        "quantity",
+        "next model, 95%",
+        "half-width",
+        "Monte Carlo error of the ends",
+        "population mean, 95%",
+    ]
+    yield Table(header, rows, "Central intervals.")
+    summary = result.summary
+    kind = "The posterior predictive is a t" if result.posterior.exact else "The t fitted to the mixture"
+    correlation = correlation_of(summary.scale)
+    yield Table(
+        [
+            "quantity",
+            "centre",
+            *(f"{what} with {name}" for what in ("scale matrix", "correlation") for name in names),
+        ],
+        [
+            [name, significant(summary.mean[row], 6)]
+            + [significant(each, 5) for each in summary.scale[row]]
+            + [f"{each:.2f}".replace("-", "−") for each in correlation[row]]
+            for row, name in enumerate(names)
+        ],
+        f"{kind} {'with' if result.posterior.exact else 'has'} {summary.df:.3g} degrees of freedom.",
+    )
+    if found.other_weighting is not None:
+        yield from _weightings(result, found.other_weighting)
+
+
+def _weightings(result: MixtureResult, other: MixtureResult) -> Iterator[Block]:
+    equal, hierarchical = (other, result) if result.mixture.hierarchical else (result, other)
+    yield Text(
+        "Equal weighting averages the posteriors that follow from one draw of each constraint, and never revises a "
+        "reported value. The hierarchical posterior weights each such realisation by its evidence, and so favours "
+        "values that agree with the other models. The two are not the same. This study uses "
+        f"{'the hierarchical posterior' if result.mixture.hierarchical else 'equal weighting'}."
+    )
+    rows = [
+        [name]
+        + [
+            text
+            for each in (equal.marginals[name], hierarchical.marginals[name])
+            for text in (with_errors(each.mean, each.sd, digits=3), span(each.central95))
+        ]
+        for name in result.marginals
+    ]
+    header = [f"{way}: {what}" for way in ("equal", "hierarchical") for what in ("mean ± sd", "95%")]
+    rough = (
+        ""
+        if hierarchical.posterior.resolved
+        else " The hierarchical figures are rough: too few realisations count."
+    )
+    yield Table(["quantity", *header], rows, f"The two weightings side by side.{rough}")
+
+
+def _derived(result: MixtureResult) -> Iterator[Block]:
+    if (derived := result.derived) is None:
+        return
+    rows = [
+        [
+            name,
+            with_errors(each.mean, each.sd, digits=3),
+            span(each.central95),
+            significant((each.central95[1] - each.central95[0]) / 2),
+            f"{share:.0%}",
+        ]
+        for (name, each), share in zip(derived.marginals.items(), derived.model_share, strict=True)
+    ]
+    header = [
+        "quantity",
+        "mean ± one sd",
+        "95% interval",
+        "95% half-width",
+        "variance from the model's own error",
+    ]
+    caption = "The posterior predictive, carried through the model."
+    if len(derived.names) == 2 and np.diag(derived.covariance).all():
+        caption += f" The correlation of the two is {correlation_of(derived.covariance)[0, 1]:.3f}."
+    yield Table(header, rows, caption)
+
+
+def _benchmarks(found: MixtureFindings) -> Iterator[Block]:
+    for names in dict.fromkeys(each.names for each in found.benchmarks):
+        entries = [
+            (comparison, comparison.prediction.source or benchmark.prediction.source)
+            for benchmark in found.benchmarks
+            if benchmark.names == names
+            for comparison in benchmark.comparisons
+        ]
+        rows = [
+            [
+                each.prediction.name,
+                *_values(each.prediction),
+                f"{each.level:.2%}" if each.level <= 0.9999 else "above 99.99%",
+                *(
+                    "" if value is None else significant(value)
+                    for value in (each.jensen_shannon, each.jeffreys)
+                ),
+                source,
+            ]
+            for each, source in sorted(entries, key=lambda entry: entry[0].level)
+        ]
+        inside = [sum(each.level <= level for each, _ in entries) for level in (0.95, 0.8)]
+        yield Text(
+            f"Of {len(rows)} predictions, the 95% region holds {inside[0]} and the 80% region {inside[1]}."
+        )
+        caption = (
+            "The level is that of the smallest credible region that holds the prediction's central value. The "
+            "Jensen-Shannon distance runs from 0 (equal) to 1 (no overlap); the Jeffreys distance is in nats."
+        )
+        yield Table(["prediction", *names, "level", "Jensen-Shannon", "Jeffreys", "source"], rows, caption)
+
+
+def _influence(found: MixtureFindings) -> Iterator[Block]:
+    if found.influence:
+        yield changes_plot(
+            "influence", "How the result changes when one constraint is left out.", found.influence, found
+        )
+        rows = [
+            [
+                each.name,
+                *(with_errors(mean, sd, digits=3) for mean, sd in zip(each.mean, each.sd, strict=True)),
+            ]
+            for each in found.influence
+        ]
+        yield Table(["left out", *found.result.mixture.names], rows, "Mean ± one standard deviation.")

@@ -1,0 +1,172 @@
+"""A study whose posterior comes from a conjugate mixture of models' predictions, without a sampler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calib.core.arrays import Array, as_points
+from calib.core.errors import InputError, did_you_mean, located
+from calib.core.posterior import Diagnostics, Posterior, Quantity
+from calib.core.prediction import ForwardModel
+from calib.inference.diagnostics import ess_and_r_hat
+from calib.inference.mixture.comparison import compare, influence
+from calib.inference.mixture.constraints import Constraint, leaves, walk
+from calib.inference.mixture.model import Mixture
+from calib.inference.mixture.posterior import REALISATIONS
+from calib.inference.mixture.result import MixtureResult, solve
+from calib.report.blocks import Section
+from calib.report.mixture import mixture_sections, validation_sections
+from calib.study.base import BaseStudy, Context
+from calib.study.mixture_spec import DRAWS, MixtureSpec
+from calib.validation.findings import Findings
+from calib.validation.mixture import Benchmark, MixtureFindings, convergence, routine_checks
+from calib.validation.mixture_closure import closure
+from calib.validation.mixture_sensitivity import constraint_influence, prior_sensitivity
+
+__all__ = ["MixtureSpec", "MixtureStudy", "build_mixture_study"]
+_CHAINS = 4
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MixtureStudy(BaseStudy):
+    mixture: Mixture
+    model: ForwardModel | None = None
+    """Derives further quantities from the mixed ones."""
+    predictions: Sequence[Constraint] = ()
+    """Compared with the result, and never fitted."""
+    predicted_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The quantities of each prediction that is not of exactly the mixed ones."""
+    listed: Sequence[Constraint] = ()
+    """For the figures: all the constraints, if the mixture uses only some of them."""
+    quantities: Mapping[str, Quantity] = field(default_factory=dict)
+    population: bool = False
+    """Whether the posterior also holds draws of the population's mean, scatter and correlation."""
+    realisations: int = REALISATIONS
+    draws: int = DRAWS
+
+    def check(self) -> list[str]:
+        notes = [f"{each.name}: {each.note}" for each in walk(self.mixture.constraints) if each.note]
+        return super().check() + notes
+
+    def analyse(self, context: Context) -> tuple[Findings, list[Section]]:
+        # Separate streams, so that adding a prediction or validating leaves the result as it is.
+        main, beside, comparing, checking = np.random.default_rng(context.seed).spawn(4)
+        mixture = self.mixture
+        with context.timer("sample"):
+            result = solve(mixture, main, self.model, self.realisations)
+            draws = result.draw(-(-self.draws // _CHAINS) * _CHAINS, main, self.population)
+        other = None
+        if mixture.uncertain:
+            other = solve(
+                replace(mixture, hierarchical=not mixture.hierarchical), beside, self.model, self.realisations
+            )
+        changes = influence(
+            mixture, result.posterior.moments, [each.name for each in mixture.constraints], beside
+        )
+        benchmarks = [self._benchmark(each, result, comparing) for each in self.predictions]
+        found = MixtureFindings(
+            result, other, draws, changes, self.listed or mixture.constraints, benchmarks, self.quantities
+        )
+        checks, sections = routine_checks(result, other), mixture_sections(found)
+        if context.validate:
+            costly = (
+                closure(mixture, checking),
+                prior_sensitivity(result.posterior, checking),
+                constraint_influence(result.posterior, checking),
+            )
+            checks += [each.check for each in costly]
+            sections += validation_sections(found, *costly)
+
+        posterior = self._posterior(result, draws)
+        marginals = {name: result.marginals.get(name) or posterior.marginal(name) for name in posterior.names}
+        prior_draws = as_points(mixture.prior.predictive.draw(20_000, main), mixture.names)
+        extras = {"mixture": found, "summary": {"mixture": _summary(found)}}
+        return Findings(
+            self.name, self.variant, posterior, marginals, tuple(checks), prior_draws, extras=extras
+        ), sections
+
+    def _benchmark(
+        self, prediction: Constraint, result: MixtureResult, rng: np.random.Generator
+    ) -> Benchmark:
+        names = self.predicted_names.get(prediction.name, self.mixture.names)
+        with located(None, f"mixture.predictions.{prediction.name}"):
+            joint = result.joint(names)
+            return Benchmark(prediction, names, [compare(joint, leaf, rng) for leaf in leaves(prediction)])
+
+    def _posterior(self, result: MixtureResult, draws: Mapping[str, Array]) -> Posterior:
+        chains = {name: values.reshape(_CHAINS, -1) for name, values in draws.items()}
+        ess, r_hat = (
+            dict(zip(chains, each, strict=True))
+            for each in zip(*map(ess_and_r_hat, chains.values()), strict=True)
+        )
+        verdict = convergence(result)
+        diagnostics = Diagnostics(
+            "conjugate mixture", verdict.status == "pass", verdict.message, ess, r_hat, markov=False
+        )
+        quantities = dict(self.quantities)
+        for name in self.mixture.names if self.population else ():
+            unit = quantities.get(name, Quantity()).unit
+            quantities |= {f"mu_{name}": Quantity(unit=unit), f"sd_{name}": Quantity(unit=unit, low=0)}
+            quantities |= {f"corr_{name}_{other}": Quantity(low=-1, high=1) for other in self.mixture.names}
+        quantities = {name: each for name, each in quantities.items() if name in chains}
+        return Posterior(
+            tuple(chains), np.stack(list(chains.values()), axis=-1), diagnostics, quantities=quantities
+        )
+
+
+def _summary(found: MixtureFindings) -> dict[str, Any]:
+    result, other = found.result, found.other_weighting
+    summary, derived = result.summary, result.derived
+    return {
+        "names": result.mixture.names,
+        "weighting": "hierarchical" if result.mixture.hierarchical else "equal",
+        "covariance": result.posterior.moments[1],
+        "t": {
+            "df": summary.df,
+            "mean": summary.mean,
+            "scale": summary.scale,
+            "exact": result.posterior.exact,
+        },
+        "monte_carlo_error": result.errors,
+        "derived": derived and {"names": derived.names, "covariance": derived.covariance},
+        "other_weighting": other and {name: asdict(each) for name, each in other.marginals.items()},
+        "predictions": {
+            each.prediction.name: {
+                "level": each.level,
+                "jensen_shannon": each.jensen_shannon,
+                "jeffreys": each.jeffreys,
+            }
+            for benchmark in found.benchmarks
+            for each in benchmark.comparisons
+        },
+        "left_out": {each.name: {"mean": each.mean, "sd": each.sd} for each in found.influence},
+        "notes": {each.name: each.note for each in walk(result.mixture.constraints) if each.note},
+    }
+
+
+def build_mixture_study(spec: MixtureSpec, folder: Path, **common: Any) -> MixtureStudy:
+    listed = spec.build_all("constraints", spec.constraints, folder)
+    mixture = spec.select(listed)
+    with located(None, "mixture.model"):
+        model = spec.model.build(mixture, folder) if spec.model else None
+    known = [*mixture.names, *(model.observables if model else ())]
+    for name in spec.quantities:
+        if name not in known:
+            raise InputError(
+                f"there is no quantity {name!r}", place="mixture.quantities", remedy=did_you_mean(name, known)
+            )
+    return MixtureStudy(
+        mixture=mixture,
+        model=model,
+        predictions=spec.build_all("predictions", spec.predictions, folder),
+        predicted_names={name: spec.names_of(each) for name, each in spec.predictions.items()},
+        listed=listed,
+        quantities={name: Quantity(each.label, each.unit) for name, each in spec.quantities.items()},
+        population=spec.population,
+        realisations=spec.realisations,
+        draws=spec.draws,
+        **common,
+    )

@@ -1,0 +1,124 @@
+"""The `[mixture]` table of a study file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from calib.core.arrays import as_points
+from calib.core.errors import InputError, did_you_mean, located, raise_together
+from calib.core.functions import FunctionModel
+from calib.core.plugins import load_function, load_plugin
+from calib.core.prediction import ForwardModel
+from calib.core.settings import Settings
+from calib.inference.mixture.conjugate import NormalInverseWishart
+from calib.inference.mixture.constraints import Constraint, separated, without
+from calib.inference.mixture.model import Mixture
+from calib.inference.mixture.posterior import REALISATIONS
+from calib.study.mixture_constraints import ConstraintSpec, PredictionSpec, Vector, matrix, vector
+
+DRAWS = 40_000
+
+
+class QuantitySpec(Settings):
+    label: str = ""
+    unit: str = ""
+
+
+class PriorSpec(Settings):
+    kappa: float
+    nu: float
+    mean: Vector
+    psi: list[Any]
+    """The diagonal, or the whole matrix."""
+
+    def build(self, names: tuple[str, ...]) -> NormalInverseWishart:
+        whole = any(isinstance(row, list) for row in self.psi)
+        psi = matrix(self.psi, names, "psi") if whole else np.diag(vector(self.psi, names, "psi"))
+        return NormalInverseWishart.checked(self.kappa, self.nu, vector(self.mean, names, "mean"), psi)
+
+
+class DerivingModelSpec(Settings):
+    kind: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    function: str | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if (self.kind is None) == (self.function is None) or (self.function and self.options):
+            raise ValueError("give either kind, with its options, or function")
+        return self
+
+    def _option_files(self, folder: Path) -> dict[str, Path]:
+        texts = {key: value for key, value in self.options.items() if isinstance(value, str)}
+        return {key: folder / text for key, text in texts.items() if (folder / text).is_file()}
+
+    def files(self, folder: Path) -> list[Path]:
+        own = [folder / self.function.rpartition(":")[0]] if self.function else []
+        return [*own, *self._option_files(folder).values()]
+
+    def build(self, mixture: Mixture, folder: Path) -> ForwardModel:
+        if self.function is not None:
+            probe = mixture.at_means.population_mean.draw(8, np.random.default_rng(0))
+            return FunctionModel.probe(load_function(self.function, folder), as_points(probe, mixture.names))
+        model: ForwardModel = load_plugin("models", self.kind or "")(
+            **self.options | self._option_files(folder)
+        )
+        return model
+
+
+class MixtureSpec(Settings):
+    names: tuple[str, ...] = Field(min_length=1)
+    prior: PriorSpec
+    constraints: dict[str, ConstraintSpec] = Field(default_factory=dict)
+    quantities: dict[str, QuantitySpec] = Field(default_factory=dict)
+    model: DerivingModelSpec | None = None
+    predictions: dict[str, PredictionSpec] = Field(default_factory=dict)
+    weighting: Literal["equal", "hierarchical"] = "equal"
+    only: list[str] | None = None
+    leave_out: list[str] = Field(default_factory=list)
+    separate: bool = False
+    population: bool = False
+    realisations: int = Field(REALISATIONS, ge=1000, le=4_000_000)
+    draws: int = Field(DRAWS, ge=1000, le=4_000_000)
+
+    def files(self, folder: Path) -> list[Path]:
+        parts = [*self.constraints.values(), *self.predictions.values(), *filter(None, [self.model])]
+        return [path for part in parts for path in part.files(folder)]
+
+    def build_all(
+        self, key: str, specs: Mapping[str, ConstraintSpec], folder: Path
+    ) -> tuple[Constraint, ...]:
+        built, problems = [], []
+        for name, spec in specs.items():
+            try:
+                with located(None, f"mixture.{key}.{name}"):
+                    built.append(spec.build(name, self.names_of(spec), folder))
+            except InputError as problem:
+                problems.append(problem)
+        raise_together(problems)
+        return tuple(built)
+
+    def names_of(self, spec: ConstraintSpec) -> tuple[str, ...]:
+        return tuple(spec.names) if isinstance(spec, PredictionSpec) and spec.names else self.names
+
+    def select(self, listed: tuple[Constraint, ...]) -> Mixture:
+        """The mixture of those constraints that `only` and `leave_out` keep."""
+        with located(None, "mixture.prior"):
+            prior = self.prior.build(self.names)
+        for name in self.only or ():
+            if name not in self.constraints:
+                remedy = did_you_mean(name, self.constraints)
+                raise InputError(f"there is no constraint {name!r}", place="mixture.only", remedy=remedy)
+        with located(None, "mixture.leave_out"):
+            kept = without(listed, self.leave_out)
+        kept = tuple(each for each in kept if self.only is None or each.name in self.only)
+        with located(None, "mixture"):
+            return Mixture(
+                self.names,
+                prior,
+                separated(kept) if self.separate else kept,
+                self.weighting == "hierarchical",
+            )

@@ -1,0 +1,167 @@
+"""The checks that every mixture study runs, and all that its report shows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.checks import Check
+from calib.core.errors import listing
+from calib.core.posterior import Quantity
+from calib.inference.mixture.comparison import Change, Comparison, held_out_prediction
+from calib.inference.mixture.constraints import Constraint, Gaussian, Samples, leaves
+from calib.inference.mixture.model import Mixture
+from calib.inference.mixture.result import MixtureResult
+from calib.inference.mixture.student import StudentT
+
+_FALSE_ALARM = 0.01
+_ABSURD_RADIUS = 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """A prediction of some of the quantities, or a group of them, beside the result."""
+
+    prediction: Constraint
+    names: tuple[str, ...]
+    comparisons: Sequence[Comparison]
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureFindings:
+    result: MixtureResult
+    other_weighting: MixtureResult | None
+    """None if every constraint is a point, as the two weightings then agree."""
+    draws: Mapping[str, Array]
+    influence: Sequence[Change]
+    listed: Sequence[Constraint]
+    """The constraints as the study lists them, before any were left out or separated."""
+    benchmarks: Sequence[Benchmark] = ()
+    quantities: Mapping[str, Quantity] = field(default_factory=dict)
+
+    def quantity(self, name: str) -> Quantity:
+        return self.quantities.get(name, Quantity())
+
+
+def routine_checks(result: MixtureResult, other_weighting: MixtureResult | None) -> list[Check]:
+    checks = [convergence(result), goodness_of_fit(result.mixture), prior_conflict(result.mixture)]
+    if other_weighting is not None:
+        checks.append(ellipses(result))
+        if not result.mixture.hierarchical:
+            checks.append(weighting(result, other_weighting))
+    return checks + ([model_range(result.derived.lost)] if result.derived else [])
+
+
+def convergence(result: MixtureResult) -> Check:
+    if result.posterior.exact:
+        return Check(
+            "convergence", "pass", "Every constraint is a point, so the posterior is in closed form."
+        )
+    remedy = "Raise mixture.realisations."
+    if not result.posterior.resolved:
+        message = (
+            f"Weighting by the evidence left {result.posterior.fewest_effective:.1f} effective realisations in "
+            "one batch, where 10 are needed. A constraint is far wider than the population, or far from it."
+        )
+        return Check("convergence", "fail", message, remedy)
+    error = max(error / result.marginals[name].sd for name, error in result.errors.items())
+    message = (
+        f"With {len(result.posterior.stack.mean):,} realisations of the constraints, the Monte Carlo error of "
+        f"the 95% ends is at most {error:.1g} standard deviations."
+    )
+    return (
+        Check("convergence", "pass", message)
+        if error <= 0.03
+        else Check("convergence", "fail", message, remedy)
+    )
+
+
+def _distance(expected: StudentT, report: Samples | Gaussian) -> tuple[float, float, str]:
+    """The chance of lying further out, the distance in units of the scale, and the report's name."""
+    widened = replace(expected, scale=expected.scale + report.covariance)
+    radius = float(np.sqrt(widened.squared_radius(report.mean)))
+    return 1 - float(widened.level(report.mean)), radius, report.name
+
+
+def _outliers(distances: list[tuple[float, float, str]]) -> list[tuple[float, float, str]]:
+    return sorted(each for each in distances if each[0] < _FALSE_ALARM / len(distances))
+
+
+def goodness_of_fit(mixture: Mixture) -> Check:
+    """Each reported value against the prediction of the other constraints."""
+    expected = {each.name: held_out_prediction(mixture, each) for each in mixture.constraints}
+    distances = [
+        _distance(expected[each.name], leaf) for each in mixture.constraints for leaf in leaves(each)
+    ]
+    if not distances:
+        return Check(
+            "goodness_of_fit", "warn", "There are no constraints, so this is the prior's prediction."
+        )
+    if not (outliers := _outliers(distances)):
+        chance, _, name = min(distances)
+        message = (
+            f"Each of the {len(distances)} reported values agrees with what the other constraints predict. "
+            f"The furthest, {name}, lies on the {1 - chance:.1%} contour."
+        )
+        return Check("goodness_of_fit", "pass", message)
+    if absurd := [name for _, radius, name in outliers if radius > _ABSURD_RADIUS]:
+        message = (
+            f"{listing(absurd)}: over {_ABSURD_RADIUS:g} times the usual scatter from the other constraints."
+        )
+        remedy = f"Check the signs, the units, and that the order is {', '.join(mixture.names)}."
+        return Check("goodness_of_fit", "fail", message, remedy)
+    message = (
+        f"{listing(name for _, _, name in outliers)}: far from what the other constraints predict (a chance of "
+        f"{max(outliers[0][0], 1e-16):.1g}), and so widening the result."
+    )
+    return Check(
+        "goodness_of_fit", "warn", message, "Check the values, and compare a variant with leave_out."
+    )
+
+
+def prior_conflict(mixture: Mixture) -> Check:
+    distances = [
+        _distance(mixture.prior.predictive, leaf) for each in mixture.constraints for leaf in leaves(each)
+    ]
+    if outliers := _outliers(distances):
+        message = f"The prior all but excludes {listing(name for _, _, name in outliers)}."
+        return Check("prior_conflict", "warn", message, "Check the order and units of both, or widen psi.")
+    return Check("prior_conflict", "pass", "The prior allows for every reported value.")
+
+
+def ellipses(result: MixtureResult) -> Check:
+    """Whether one t, which gives the ellipses and the credible levels, describes the mixture."""
+    levels, held = (", ".join(f"{each:.1%}" for each in part) for part in (result.held, result.held.values()))
+    message = f"The fitted t's ellipses for {levels.replace('.0', '')} hold {held} of the mixture."
+    if max(abs(share - level) for level, share in result.held.items()) <= 0.02:
+        return Check("ellipses", "pass", message)
+    remedy = "The intervals stand, but the ellipses and the levels of predictions are rough. Use the draws."
+    return Check("ellipses", "warn", message, remedy)
+
+
+def weighting(equal: MixtureResult, hierarchical: MixtureResult) -> Check:
+    ratios = {
+        name: equal.marginals[name].sd / hierarchical.marginals[name].sd for name in equal.mixture.names
+    }
+    name = max(ratios, key=lambda each: abs(np.log(ratios[each])))
+    message = (
+        f"With equal weighting, {name} is {ratios[name]:.2f} times as wide as in the hierarchical posterior."
+    )
+    if abs(np.log(ratios[name])) <= np.log(1.25):
+        return Check("weighting", "pass", message)
+    remedy = (
+        "Equal weighting counts wide reported errors as scatter between the models. Look for a stray value "
+        'in the widest constraint, or set mixture.weighting = "hierarchical".'
+    )
+    return Check("weighting", "warn", message, remedy)
+
+
+def model_range(lost: float) -> Check:
+    if lost < 0.001:
+        return Check("model_range", "pass", "The model has an answer for more than 99.9% of the posterior.")
+    message = (
+        f"The model has no answer for {lost:.1%} of the posterior, which the derived quantities and the stored "
+        "draws leave out."
+    )
+    return Check("model_range", "fail" if lost > 0.05 else "warn", message, "Extend the model's range.")
