@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from calib.core.arrays import Array, frozen, positions
+from calib.core.checks import Check
 from calib.core.errors import InputError, did_you_mean, listing
 from calib.core.files import content_hash
 from calib.core.settings import Settings
@@ -44,6 +45,8 @@ class Data:
     x: Array
     """NaN for a point without one."""
     source: str = "the data"
+    notices: tuple[Check, ...] = ()
+    """What the reader of the file had to leave out or assume."""
 
     def __post_init__(self) -> None:
         count = len(self.observables)

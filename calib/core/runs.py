@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calib.core.arrays import Array, Indices, Mask, as_points, frozen, positions
+from calib.core.checks import Check
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
 
@@ -24,6 +25,8 @@ class RunTable:
     labels: tuple[str, ...] = ()
     """How messages name each run, such as "line 12"."""
     source: str = "the run table"
+    notices: tuple[Check, ...] = ()
+    """What the reader of the file had to leave out or assume."""
 
     def __post_init__(self) -> None:
         for name in ("inputs", "outputs", "errors"):

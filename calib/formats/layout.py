@@ -1,0 +1,242 @@
+"""Finding the header and the rows of a table among titles, comments and empty lines."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from calib.core.errors import InputError, listing
+from calib.formats.cells import is_missing, is_number, unguarded
+from calib.formats.sources import MAX_CELLS, MAX_COLUMNS, require_within
+
+_SAMPLE_ROWS = 60
+# Spreadsheets' error values begin with # too, and a row that starts with one is still a run.
+_COMMENT = re.compile(r'\s*(?:"# |#(?!N/A|NV\b|NAME\?|[A-Z/0]+!|#+(?:[,;\t]|\s+[-\d])))')
+_UNITS = re.compile(r"\[.*\]|\(.*\)|-?")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def width(self) -> int:
+        """Without empty cells at the end."""
+        width = len(self.cells)
+        while width and not self.cells[width - 1]:
+            width -= 1
+        return width
+
+    @property
+    def numbers(self) -> int:
+        return sum(is_number(cell) or (cell != "" and is_missing(cell)) for cell in self.cells)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A file cut into cells, without its empty rows."""
+
+    rows: list[Row]
+    comments: list[tuple[int, str]] = field(default_factory=list)
+    """Line numbers, and the text after the #."""
+    separator: str = ","
+    unit: str = "line"
+
+
+class Header(NamedTuple):
+    names: list[str]
+    line: int
+    """Rows after this line are data."""
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def gather(rows: Iterable[Row]) -> list[Row]:
+    """The rows that hold something."""
+    kept, cells = [], 0
+    for row in rows:
+        cells += len(row.cells)
+        require_within(len(row.cells), MAX_COLUMNS, "columns")
+        require_within(cells, MAX_CELLS, "cells")
+        if any(row.cells):
+            kept.append(row)
+    return kept
+
+
+def _commonest(values: Sequence[int]) -> int:
+    # A tie goes to the later rows, since titles come first.
+    return Counter(reversed(values)).most_common(1)[0][0]
+
+
+@dataclass(frozen=True)
+class _Body:
+    """What a typical row of data looks like, and the first row like that."""
+
+    widths: range
+    first: Row
+    indexed: bool
+    """Whether the first column counts the rows. R and pandas print no name above such a column."""
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "_Body | None":
+        sample = rows[: max(8, min(_SAMPLE_ROWS, 50_000 // len(rows[-1].cells)))]
+        counted = [(row, count) for row in (*sample, *rows[len(sample) :][-2:]) if (count := row.numbers)]
+        if not counted:
+            return None
+        numbers = _commonest([count for _, count in counted])
+        typical = [row for row, count in counted if count >= numbers]
+        most = _commonest([len(row.cells) for row in typical])
+        typical = [row for row in typical if row.width <= most]
+        least = _commonest([row.width for row in typical])
+        index = [row.cells[0] for row in typical[:5]]
+        indexed = any(index == [str(start + n) for n in range(len(index))] for start in (0, 1))
+        return cls(range(least, most + 1), typical[0], indexed)
+
+    def names(self, row: Row) -> list[str] | None:
+        """The row as a header, if it has the right width."""
+        names = row.cells[: row.width]
+        if len(names) in self.widths:
+            return names
+        return ["", *names] if self.indexed and len(names) > 1 and len(names) + 1 in self.widths else None
+
+
+def find_header(grid: Grid, names: Sequence[str] | None) -> Header:
+    """A line of names, or else a comment that holds them. `names` stand in where there is neither."""
+    if not grid.rows:
+        raise InputError("holds no table", remedy="It needs a line of column names, and rows of numbers.")
+    if (body := _Body.of(grid.rows)) is None:
+        widest = max(grid.rows[:_SAMPLE_ROWS], key=lambda row: row.width)
+        return Header(widest.cells[: widest.width], widest.line)
+    above = [row for row in grid.rows[:_SAMPLE_ROWS] if row.line < body.first.line]
+    if header := _plain_header(grid, above, body):
+        return header
+    if header := _commented_header(grid, body, names):
+        return header
+    top = grid.rows[0]
+    if _numbers_the_columns(grid.rows):
+        labels = top.cells[: top.width]
+        return Header(labels if names is None else [""] * (labels[0] == "") + list(names), top.line)
+    if names is not None and not any(cell in names for row in above for cell in row.cells):
+        return Header(list(names), next(row for row in grid.rows if row.numbers).line - 1)
+    for row in above:
+        if (found := body.names(row)) and row.numbers < sum(map(bool, row.cells)):
+            return Header(found, row.line)
+    raise _no_header(grid, above, body)
+
+
+def _plain_header(grid: Grid, above: Sequence[Row], body: _Body) -> Header | None:
+    fitting = [(row, names) for row in above if not row.numbers and (names := body.names(row))]
+    if not fitting:
+        return None
+    widest = max(sum(map(bool, row.cells)) for row, _ in fitting)
+    fitting = [(row, names) for row, names in fitting if sum(map(bool, row.cells)) == widest]
+    if len(fitting) > 1 and all(map(_UNITS.fullmatch, fitting[-1][1])):
+        fitting.pop()
+    for (one, first), (other, second) in pairwise(fitting[-2:]):
+        if other.line == one.line + 1 and first != second:
+            raise InputError(
+                f"{grid.unit}s {one.line} and {other.line} could both be the column names",
+                remedy="Put # in front of the one that is not, such as a title or a row of units.",
+            )
+    row, names = fitting[-1]
+    units = [each for each in above if each.line == row.line + 1 and _are_units(each.cells)]
+    return Header(names, row.line + len(units))
+
+
+def _are_units(cells: Sequence[str]) -> bool:
+    return all(map(_UNITS.fullmatch, cells)) and not all(map(is_missing, cells))
+
+
+def _comment_cells(text: str, separator: str) -> list[list[str]]:
+    """The ways to read a comment as names: `numpy.savetxt` takes any text for its header."""
+    text = re.sub(r"^(?:columns?|cols|fields|names)\s*:", "", text, flags=re.IGNORECASE)
+    ways = [text.split(mark) for mark in dict.fromkeys((separator, ",", ";")) if mark != " " and mark in text]
+    ways.append(text.rstrip(",;").split())
+    return [[cell.strip().strip('"') for cell in cells] for cells in ways]
+
+
+def _commented_header(grid: Grid, body: _Body, names: Sequence[str] | None) -> Header | None:
+    for line, text in reversed([each for each in grid.comments if each[0] < body.first.line][-20:]):
+        for cells in _comment_cells(text, grid.separator):
+            row = Row(line, cells)
+            if row.numbers or row.width not in body.widths or _are_units(cells) or not re.search(r"\w", text):
+                continue
+            # Any remark may have as many words as there are columns, so given names go first.
+            if names is None or set(names) <= set(cells):
+                return Header(cells[: row.width], line)
+    return None
+
+
+def _numbers_the_columns(rows: Sequence[Row]) -> bool:
+    """Whether the first row is the header 0, 1, 2 that pandas writes for a bare array."""
+    labels = rows[0].cells[rows[0].cells[0] == "" : rows[0].width]
+    counts = len(labels) > 1 and labels == [str(number) for number in range(len(labels))]
+    return counts and len(rows) > 1 and not all(cell.isdigit() for row in rows[1:9] for cell in row.cells)
+
+
+def _no_header(grid: Grid, above: Sequence[Row], body: _Body) -> InputError:
+    if above:
+        return InputError(
+            f"there are {above[-1].width} names, but {grid.unit} {body.first.line} has {body.first.width} cells",
+            place=f"{grid.unit} {above[-1].line}",
+            remedy="Give each column one name, and use one separator throughout. "
+            "Quote a name or a number that holds the separator.",
+        )
+    return InputError(
+        "the numbers begin without column names above them",
+        place=f"{grid.unit} {body.first.line}",
+        remedy=f"Add a first {grid.unit} with one name for each of the {body.first.width} columns.",
+    )
+
+
+def arrange(grid: Grid, names: Sequence[str] | None) -> tuple[dict[str, tuple[str, ...]], list[int]]:
+    """The columns by name, and the line of each row. Only the first column can have no name."""
+    header = find_header(grid, names)
+    _refuse_reordered_columns(grid, header)
+    width = len(header.names)
+    # Files that were joined end to end repeat their header.
+    rows = [row for row in grid.rows if row.line > header.line and row.cells[:width] != header.names]
+    if not rows:
+        raise InputError(
+            "has no rows of numbers",
+            remedy="Separate the columns by commas, semicolons, tabs or blanks, under one line of names.",
+        )
+    for row in rows:
+        if len(row.cells) < width or any(row.cells[width:]):
+            raise InputError(
+                f"there are {row.width} cells for {width} columns",
+                place=f"{grid.unit} {row.line}",
+                remedy="Complete or remove it. Write nan for a missing value, and # in front of a remark.",
+            )
+    columns: dict[str, tuple[str, ...]] = {}
+    for number, (name, cells) in enumerate(
+        zip(header.names, zip(*(row.cells for row in rows)), strict=False)
+    ):  # noqa: B905
+        if not name and not any(cells):
+            continue
+        if not name and columns:
+            raise InputError(
+                f"column {number + 1} has no name", place=f"{grid.unit} {header.line}", remedy="Give it one."
+            )
+        if (name := unguarded(name)) in columns:
+            raise InputError(
+                f"two columns are named {name!r}", place=f"{grid.unit} {header.line}", remedy="Rename one."
+            )
+        columns[name] = cells
+    return columns, [row.line for row in rows]
+
+
+def _refuse_reordered_columns(grid: Grid, header: Header) -> None:
+    for line, text in grid.comments:
+        if line > header.line and header.names[-1] in text:
+            for cells in _comment_cells(text, grid.separator):
+                if cells != header.names and sorted(cells) == sorted(header.names):
+                    raise InputError(
+                        f"the columns change their order to {listing(cells)}",
+                        place=f"{grid.unit} {line}",
+                        remedy="Use one order throughout.",
+                    )

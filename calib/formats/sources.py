@@ -1,0 +1,98 @@
+"""Finding users' files and reading their bytes, within limits on size."""
+
+import glob
+import gzip
+import re
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from calib.core.errors import InputError
+
+MAX_BYTES = 200 * 10**6
+MAX_LINES = 2 * 10**6
+MAX_LINE_BYTES = 2 * 10**6
+MAX_COLUMNS = 50_000
+MAX_CELLS = 10**7
+MAX_POINTS = 5_000
+"""Measurements in one data set, whose covariance is a dense matrix."""
+
+
+def require_within(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"exceeds the limit of {limit:,} {what}", remedy="Keep only the part that is needed."
+        )
+
+
+def unreadable(error: Exception) -> InputError:
+    cause = getattr(error, "strerror", None) or error
+    return InputError(f"cannot be read: {cause}", remedy="Check the path, and that the file is complete.")
+
+
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    """The content, unpacked if the name ends in .gz."""
+    pieces, size = [], 0
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            while piece := file.read(2**20):
+                pieces.append(piece)
+                size += len(piece)
+                require_within(size, limit, "bytes")
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise unreadable(error) from error
+    return b"".join(pieces)
+
+
+def read_lines(path: Path) -> list[str]:
+    content = read_bytes(path)
+    require_within(max(content.count(b"\n"), content.count(b"\r")), MAX_LINES, "lines")
+    lines = content.splitlines()
+    require_within(max(map(len, lines), default=0), MAX_LINE_BYTES, "bytes in one line")
+    return [decode(line, f"line {number}") for number, line in enumerate(lines, 1)]
+
+
+def decode(content: bytes, place: str = "") -> str:
+    try:
+        if b"\0" in content:
+            raise UnicodeError
+        return content.decode().removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(
+            "is not UTF-8 text",
+            place=place,
+            remedy="Save it with the UTF-8 encoding. A workbook's name must end in .xlsx, a gzip file's in .gz.",
+        ) from error
+
+
+def split_sheet(path: Path) -> tuple[Path, str]:
+    """The file and the sheet that `book.xlsx#sheet` names."""
+    if match := re.fullmatch(r"(.*\.xls[xm])#(.+)", path.name, re.IGNORECASE):
+        return path.with_name(match[1]), match[2]
+    return path, ""
+
+
+def format_suffix(path: Path) -> str:
+    return Path(split_sheet(path)[0].name.lower().removesuffix(".gz")).suffix
+
+
+def find_paths(names: str | Sequence[str] | None, folder: str | Path) -> list[Path]:
+    """The paths that a key of a study names: one or several, each of which may hold `*`."""
+    paths = []
+    for name in [names] if isinstance(names, str) else names or []:
+        if "*" not in name:
+            paths.append(Path(folder, name))
+            continue
+        pattern = "*".join(map(glob.escape, name.split("*")))
+        if not (found := sorted(glob.glob(pattern, root_dir=folder))):  # noqa: PTH207 (it may be absolute)
+            raise InputError(
+                "no file matches this pattern", file=Path(folder, name), remedy="Check the path."
+            )
+        paths += [Path(folder, each) for each in found]
+    return paths
+
+
+def files_on_disk(paths: Sequence[Path]) -> list[Path]:
+    return list(dict.fromkeys(split_sheet(path)[0] for path in paths))

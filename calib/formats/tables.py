@@ -1,0 +1,265 @@
+"""The one reader of tables, whatever their form, and the one writer of CSV."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib.core.arrays import Array, Mask
+from calib.core.errors import InputError, did_you_mean, located
+from calib.core.files import write_text
+from calib.formats.cells import Notation, guarded, is_missing, is_number, unguarded
+from calib.formats.delimited import split_text
+from calib.formats.layout import Grid, arrange
+from calib.formats.sources import format_suffix, read_lines, split_sheet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TableSource: TypeAlias = "str | PathLike[str] | DataFrame | Mapping[str, Any] | NDArray[Any] | Table"
+Column: TypeAlias = tuple[str, ...] | NDArray[Any]
+_WORKBOOKS = (".xlsx", ".xlsm")
+_BINARY = (".xls", ".ods", ".numbers", ".npy", ".npz", ".pkl", ".parquet", ".root", ".h5", ".nc")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Cells stay as they were written until a column is asked for as text or as numbers."""
+
+    columns: Mapping[str, Column]
+    """The name of an unnamed first column, such as an index, is empty."""
+    lines: Sequence[int]
+    source: str
+    unit: str = "line"
+    notation: Notation = field(default_factory=Notation)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.columns)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """How messages name each row."""
+        return tuple(f"{self.unit} {line}" for line in self.lines)
+
+    @cached_property
+    def numeric_names(self) -> tuple[str, ...]:
+        """The columns in which numbers are not outnumbered by text."""
+        return tuple(name for name, column in self.columns.items() if _is_numeric(column))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, in any letter case."""
+        return (
+            name
+            if name in self
+            else next((each for each in self.columns if each.lower() == name.lower()), None)
+        )
+
+    def fault(self, cause: str, row: int, name: str, remedy: str = "") -> InputError:
+        return InputError(
+            cause, file=self.source, place=f"{self.labels[row]}, column {name!r}", remedy=remedy
+        )
+
+    def refuse(self, faulty: Mask, name: str, cause: str, remedy: str = "") -> None:
+        if faulty.any():
+            raise self.fault(cause, int(np.argmax(faulty)), name, remedy)
+
+    def text(self, name: str) -> tuple[str, ...]:
+        column = self._column(name)
+        if isinstance(column, tuple):
+            return tuple(map(unguarded, column))
+        return tuple("" if value != value else str(value) for value in column.tolist())
+
+    def numbers(self, name: str) -> Array:
+        """NaN where a cell is missing."""
+        column = self._column(name)
+        return self._parse(column, name) if isinstance(column, tuple) else column.astype(float)
+
+    def errors(self, name: str, values: Array, percent: bool = False) -> Array:
+        """Absolute errors. Cells that end in %, or all of them with `percent`, are relative to `values`."""
+        column = self._column(name)
+        if not isinstance(column, tuple):
+            return self.numbers(name) * (np.abs(values) / 100 if percent else 1)
+        relative = [percent or cell.endswith("%") for cell in column]
+        sizes = self._parse([cell.removesuffix("%").rstrip() for cell in column], name)
+        return sizes * np.where(relative, np.abs(values) / 100, 1)
+
+    def matrix(self, names: Iterable[str]) -> Array:
+        """Shaped (rows, names)."""
+        return np.array([self.numbers(name) for name in names]).reshape(-1, len(self)).T.copy()
+
+    def finite(self, names: Sequence[str]) -> Array:
+        """As `matrix`, where no cell may be missing."""
+        matrix = self.matrix(names)
+        for name, column in zip(names, matrix.T, strict=True):
+            self.refuse(
+                ~np.isfinite(column), name, "the value is missing or not finite", "Correct or remove the row."
+            )
+        return matrix
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        columns = {
+            name: tuple(column[row] for row in rows) if isinstance(column, tuple) else column[list(rows)]
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
+
+    def _column(self, name: str) -> Column:
+        if name not in self:
+            raise InputError(
+                f"there is no column {name!r}", file=self.source, remedy=did_you_mean(name, self.names)
+            )
+        return self.columns[name]
+
+    def _parse(self, cells: Sequence[str], name: str) -> Array:
+        joined = "".join(cells)
+        # Python's own float() also takes 1_000, which is a label here.
+        if joined.isascii() and "_" not in joined and not self.notation.decimal_commas:
+            try:
+                return np.fromiter(map(float, cells), float, len(cells))
+            except ValueError:
+                pass
+        numbers = np.empty(len(cells))
+        for row, cell in enumerate(cells):
+            try:
+                numbers[row] = self.notation.number(cell)
+            except InputError as error:
+                raise self.fault(error.cause, row, name, error.remedy) from None
+        return numbers
+
+
+def _is_numeric(column: Column) -> bool:
+    if not isinstance(column, tuple):
+        return True
+    sample = column[:: 1 + len(column) // 50]
+    if all(map(is_number, sample)):
+        return True
+    filled = [cell for cell in column if not is_missing(cell)]
+    return 2 * sum(map(is_number, filled)) >= len(filled)
+
+
+def read_table(source: TableSource, names: Sequence[str] | None = None) -> Table:
+    """`names` are for a file without a header, or a bare array."""
+    if isinstance(source, Table):
+        return source
+    if not isinstance(source, str | PathLike):
+        return _from_memory(source, names)
+    with located(source):
+        return from_grid(read_grid(Path(source), names), str(source), names)
+
+
+def is_text(path: Path) -> bool:
+    return format_suffix(path) not in (*_WORKBOOKS, *_BINARY)
+
+
+def read_grid(path: Path, names: Sequence[str] | None = None) -> Grid:
+    if is_text(path):
+        return split_text(read_lines(path), names)
+    if (suffix := format_suffix(path)) in _BINARY:
+        raise InputError(f"a table cannot be read from a {suffix} file", remedy="Save it as CSV or .xlsx.")
+    from calib.formats.workbook import read_sheet
+
+    return read_sheet(*split_sheet(path))
+
+
+def from_grid(grid: Grid, source: str, names: Sequence[str] | None = None) -> Table:
+    columns, lines = arrange(grid, names)
+    return Table(
+        columns, lines, source, grid.unit, Notation.of(list(columns.values()), grid.separator == ";")
+    )
+
+
+def _from_memory(given: Any, names: Sequence[str] | None) -> Table:
+    source = f"the {type(given).__name__}"
+    columns: dict[str, Column] = {}
+    with located(source):
+        for key, values in _named_columns(given, names):
+            if (name := str(key).strip()) in columns:
+                raise InputError(f"two columns are named {name!r}", remedy="Rename one.")
+            columns[name] = _as_column(name, values)
+        rows = max(map(len, columns.values()), default=0)
+        if not rows:
+            raise InputError("has no rows")
+        for name, column in columns.items():
+            if len(column) != rows:
+                raise InputError(f"{name!r} has {len(column)} values, but other columns have {rows}")
+    texts = [column for column in columns.values() if isinstance(column, tuple)]
+    return Table(columns, range(1, rows + 1), source, "row", Notation.of(texts, semicolons=False))
+
+
+def _named_columns(given: Any, names: Sequence[str] | None) -> Iterable[tuple[object, Any]]:
+    if hasattr(given, "columns") and hasattr(given, "index"):
+        index = given.index
+        levels = [
+            (name or "", index.get_level_values(level))
+            for level, name in enumerate(index.names)
+            if name not in given.columns and (name is not None or index.dtype.kind not in "iu")
+        ]
+        if names is not None and list(given.columns) == list(range(len(names))):
+            given = given.set_axis(names, axis=1)
+        return [*levels, *given.items()]
+    if hasattr(given, "items"):
+        return list(given.items())
+    if isinstance(given, np.ndarray) and given.dtype.names:
+        return [(name, given[name]) for name in given.dtype.names]
+    if isinstance(given, np.ndarray) and names is not None and given.shape[1:] == (len(names),):
+        return zip(names, given.T, strict=True)
+    raise InputError(
+        "is not a table with column names",
+        remedy="Give a path, a DataFrame, or a mapping from each column's name to its values.",
+    )
+
+
+def _as_column(name: str, values: Any) -> Column:
+    try:
+        array = np.array(values, ndmin=1)
+    except ValueError as error:
+        raise InputError(f"{name!r} is not one column of values") from error
+    if array.ndim != 1:
+        raise InputError(f"{name!r} has the shape {array.shape}, and is not one column of values")
+    if np.ma.is_masked(values):
+        array = np.where(np.ma.getmaskarray(values), None, array)  # type: ignore[call-overload]
+    if array.dtype.kind in "iuf":
+        return array
+    absent = [
+        value is None or (not isinstance(value, str) and is_missing(str(value))) for value in array.tolist()
+    ]
+    return tuple(
+        "" if gone else str(value).strip() for value, gone in zip(array.tolist(), absent, strict=True)
+    )
+
+
+def format_csv(columns: Mapping[str, Iterable[Any]]) -> str:
+    """Floats are exact, NaN and None are empty, and text cannot become a formula in a spreadsheet."""
+    cells = [
+        [_csv_cell(name), *map(_csv_cell, column.tolist() if isinstance(column, np.ndarray) else column)]
+        for name, column in columns.items()
+    ]
+    # A row of nothing but empty cells would be skipped on reading.
+    rows = (row if any(row) else ["nan"] * len(row) for row in zip(*cells, strict=True))
+    return "".join(",".join(row) + "\n" for row in rows)
+
+
+def write_csv(path: str | Path, columns: Mapping[str, Iterable[Any]]) -> None:
+    write_text(path, format_csv(columns))
+
+
+def _csv_cell(value: object) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if value != value else repr(float(value))
+    if value is None or isinstance(value, int | np.integer):
+        return "" if value is None else str(value)
+    text = guarded(str(value))
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[\s,;"#]', text) else text
