@@ -9,7 +9,9 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +24,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _PR_SET_PDEATHSIG = 1
+
+
+class WorkerLost(OSError):
+    """A worker process died under a task."""
+
+    def __str__(self) -> str:
+        return "a worker process died, perhaps for lack of memory. Try fewer --jobs."
 
 
 class _ThreadState(threading.local):
@@ -149,7 +158,17 @@ def _on_cores(
             initializer=die_with_parent,
             initargs=(os.getpid(),),
         )
-    yield from pool(delayed(_work)(function, index, item) for index, item in enumerate(items))
+    results = pool(delayed(_work)(function, index, item) for index, item in enumerate(items))
+    try:
+        while report := next(results, None):
+            yield report
+    except BrokenExecutor as error:
+        raise WorkerLost from error
+    finally:
+        with warnings.catch_warnings():
+            # The caller has stopped on purpose, and needs no advice on the tasks that were cancelled.
+            warnings.filterwarnings("ignore", r"\d+ tasks ")
+            results.close()
 
 
 def _on_cluster(
@@ -172,4 +191,9 @@ def _on_cluster(
     with client:
         futures = (client.submit(bound(index), pure=False, priority=-index) for index in range(len(items)))
         for future in distributed.as_completed(futures, loop=client.loop):
-            yield future.result()
+            try:
+                yield future.result()
+            except distributed.KilledWorker as error:
+                raise WorkerLost from error
+            except CancelledError as error:
+                raise ConnectionError(f"the dask scheduler at {scheduler} has gone away") from error

@@ -1,0 +1,1 @@
+"""Designs, and campaigns that run a simulator over them."""

@@ -1,0 +1,77 @@
+"""A worker's task: run one batch and store its record."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from calib.core.errors import InputError, listing
+from calib.core.simulator import Record
+from calib.simulation.folder import Folder
+from calib.simulation.plan import Job
+from calib.simulation.processes import RunFailed
+from calib.simulation.results import names_in
+from calib.simulation.simulators import Runner
+from calib.simulation.watch import Watched, changed_files
+
+
+@dataclass(frozen=True)
+class BatchTask:
+    """The worker stores the record itself, so a result does not depend on reaching the parent."""
+
+    runner: Runner
+    folder: Folder
+    here: Path
+    files: Mapping[str, Watched]
+    required: tuple[str, ...]
+    """Observables without which an output is short."""
+
+    def __call__(self, task: tuple[Job, int]) -> str | None:
+        """Try a job up to so many times. Returns the cause if it failed."""
+        job, tries = task
+        if not self.folder.state_file.exists():
+            raise InputError(
+                "a worker cannot see the campaign's folder",
+                file=self.folder.out,
+                remedy="Put it on a file system that all workers share, under the same path.",
+            )
+        stored = self.folder.load_record(job.record)
+        if stored is not None and not shortfall(stored, self.required):
+            return None
+        place = self.folder.work / job.run.name / f"batch-{job.index}"
+        try:
+            record = self._record(job, place, tries)
+        except RunFailed as failure:
+            return str(failure)
+        self.folder.save_record(job.record, record)
+        self.runner.tidy(job.batch, place)
+        return None
+
+    def _record(self, job: Job, place: Path, tries: int) -> Record:
+        for record in self.runner.recover(job.batch, place, job.stamp):
+            if not shortfall(record, self.required):
+                return record
+        cause = ""
+        for _ in range(tries):
+            self._check_files()
+            try:
+                record = self.runner.run(job.batch, place, job.stamp)
+            except RunFailed as failure:
+                cause = str(failure)
+                continue
+            if not (cause := shortfall(record, self.required)):
+                return record
+        raise RunFailed(cause)
+
+    def _check_files(self) -> None:
+        if edited := changed_files(self.files, self.here):
+            raise InputError(
+                f"{listing(edited)} changed while the campaign was running, so it has stopped",
+                remedy="Undo the change and run the same command again, or choose a new --out folder.",
+            )
+
+
+def shortfall(record: Record, required: Sequence[str]) -> str:
+    """Why the record is short, or nothing."""
+    present = set(names_in(record)) if required else set()
+    absent = [name for name in required if name not in present]
+    return f"the output is short: it lacks {listing(absent)}" if absent else ""

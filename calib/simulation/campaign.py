@@ -1,0 +1,163 @@
+"""Running a campaign."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from calib.core.errors import InputError
+from calib.core.parallel import WorkerLost, Workers
+from calib.formats.tables import TableSource
+from calib.simulation.batches import BatchTask
+from calib.simulation.folder import Folder, State
+from calib.simulation.hosted import close_host
+from calib.simulation.identity import open_state
+from calib.simulation.plan import Job, jobs_of, plan_runs
+from calib.simulation.points import read_points
+from calib.simulation.simulators import Simulation, prepare
+from calib.simulation.spec import Campaign, load_campaign
+from calib.simulation.tabulate import Failure, Tables, tabulate, write_tables
+
+_SECONDS_BETWEEN_TABLES = 60.0
+_MOST_IDLE_RESTARTS = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    runs: Path
+    test_runs: Path | None
+    """None if there are no test runs."""
+    rows: int
+    test_rows: int
+    failures: tuple[Failure, ...]
+    unfinished: int
+    """Batches still to run, which only `tables_only` leaves."""
+    warnings: tuple[str, ...]
+
+
+def simulate(
+    campaign: Campaign | str | Path,
+    out: str | Path,
+    *,
+    workers: Workers | None = None,
+    add: "TableSource | None" = None,
+    accept_edits: bool = False,
+    tables_only: bool = False,
+    say: Callable[[str], None] = lambda message: None,
+) -> Outcome:
+    """Run whatever the folder `out` still lacks, and write its tables.
+
+    `add` is a table of points to join the campaign for good; adding it again adds nothing.
+    `accept_edits` keeps finished runs though the simulator's files have changed. `say` gets the messages.
+    """
+    campaign = campaign if isinstance(campaign, Campaign) else load_campaign(campaign)
+    workers = workers or Workers()
+    simulation = prepare(campaign, local=not (workers.scheduler or tables_only))
+    added = [] if add is None else read_points(add, campaign)
+    folder = Folder(Path(out).absolute())
+    for name in ("runs.csv", "failures.csv", *(["test.csv"] if campaign.design.test_runs else [])):
+        folder.check_ours(name)
+
+    with folder.locked():
+        state, warnings = open_state(campaign, simulation, folder, accept_edits=accept_edits)
+        state, runs = plan_runs(campaign, state, added)
+        folder.save_state(state)
+        if left_out := len(state.runs) + len(state.tests) - len(runs):
+            warnings.append(
+                f"{left_out} earlier runs are no longer in the design: they are kept, but not listed"
+            )
+        warnings += simulation.warnings
+        for warning in warnings:
+            say(f"warning: {warning}")
+        session = _Session(
+            campaign, simulation, folder, state, [jobs_of(run, state) for run in runs], workers, say
+        )
+        try:
+            tables = session.tabulate() if tables_only else session.finish()
+        finally:
+            close_host()
+        write_tables(tables, folder)
+    return _outcome(tables, Path(out), warnings)
+
+
+@dataclass
+class _Session:
+    campaign: Campaign
+    simulation: Simulation
+    folder: Folder
+    state: State
+    jobs: list[list[Job]]
+    workers: Workers
+    say: Callable[[str], None]
+    causes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        return tuple(self.campaign.simulator.observables or ()) if self.simulation.plain else ()
+
+    def tabulate(self) -> Tables:
+        return tabulate(self.jobs, self.folder, self.simulation, self.listed, self.causes)
+
+    def finish(self) -> Tables:
+        stored, retries = self.folder.stored(), self.campaign.simulator.retries
+        # In rounds, so that an unfinished campaign has about the same events at every point.
+        everything = sorted((job for each in self.jobs for job in each), key=lambda job: job.index)
+        missing = [job for job in everything if job.record not in stored]
+        unit = "batches" if self.campaign.design.events else "runs"
+        self.say(f"{len(missing)} {unit} to run, {len(everything) - len(missing)} already finished")
+        self._run([(job, retries + 1) for job in missing], self.listed)
+        tables = self.tabulate()
+        # Only beside the other outputs does one prove short, and by then it has had its first try.
+        again = [(job, retries + (job.record in stored)) for job in tables.unusable]
+        if again := [(job, tries) for job, tries in again if tries]:
+            self._run(again, tables.required)
+            tables = self.tabulate()
+        return tables
+
+    def _run(self, tasks: Sequence[tuple[Job, int]], required: tuple[str, ...]) -> None:
+        task = BatchTask(self.simulation.runner, self.folder, self.campaign.here, self.state.files, required)
+        left = {job.record: (job, tries) for job, tries in tasks}
+        idle_restarts = 0
+        while before := len(left):
+            try:
+                self._drain(task, left)
+            except WorkerLost:
+                idle_restarts = idle_restarts + 1 if len(left) == before else 0
+                if idle_restarts > _MOST_IDLE_RESTARTS:
+                    raise
+                self.say("warning: a worker died, so its work is started again")
+
+    def _drain(self, task: BatchTask, left: dict[str, tuple[Job, int]]) -> None:
+        """Run the jobs in `left`, removing each as it ends."""
+        tasks = list(left.values())
+        rounds = Counter(job.index for job, _ in tasks)
+        written = time.monotonic()
+        with closing(self.workers.as_completed(task, tasks, "Simulating")) as results:
+            for index, cause in results:
+                job, _ = left.pop(tasks[index][0].record)
+                if cause is not None:
+                    if not self.causes:
+                        self.say(f"warning: {job.run.name} is the first to fail: {cause}")
+                    self.causes[job.record] = cause
+                rounds[job.index] -= 1
+                if left and not rounds[job.index] and time.monotonic() > written + _SECONDS_BETWEEN_TABLES:
+                    write_tables(self.tabulate(), self.folder)
+                    self.say(f"round {job.index + 1} is in the tables, and {len(left)} batches are left")
+                    written = time.monotonic()
+
+
+def _outcome(tables: Tables, out: Path, warnings: Sequence[str]) -> Outcome:
+    rows, test_rows = (len(tables.rows[name]) for name in ("runs.csv", "test.csv"))
+    if not rows and tables.failures:
+        first = tables.failures[0]
+        raise InputError(
+            f"no run succeeded. The first failure is {first.run.name}: {first.cause}",
+            remedy=f"See {out / 'failures.csv'} and the logs in {out / first.logs}",
+        )
+    if not rows:
+        raise InputError("no run has finished yet", file=out, remedy="Run the campaign first.")
+    test_runs = out / "test.csv" if test_rows else None
+    failures = tuple(tables.failures)
+    return Outcome(out / "runs.csv", test_runs, rows, test_rows, failures, tables.unfinished, tuple(warnings))

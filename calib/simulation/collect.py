@@ -1,0 +1,135 @@
+"""A run table from outputs that already exist."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from calib.core.errors import InputError, listing
+from calib.core.parallel import Workers
+from calib.core.simulator import Estimate, OutputReader
+from calib.formats.columns import is_bookkeeping
+from calib.formats.tables import Table, read_table
+from calib.simulation.rows import Columns, Row, columns_of
+from calib.simulation.simulators import output_reader
+
+_FILE_COLUMNS = ("file", "files", "filename", "path")
+_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx"}
+_NUMBER = re.compile(r"[-+]?\d+[.,]?\d*")
+_Cells: TypeAlias = tuple[tuple[str, float | str], ...]
+
+
+@dataclass(frozen=True)
+class Collected:
+    columns: Columns
+    failures: tuple[str, ...]
+    """Why each file that is missing from the table could not be used."""
+
+
+@dataclass(frozen=True)
+class _Output:
+    name: str
+    files: tuple[Path, ...]
+    events: int | None
+
+
+def collect(
+    table: str | Path,
+    *,
+    folder: str | Path | None = None,
+    reader: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    workers: Workers | None = None,
+) -> Collected:
+    """`table` has a column `file`, relative to `folder` or else to the table, and one for each parameter.
+
+    `reader` is "table" or a registered reader of event files; by default the files' endings choose between
+    "table" and "flow". Event files with the same parameters are merged into one row.
+    """
+    index = read_table(table)
+    outputs = _outputs(index, Path(table).parent if folder is None else Path(folder))
+    points = _points(index)
+    if reader is None:
+        suffixes = {Path(each.name.lower().removesuffix(".gz")).suffix for each in outputs}
+        reader = "table" if suffixes <= _TABLE_SUFFIXES else "flow"
+    plain = reader == "table"
+    if plain and options:
+        raise InputError(
+            f"result tables take no options, such as {listing(options)}", remedy="Leave them out."
+        )
+
+    # Result tables stay separate rows, as nothing says how they should be weighted.
+    groups: dict[tuple[int, _Cells], list[_Output]] = {}
+    for row, (output, point) in enumerate(zip(outputs, points, strict=True)):
+        groups.setdefault((row if plain else 0, point), []).append(output)
+    read = partial(_read, output_reader(None if plain else reader, options or {}))
+    results = (workers or Workers()).map(read, groups.values(), "Reading")
+
+    observables = dict.fromkeys(name for estimates, _ in results for name in estimates)
+    rows, failures = [], []
+    for number, (((_, point), group), (estimates, causes)) in enumerate(
+        zip(groups.items(), results, strict=True), 1
+    ):
+        failures += causes
+        if estimates and (absent := [name for name in observables if name not in estimates]):
+            failures.append(f"{group[0].name}: the output is short: it lacks {listing(absent)}")
+        elif estimates:
+            rows.append(Row({"run": number, **dict(point)}, estimates))
+    if not rows:
+        raise InputError(f"none of its files could be used. The first: {failures[0]}", file=table)
+    return Collected(columns_of(rows), tuple(failures))
+
+
+def _points(index: Table) -> list[_Cells]:
+    """Each row's parameters. A column of text is kept too, since "soft" and "hard" must not be merged."""
+    names = [name for name in index.names if not is_bookkeeping(name) and name.lower() not in _FILE_COLUMNS]
+    if not names or not len(index):
+        raise InputError("holds no parameter values", file=index.source, remedy="Add a column for each.")
+    columns: list[Sequence[float | str]] = []
+    for name in names:
+        # One mistyped cell must be reported, and not turn a parameter into a label.
+        numeric = name in index.numeric_names or any(map(_NUMBER.fullmatch, index.text(name)))
+        columns.append(index.finite([name])[:, 0].tolist() if numeric else index.text(name))
+    return [tuple(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _outputs(index: Table, folder: Path) -> list[_Output]:
+    column = next(filter(None, map(index.find, _FILE_COLUMNS)), None)
+    if column is None:
+        raise InputError(
+            f"has no column 'file', only {listing(index.names)}",
+            file=index.source,
+            remedy="Add one that names each row's output.",
+        )
+    counts = (
+        index.finite([events])[:, 0].tolist() if (events := index.find("events")) else [None] * len(index)
+    )
+    outputs = []
+    seen: dict[Path, str] = {}
+    for label, name, count in zip(index.labels, index.text(column), counts, strict=True):
+        path = (folder / name).absolute()
+        matches = [path] if path.is_file() else Path(path.anchor).glob(str(path.relative_to(path.anchor)))
+        files = tuple(sorted(filter(Path.is_file, matches)))
+        for file in files:
+            if seen.setdefault(file.resolve(), label) != label:
+                cause = f"{file.name} is also on {seen[file.resolve()]}"
+                raise InputError(cause, file=index.source, place=label, remedy="List each file once.")
+        outputs.append(_Output(name, files, None if count is None else round(count)))
+    return outputs
+
+
+def _read(reader: OutputReader, outputs: Sequence[_Output]) -> tuple[Mapping[str, Estimate], list[str]]:
+    records, causes = [], []
+    for output in outputs:
+        try:
+            if not output.files:
+                raise InputError("there is no such file")
+            records.append(reader.read(output.files, output.events))
+        except InputError as error:
+            causes.append(str(error) if error.file else f"{output.name}: {error}")
+    try:
+        return (reader.combine(records) if records else {}), causes
+    except InputError as error:
+        return {}, [*causes, f"{listing(output.name for output in outputs)}: {error}"]

@@ -1,0 +1,169 @@
+"""An external program as the simulator."""
+
+import itertools
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from os import devnull
+from pathlib import Path
+
+from calib.core.errors import InputError, listing, located
+from calib.core.simulator import Batch, OutputReader, Record
+from calib.simulation.placeholders import fill
+from calib.simulation.processes import Child, RunFailed, ending, last_words, time_limit
+from calib.simulation.spec import Campaign, CommandSpec
+from calib.simulation.watch import beside, is_code
+
+_STDOUT, _STDERR = "stdout.log", "stderr.log"
+_FINISHED = ".finished"
+
+
+@dataclass(frozen=True)
+class ExternalProgram:
+    """Each try gets a new folder, so no log is overwritten and no stale output is taken for a result."""
+
+    spec: CommandSpec
+    here: Path
+    templates: Mapping[str, str]
+    reader: OutputReader
+
+    def run(self, batch: Batch, place: Path, stamp: str) -> Record:
+        folder = _new_try(place)
+        values = self._values(batch)
+        for name in (*self.templates, *self.spec.links):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, template in self.templates.items():
+            (folder / name).write_text(
+                fill(template, values).text, encoding="utf-8", errors="surrogateescape"
+            )
+        for name, target in self.spec.links.items():
+            (folder / name).symlink_to(beside(self.here, target))
+        self._execute(folder, values)
+        (folder / _FINISHED).write_text(stamp)
+        return self._read(folder, batch)
+
+    def recover(self, batch: Batch, place: Path, stamp: str) -> Iterator[Record]:
+        """What earlier tries left, if the program ran to its end but the result was not stored."""
+        for folder in _tries(place):
+            with suppress(FileNotFoundError, RunFailed):
+                if (folder / _FINISHED).read_bytes() == stamp.encode():
+                    yield self._read(folder, batch)
+
+    def tidy(self, batch: Batch, place: Path) -> None:
+        if self.spec.keep == "logs":
+            for folder in _tries(place):
+                (folder / _FINISHED).unlink(missing_ok=True)
+                for file in self._outputs(folder, batch):
+                    if file.name not in (_STDOUT, _STDERR):
+                        file.unlink()
+
+    def receives(self, batch: Batch) -> set[str]:
+        """The names that reach the program. Raises InputError for a placeholder that cannot be filled."""
+        texts = [("command", each) for each in self.spec.command]
+        texts += [(f"environment.{name}", text) for name, text in self.spec.environment.items()]
+        texts += [(f"inputs.{name}", text) for name, text in self.templates.items()]
+        used: set[str] = set()
+        for key, text in [*texts, ("output", self.spec.output)]:
+            with located(None, f"simulator.{key}"):
+                used |= fill(text, self._values(batch)).used
+        return used
+
+    def _values(self, batch: Batch) -> dict[str, object]:
+        events = {} if batch.events is None else {"events": batch.events}
+        return {**batch.parameters, "seed": batch.seed, "here": str(self.here), **events}
+
+    def _execute(self, folder: Path, values: Mapping[str, object]) -> None:
+        command = [fill(each, values).text for each in self.spec.command]
+        environment = {name: fill(text, values).text for name, text in self.spec.environment.items()}
+        with (
+            (folder / (self.spec.stdin or devnull)).open("rb") as stdin,
+            (folder / _STDOUT).open("wb") as stdout,
+            (folder / _STDERR).open("wb") as stderr,
+        ):
+            try:
+                child = Child(
+                    command,
+                    {"PWD": str(folder), **environment},
+                    cwd=folder,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
+            except (OSError, ValueError) as error:
+                raise RunFailed(f"the program could not be started: {error}") from error
+        with closing(child):
+            status = _wait(child.process, self.spec.timeout)
+        if status is None:
+            raise time_limit(self.spec.timeout)
+        if status != 0:
+            raise RunFailed(ending(status) + last_words(folder / _STDERR, folder / _STDOUT))
+
+    def _outputs(self, folder: Path, batch: Batch) -> list[Path]:
+        name = fill(self.spec.output, self._values(batch)).text
+        return (
+            [folder / name] if (folder / name).is_file() else sorted(filter(Path.is_file, folder.glob(name)))
+        )
+
+    def _read(self, folder: Path, batch: Batch) -> Record:
+        files = self._outputs(folder, batch)
+        if not files:
+            words = last_words(folder / _STDERR, folder / _STDOUT)
+            raise RunFailed(f"exit status 0, but the output {self.spec.output} is missing{words}")
+        try:
+            return self.reader.read(files, batch.events)
+        except InputError as error:
+            raise RunFailed(str(error).replace(f"{folder}/", "")) from error
+
+
+def external_program(campaign: Campaign, spec: CommandSpec, reader: OutputReader) -> ExternalProgram:
+    here = campaign.here
+    for key, files in (("inputs", spec.inputs), ("links", spec.links)):
+        if absent := [file for file in files.values() if not beside(here, file).exists()]:
+            raise InputError(
+                f"there is no file {listing(absent)}",
+                place=f"simulator.{key}",
+                remedy="Paths are relative to the campaign file.",
+            )
+    for argument in spec.command:
+        own = Path(argument).as_posix() in {*spec.inputs, *spec.links}
+        on_path = "/" not in argument and shutil.which(argument)
+        if not (own or on_path or Path(argument).is_absolute()) and is_code(here / argument):
+            raise InputError(
+                f"{argument!r} will not be found, because each run starts in a folder of its own",
+                place="simulator.command",
+                remedy=f'Write "{{here}}/{Path(argument)}".',
+            )
+    templates = {
+        name: beside(here, file).read_text(encoding="utf-8-sig", errors="surrogateescape")
+        for name, file in spec.inputs.items()
+    }
+    return ExternalProgram(spec, here, templates, reader)
+
+
+def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> int | None:
+    """Popen's own time limit polls, which would add up to 50 ms to each run."""
+    if timeout is None:
+        return process.wait()
+    waiter = threading.Thread(target=process.wait, daemon=True)
+    waiter.start()
+    waiter.join(timeout)
+    return process.returncode
+
+
+def _try_folders(place: Path) -> Iterator[Path]:
+    return (place.with_name(f"{place.name}.try-{number}") for number in itertools.count(1))
+
+
+def _tries(place: Path) -> Iterator[Path]:
+    return itertools.takewhile(Path.is_dir, _try_folders(place))
+
+
+def _new_try(place: Path) -> Path:
+    folders = _try_folders(place)
+    while True:
+        with suppress(FileExistsError):
+            (folder := next(folders)).mkdir(parents=True)
+            return folder

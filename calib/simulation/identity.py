@@ -1,0 +1,92 @@
+"""Whether a folder's results belong to a campaign file as it now stands."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from calib.core.errors import InputError, listing, located
+from calib.simulation.folder import Folder, State, digest
+from calib.simulation.simulators import Simulation
+from calib.simulation.spec import Campaign, CommandSpec
+from calib.simulation.watch import changed_files, grown_files, watched_files
+
+
+def _fresh_state(campaign: Campaign, simulation: Simulation, events_per_batch: int | None) -> State:
+    # A grid's values may change, as its points are matched one by one.
+    ignored = {"unit", "label", *(["values"] if campaign.design.kind == "grid" else [])}
+    identity = _as_stored(
+        {
+            "seed": campaign.seed,
+            "parameters": {
+                name: each.model_dump(exclude=ignored, exclude_defaults=True)
+                for name, each in campaign.parameters.items()
+            },
+            "design": {"kind": campaign.design.kind, "events_per_batch": events_per_batch},
+            "simulator": {key: value for key, value in simulation.running.items() if value not in (None, {})},
+        }
+    )
+    with located(campaign.file):
+        files = watched_files(campaign)
+    key = digest(identity, {name: each.sha256 for name, each in files.items()})
+    return State(key=key, identity=identity, reading=_as_stored(simulation.reading), files=files)
+
+
+def open_state(
+    campaign: Campaign, simulation: Simulation, folder: Folder, *, accept_edits: bool
+) -> tuple[State, list[str]]:
+    """The folder's state, or a new one if it holds no results; and any warnings."""
+    design, old = campaign.design, folder.load_state()
+    has_results = bool(folder.stored())
+    remembered = old.events_per_batch if old and has_results else None
+    new = _fresh_state(
+        campaign, simulation, design.events and (design.events_per_batch or remembered or design.events)
+    )
+    if old is None:
+        return new, []
+
+    changes = list(_differences(old.identity, new.identity))
+    edited = changed_files(old.files, campaign.here)
+    if not has_results:
+        same_points = old.identity["parameters"] == new.identity["parameters"]
+        added = tuple(run for run in old.runs if run.added and same_points)
+        base = new if changes or edited else old
+        return base.model_copy(update={"reading": new.reading, "runs": added, "tests": ()}), []
+
+    spec = campaign.simulator
+    if isinstance(spec, CommandSpec) and spec.keep == "logs":
+        changes += _differences(old.reading, new.reading, "simulator.reader")
+    if changes:
+        raise InputError(
+            f"has changed since the results in {folder.out} were made: {'; '.join(changes[:6])}",
+            file=campaign.file,
+            remedy="Undo the change, or choose a new --out folder.",
+        )
+    if edited and not accept_edits:
+        raise InputError(
+            f"{listing(edited)} has changed since the results in {folder.out} were made",
+            file=campaign.file,
+            remedy="Choose a new --out folder. If finished runs would come out the same, add --accept-edits.",
+        )
+    if edited:
+        return old.model_copy(update={"reading": new.reading, "files": new.files}), []
+    warnings = [
+        f"{name} has grown since the campaign began. If it is an input and not a log, use a new --out folder"
+        for name in grown_files(old.files, campaign.here)
+    ]
+    if old.reading != new.reading:
+        warnings.append("the output or its reader has changed, so the kept files are read again")
+    newly_watched = {name: each for name, each in new.files.items() if not each.may_grow}
+    return old.model_copy(update={"reading": new.reading, "files": old.files | newly_watched}), warnings
+
+
+def _as_stored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(settings, default=str)))
+
+
+def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+    elif old != new:
+        was, now = ("absent" if each is None else json.dumps(each) for each in (old, new))
+        yield f"{key} was {was} and is now {now}"

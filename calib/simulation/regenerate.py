@@ -1,0 +1,91 @@
+"""Making one row of a run table again from its seed."""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from calib.core.errors import InputError
+from calib.core.simulator import Batch, Record
+from calib.formats.tables import Table, read_table
+from calib.simulation.folder import Folder
+from calib.simulation.hosted import close_host
+from calib.simulation.plan import batch_count
+from calib.simulation.points import as_given
+from calib.simulation.processes import RunFailed
+from calib.simulation.rows import Columns, Row, columns_of
+from calib.simulation.seeds import batch_seed
+from calib.simulation.simulators import Runner, prepare
+from calib.simulation.spec import Campaign, Point, load_campaign
+
+_MOST_SKIPPED_BATCHES = 10
+
+
+@dataclass(frozen=True)
+class Regenerated:
+    columns: Columns
+    """The new row."""
+    differing: tuple[str, ...]
+    """The columns in which it differs from the table's by more than rounding."""
+
+
+def regenerate(campaign: Campaign | str | Path, table: str | Path, run: int) -> Regenerated:
+    """Simulate the row whose column `run` has this number. Nothing is stored."""
+    campaign = campaign if isinstance(campaign, Campaign) else load_campaign(campaign)
+    simulation, rows = prepare(campaign), read_table(table)
+    numbers = rows.numbers("run").tolist()
+    if run not in numbers:
+        raise InputError(f"has no run {run}", file=table, remedy="Take the number from the column run.")
+    row = numbers.index(run)
+    made = {"run": run, "seed": round(_cell(rows, "seed", row))}
+    point = campaign.complete(
+        {name: as_given(_cell(rows, name, row), each) for name, each in campaign.varied.items()}
+    )
+    size = None
+    if campaign.design.events:
+        made["events"] = round(_cell(rows, "events", row))
+        state = Folder(Path(table).parent).load_state()
+        size = (
+            campaign.design.events_per_batch or (state and state.events_per_batch) or campaign.design.events
+        )
+    try:
+        records = _records(
+            simulation.runner, point, made["seed"], size, batch_count(campaign, made.get("events"), size)
+        )
+    except RunFailed as failure:
+        raise InputError(f"run {run} failed: {failure}", file=campaign.file) from failure
+    finally:
+        close_host()
+    listed = campaign.simulator.observables if simulation.plain else None
+    columns = columns_of([Row(made | point, simulation.combine(records))], listed)
+    differing = [
+        name for name, (new,) in columns.items() if name in rows and _differ(new, rows.numbers(name)[row])
+    ]
+    return Regenerated(columns, tuple(differing))
+
+
+def _records(runner: Runner, point: Point, seed: int, size: int | None, wanted: int) -> list[Record]:
+    """A batch that always fails is passed over, as it is missing from the table's row too."""
+    records: list[Record] = []
+    skipped = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        while len(records) < wanted:
+            index = len(records) + skipped
+            try:
+                records.append(
+                    runner.run(Batch(point, batch_seed(seed, index), size), Path(scratch, str(index)), "")
+                )
+            except RunFailed:
+                skipped += 1
+                if size is None or skipped > _MOST_SKIPPED_BATCHES:
+                    raise
+    return records
+
+
+def _cell(table: Table, name: str, row: int) -> float:
+    return float(table.finite([name])[row, 0])
+
+
+def _differ(new: float | str | None, old: float) -> bool:
+    value = math.nan if new is None else float(new)
+    return not (math.isclose(value, old, rel_tol=1e-9) or (math.isnan(value) and math.isnan(old)))

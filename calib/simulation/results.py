@@ -1,0 +1,128 @@
+"""Simulators that give their observables as plain numbers: a user's function, or a program's result table."""
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from calib.core.errors import InputError, listing
+from calib.core.plugins import UserFunction
+from calib.core.simulator import Batch, Estimate, Record
+from calib.formats.measurements import read_values
+
+Values = Mapping[str, tuple[float, float]]
+"""Each observable's value and error. An error that is not known is NaN."""
+
+# With fewer, the estimate is so noisy that chance would give some runs a far too small error.
+_BATCHES_FOR_SCATTER = 5
+
+
+class _PlainNumbers:
+    def combine(self, records: Sequence[Record]) -> Mapping[str, Estimate]:
+        """The mean over batches, which are of equal size.
+
+        Weights from the batches' own errors would bias it wherever the error grows with the value.
+        """
+        batches = [
+            dict(zip(each["names"].tolist(), each["numbers"].tolist(), strict=True)) for each in records
+        ]
+        return {
+            name: _mean([batch[name] for batch in batches])
+            for name in batches[0]
+            if all(name in batch for batch in batches)
+        }
+
+
+class ResultTable(_PlainNumbers):
+    def read(self, files: Sequence[Path], events: int | None) -> Record:
+        values: dict[str, tuple[float, float]] = {}
+        for file in files:
+            found = read_values(file)
+            if repeated := found.keys() & values.keys():
+                raise InputError(f"another output also gives {listing(sorted(repeated))}", file=file)
+            values |= found
+        return _record(values)
+
+
+@dataclass(frozen=True)
+class Function(_PlainNumbers):
+    function: UserFunction
+
+    def run(self, batch: Batch) -> Record:
+        try:
+            returned = self.function(**self._keywords(batch))
+        except InputError as error:
+            if error.file == self.function.file:
+                error.file = self.function.file.name
+            raise
+        if not isinstance(returned, Mapping):
+            raise InputError(
+                f"the function returned {type(returned).__name__}",
+                remedy='Return a mapping from observable to value, such as {"y": y, "y_error": error}.',
+            )
+        numbers = {str(name): _one_number(name, value) for name, value in returned.items()}
+        errors = {
+            name[: -len("_error")]: numbers.pop(name)
+            for name in list(numbers)
+            if name.lower().endswith("_error") and name[: -len("_error")] in returned
+        }
+        return _record({name: (value, errors.get(name, math.nan)) for name, value in numbers.items()})
+
+    def receives(self, batch: Batch) -> set[str]:
+        """The names that reach the function. Raises InputError if it cannot be called with them."""
+        keywords = self._keywords(batch)
+        try:
+            inspect.signature(self.function.resolve()).bind(**keywords)
+        except TypeError as error:
+            raise InputError(
+                f"{self.function.name} cannot be called with {listing(keywords, 20)}: {error}",
+                place="simulator.function",
+                remedy="It takes each parameter as a keyword, and may take seed and events.",
+            ) from error
+        return set(keywords)
+
+    def _keywords(self, batch: Batch) -> dict[str, object]:
+        taken = inspect.signature(self.function.resolve()).parameters
+        extras = {"seed": batch.seed, "events": batch.events}
+        return {
+            **{name: np.array([value], dtype=float) for name, value in batch.parameters.items()},
+            **{name: value for name, value in extras.items() if name in taken and value is not None},
+        }
+
+
+def names_in(record: Record) -> list[str]:
+    return list(record["names"].tolist())
+
+
+def _one_number(name: object, value: object) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "biuf":
+        raise InputError(
+            f"the function must return one number for {name!r}, not {value!r:.60}",
+            remedy="Give each bin of a curve its own name.",
+        )
+    return float(array.item())
+
+
+def _record(values: Values) -> Record:
+    if not values:
+        raise InputError("the output holds no observables")
+    if bad := [name for name, (value, _) in values.items() if not math.isfinite(value)]:
+        raise InputError(f"the output has no finite value for {listing(bad)}")
+    if bad := [name for name, (_, error) in values.items() if error < 0 or math.isinf(error)]:
+        raise InputError(f"the output has a negative or infinite error for {listing(bad)}")
+    return {"names": np.array(list(values)), "numbers": np.array(list(values.values()), dtype=float)}
+
+
+def _mean(pairs: Sequence[Sequence[float]]) -> Estimate:
+    values, errors = zip(*pairs, strict=True)
+    count = len(values)
+    mean = math.fsum(values) / count
+    if not any(map(math.isnan, errors)):
+        return Estimate(mean, math.hypot(*errors) / count)
+    if count < _BATCHES_FOR_SCATTER:
+        return Estimate(mean)
+    return Estimate(mean, math.hypot(*(value - mean for value in values)) / math.sqrt(count * (count - 1)))

@@ -1,0 +1,32 @@
+"""Rows of a run table, and their columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from calib.core.simulator import Estimate
+
+Columns: TypeAlias = dict[str, list[float | str | None]]
+
+
+@dataclass(frozen=True)
+class Row:
+    given: Mapping[str, float | str | None]
+    """The bookkeeping columns and the parameters."""
+    estimates: Mapping[str, Estimate]
+
+
+def columns_of(rows: Sequence[Row], observables: Sequence[str] | None = None) -> Columns:
+    columns: Columns = {name: [row.given[name] for row in rows] for name in rows[0].given}
+    for name in observables or dict.fromkeys(name for row in rows for name in row.estimates):
+        estimates = [row.estimates.get(name) for row in rows]
+        values: list[float | str | None] = [each.value if each else None for each in estimates]
+        errors: list[float | str | None] = [each.error if each else None for each in estimates]
+        # A program may echo its inputs. Anything else of the same name must not displace them.
+        if columns.get(name) == values:
+            continue
+        column = f"{name}_output" if name in columns else name
+        columns[column] = values
+        if any(error is not None for error in errors):
+            columns[f"{column}_error"] = errors
+    return columns

@@ -1,0 +1,125 @@
+"""From a campaign's `[simulator]` table to something that runs batches."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from calib.core.errors import InputError, listing, located
+from calib.core.plugins import load_function, load_plugin
+from calib.core.simulator import Batch, Estimate, OutputReader, Record
+from calib.simulation.external import external_program
+from calib.simulation.hosted import Hosted
+from calib.simulation.results import Function, ResultTable
+from calib.simulation.spec import Campaign, CommandSpec, FunctionSpec, PluginSpec
+
+Combine: TypeAlias = Callable[[Sequence[Record]], Mapping[str, Estimate]]
+
+
+class Runner(Protocol):
+    """What travels to workers. `place` starts the paths of a batch's files; `stamp` identifies its inputs."""
+
+    def run(self, batch: Batch, place: Path, stamp: str) -> Record: ...
+
+    def recover(self, batch: Batch, place: Path, stamp: str) -> Iterator[Record]: ...
+
+    def tidy(self, batch: Batch, place: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Simulation:
+    runner: Runner
+    combine: Combine
+    running: dict[str, Any]
+    """The settings that decide what is simulated."""
+    reading: dict[str, Any]
+    """Those that decide how a program's files are read, which can be done again without running it."""
+    plain: bool
+    """Whether records are plain numbers, whose names show if an output is short."""
+    warnings: tuple[str, ...] = ()
+
+
+def prepare(campaign: Campaign, *, local: bool = True) -> Simulation:
+    """Check all that can be checked before anything runs."""
+    spec = campaign.simulator
+    with located(campaign.file):
+        if isinstance(spec, CommandSpec):
+            return _command(campaign, spec, local)
+        if isinstance(spec, FunctionSpec):
+            return _function(campaign, spec)
+        return _plugin(campaign, spec)
+
+
+def output_reader(kind: str | None, options: Mapping[str, Any]) -> OutputReader:
+    """A registered reader of event files, or without `kind` the reader of result tables."""
+    if kind is None:
+        return ResultTable()
+    reader: OutputReader = load_plugin("outputs", kind)(**options)
+    return reader
+
+
+def _command(campaign: Campaign, spec: CommandSpec, local: bool) -> Simulation:
+    options = dict(spec.reader.model_extra or {}) if spec.reader else {}
+    kind = spec.reader.kind if spec.reader else None
+    with located(campaign.file, "simulator.reader"):
+        reader = output_reader(kind, options | _selection(spec))
+    program = external_program(campaign, spec, reader)
+    warnings = _check_received(campaign, program.receives(_example(campaign)))
+    name = spec.command[0].replace("{here}", str(campaign.here))
+    made_by_run = Path(name).as_posix() in spec.links or "{" in name
+    if local and not made_by_run and not shutil.which(name, path=spec.environment.get("PATH")):
+        raise InputError(
+            f"{name} is not executable" if Path(name).exists() else f"there is no program {name!r}",
+            place="simulator.command",
+            remedy='Give an executable\'s path, as in "{here}/program", with each argument as its own item.',
+        )
+    options.pop("observables", None)
+    running = spec.model_dump(include={"command", "inputs", "links", "environment", "stdin"})
+    reading = {"output": spec.output, "kind": kind, "options": options}
+    return Simulation(program, reader.combine, running, reading, plain=kind is None, warnings=warnings)
+
+
+def _function(campaign: Campaign, spec: FunctionSpec) -> Simulation:
+    with located(campaign.file, "simulator.function"):
+        function = load_function(spec.function, campaign.here)
+    simulator = Function(function)
+    _check_received(campaign, simulator.receives(_example(campaign)))
+    runner = Hosted(partial(Function, function), spec.timeout)
+    return Simulation(runner, simulator.combine, {"function": spec.function}, {}, plain=True)
+
+
+def _plugin(campaign: Campaign, spec: PluginSpec) -> Simulation:
+    options = dict(spec.model_extra or {})
+    with located(campaign.file, "simulator"):
+        build = partial(load_plugin("simulators", spec.kind), **options, **_selection(spec))
+        simulator = build()
+        if check := getattr(simulator, "check", None):
+            check(_example(campaign))
+    running = {"kind": spec.kind, "revision": getattr(simulator, "revision", None), **options}
+    return Simulation(Hosted(build, spec.timeout), simulator.combine, running, {}, plain=False)
+
+
+def _selection(spec: CommandSpec | PluginSpec) -> dict[str, list[str]]:
+    return {"observables": spec.observables} if spec.observables else {}
+
+
+def _example(campaign: Campaign) -> Batch:
+    """A batch like those to come, for checks."""
+    point = {
+        name: each.values[0] if each.values else (each.bounds or (1.0,))[0]
+        for name, each in campaign.varied.items()
+    }
+    return Batch(campaign.complete(point), 1, campaign.design.events_per_batch or campaign.design.events)
+
+
+def _check_received(campaign: Campaign, received: set[str]) -> tuple[str, ...]:
+    if campaign.design.events and (absent := sorted({"seed", "events"} - received)):
+        raise InputError(
+            f"the simulator is not given {' or '.join(absent)}, so its batches could not be merged",
+            place="design.events",
+            remedy="Use {seed} and {events} in the command or an input; a function takes them as keywords.",
+        )
+    unused = [name for name in campaign.varied if name not in received]
+    return (f"no command or input passes on the parameter {listing(unused)}",) if unused else ()

@@ -1,0 +1,106 @@
+"""From stored records to runs.csv, test.csv and failures.csv."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from calib.core.errors import InputError
+from calib.core.simulator import Record
+from calib.formats.tables import format_csv
+from calib.simulation.batches import shortfall
+from calib.simulation.folder import Folder
+from calib.simulation.plan import Job, Run
+from calib.simulation.results import names_in
+from calib.simulation.rows import Columns, Row, columns_of
+from calib.simulation.simulators import Simulation
+
+
+@dataclass(frozen=True)
+class Failure:
+    run: Run
+    batch: int | None
+    """None if the batches finished but could not be combined."""
+    cause: str
+    logs: Path
+    """Relative to the campaign's folder."""
+
+
+@dataclass
+class Tables:
+    rows: dict[str, list[Row]] = field(default_factory=lambda: {"runs.csv": [], "test.csv": []})
+    failures: list[Failure] = field(default_factory=list)
+    unusable: list[Job] = field(default_factory=list)
+    """Jobs whose stored record is damaged or short."""
+    required: tuple[str, ...] = ()
+    unfinished: int = 0
+    """Batches that have neither a record nor a known cause of failure."""
+
+
+def tabulate(
+    jobs: Sequence[Sequence[Job]],
+    folder: Folder,
+    simulation: Simulation,
+    required: tuple[str, ...],
+    causes: Mapping[str, str],
+) -> Tables:
+    """`jobs` holds each run's batches, and `causes` says why records are missing, by their names."""
+    stored = folder.stored()
+    plain: dict[str, Record | None] = {}
+    if simulation.plain:
+        plain = {job.record: folder.load_record(job.record) for each in jobs for job in each}
+        # Unless the observables are listed, an output is short if it lacks any that another has.
+        found = (name for record in plain.values() if record for name in names_in(record))
+        required = required or tuple(dict.fromkeys(found))
+    tables = Tables(required=required)
+    for batches in jobs:
+        run, records = batches[0].run, []
+        logs = (folder.work / run.name).relative_to(folder.out)
+        for job in batches:
+            record = plain[job.record] if plain else folder.load_record(job.record)
+            fault = "its stored result is damaged" if record is None else shortfall(record, required)
+            if record is not None and not fault:
+                records.append(record)
+            elif job.record in stored:
+                tables.unusable.append(job)
+                tables.failures.append(Failure(run, job.index, causes.get(job.record, fault), logs))
+            elif job.record in causes:
+                tables.failures.append(Failure(run, job.index, causes[job.record], logs))
+            else:
+                tables.unfinished += 1
+        if records:
+            size = batches[0].batch.events
+            events = {} if size is None else {"events": size * len(records)}
+            given = {"run": run.number, "seed": run.seed, **events, **run.parameters}
+            try:
+                tables.rows[run.table].append(Row(given, simulation.combine(records)))
+            except InputError as error:
+                tables.failures.append(Failure(run, None, str(error), logs))
+    return tables
+
+
+def write_tables(tables: Tables, folder: Folder) -> None:
+    contents = {name: rows and columns_of(rows, tables.required) for name, rows in tables.rows.items()}
+    for name, columns in {**contents, "failures.csv": _failure_columns(tables.failures)}.items():
+        if columns:
+            folder.write_table(name, format_csv(columns))
+        else:
+            folder.remove_table(name)
+
+
+def _failure_columns(failures: Sequence[Failure]) -> Columns:
+    rows = [
+        Row(
+            {
+                "table": each.run.table,
+                "run": each.run.number,
+                "batch": each.batch,
+                "seed": each.run.seed,
+                **each.run.parameters,
+                "cause": each.cause,
+                "logs": each.logs.as_posix(),
+            },
+            {},
+        )
+        for each in failures
+    ]
+    return columns_of(rows) if rows else {}
