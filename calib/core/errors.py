@@ -51,6 +51,18 @@ class InputErrors(InputError):
 
 
 @contextmanager
+def collected(
+    problems: list[InputError], file: str | PathLike[str] | None = None, place: str = ""
+) -> Iterator[None]:
+    """Add an input error to `problems` and carry on after the block."""
+    try:
+        with located(file, place):
+            yield
+    except InputError as error:
+        problems.append(error)
+
+
+@contextmanager
 def located(file: str | PathLike[str] | None, place: str = "") -> Iterator[None]:
     """Give a file and place to input errors that were raised without a file."""
     try:

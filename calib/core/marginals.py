@@ -1,5 +1,6 @@
-"""Summaries of one parameter's draws: density, mode and intervals."""
+"""Summaries of draws: densities in one and two dimensions, modes and intervals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ class Marginal:
     central95: Interval
 
 
-def density(draws: Array, low: float, high: float, ess: float) -> tuple[Array, Array]:
+def density(draws: Array, low: float, high: float, ess: float = np.nan) -> tuple[Array, Array]:
     """A grid and a kernel estimate on it that keeps its height and slope at the bounds."""
     first, lower, upper, last = np.quantile(draws, [0.0005, 0.25, 0.75, 0.9995])
     spread = min(float(np.std(draws)), (upper - lower) / 1.349) or float(np.std(draws))
@@ -40,7 +41,7 @@ def density(draws: Array, low: float, high: float, ess: float) -> tuple[Array, A
     cells = np.ones(_BINS)
     cells[[0, -1]] = 0.5
 
-    # A local linear fit (Jones, Statistics and Computing 3, 135) removes the dip that a kernel makes at an edge.
+    # A local linear fit removes the dip that a plain kernel makes at an edge.
     width = max(width / step, 1.0)
     offsets = np.arange(-int(4 * width), int(4 * width) + 1) / width
     kernel = np.exp(-0.5 * offsets**2)
@@ -81,3 +82,41 @@ def summarise(draws: Array, low: float = -np.inf, high: float = np.inf, ess: flo
         central68=(q16, q84),
         central95=(q025, q975),
     )
+
+
+@dataclass(frozen=True)
+class JointDensity:
+    """Heights, up to a factor, on a grid that is sheared along the correlation."""
+
+    x: Array
+    y: Array
+    heights: Array
+
+    def heights_holding(self, shares: Sequence[float]) -> list[float]:
+        """The contour heights that enclose each of these falling shares of the mass."""
+        ordered = np.sort(self.heights.ravel())[::-1]
+        heights = ordered[np.searchsorted(np.cumsum(ordered), np.array(shares) * ordered.sum())]
+        return [float(height * (1 + 1e-9 * index)) for index, height in enumerate(heights)]
+
+
+def joint_density(x: Array, y: Array, bounds: Sequence[Interval], cells: int = 56) -> JointDensity | None:
+    """None if the draws lie on a line, and so have no density."""
+    if not (np.ptp(x) > 0 and np.ptp(y) > 0):
+        return None
+    # Smoothing across a thin ridge would fatten it, so a strong correlation is taken out first.
+    correlation = np.corrcoef(x, y)[0, 1]
+    slope = correlation * y.std() / x.std() if abs(correlation) > 0.8 else 0.0
+    across = y - slope * x
+    limits = (bounds[0], (-np.inf, np.inf) if slope else bounds[1])
+    ranges = []
+    for values, (low, high) in zip((x, across), limits, strict=True):
+        first, last = np.quantile(values, [0.002, 0.998])
+        ranges.append((max(low, first - 0.2 * (last - first)), min(high, last + 0.2 * (last - first))))
+    if min(np.ptp(ranges, axis=1) / [x.std(), y.std()]) < 1e-9:
+        return None
+    counts = np.histogram2d(x, across, cells, ranges)[0]
+    grid_x, grid_across = np.meshgrid(*(np.linspace(*each, cells) for each in ranges), indexing="ij")
+    grid_y = grid_across + slope * grid_x
+    inside = (grid_y >= bounds[1][0]) & (grid_y <= bounds[1][1])
+    smooth, reach = (ndimage.gaussian_filter(each, 1.8) for each in (counts, inside.astype(float)))
+    return JointDensity(grid_x, grid_y, inside * smooth / np.maximum(reach, 0.25))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calib.core.arrays import Array, as_points, frozen, positions
-from calib.core.marginals import Marginal, summarise
+from calib.core.marginals import Marginal, density, summarise
 
 
 class Evidence(NamedTuple):
@@ -73,6 +73,11 @@ class Posterior:
     def marginal(self, name: str) -> Marginal:
         quantity = self.quantity(name)
         return summarise(self[name], quantity.low, quantity.high, self.diagnostics.ess.get(name, np.nan))
+
+    def density(self, name: str) -> tuple[Array, Array]:
+        """A grid, and the marginal density on it."""
+        quantity = self.quantity(name)
+        return density(self[name], quantity.low, quantity.high, self.diagnostics.ess.get(name, np.nan))
 
     def subsample(self, count: int, rng: np.random.Generator) -> Array:
         """At most `count` of the draws, chosen at random."""

@@ -1,0 +1,120 @@
+"""The commands that make, check and run a study."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from calib.core.checks import Status
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
+Variant = Annotated[
+    str, typer.Option(metavar="NAME", help="A variant that the study defines.", show_default=False)
+]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="In place of the study's seed.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Processes to use; by default, every core.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A dask scheduler to work on.")]
+Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoint of an interrupted run.")]
+
+
+def finish(status: "Status", message: str) -> None:
+    typer.echo(message, err=True)
+    if status == "fail":
+        raise typer.Exit(3)
+
+
+def new(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the study.")],
+    runs: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from your own run table.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your measurements.")] = None,
+    test_runs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Runs kept for judging the emulator.")
+    ] = None,
+    parameters: Annotated[
+        str, typer.Option(metavar="A,B", help="The columns that are parameters.", show_default=False)
+    ] = "",
+) -> None:
+    """Start a study: a small example, or one for your own files."""
+    from calib.core.errors import InputError
+    from calib.study.starter import example_study, study_for_runs
+
+    if runs:
+        path, names = study_for_runs(
+            folder, runs, data, test_runs, [name.strip() for name in parameters.split(",") if name]
+        )
+        typer.echo(
+            f"The parameters are {', '.join(names)}. Check them and their priors in the study file.", err=True
+        )
+    elif data or test_runs or parameters:
+        raise InputError("--data, --test-runs and --parameters need --runs")
+    else:
+        path = example_study(folder)
+    typer.echo(f"Wrote {path}. Next: calib run {path} --out {folder / 'results'}", err=True)
+
+
+def check(study: StudyFile, variant: Variant = "") -> None:
+    """Find every problem in a study's inputs, without sampling."""
+    from calib.study.comparison import load_variants
+
+    studies = load_variants(study, [variant] if variant else [])
+    for notice in dict.fromkeys(notice for each in studies.values() for notice in each.check()):
+        typer.echo(f"note: {notice}", err=True)
+    typer.echo(f"No problems in {study} ({', '.join(studies)}).", err=True)
+
+
+def run(
+    study: StudyFile,
+    out: Out,
+    variant: Variant = "",
+    seed: Seed = None,
+    jobs: Jobs = None,
+    restart: Restart = False,
+) -> None:
+    """Calibrate, check, and write the posterior and its report."""
+    from calib.study.loading import load_study
+
+    result = load_study(study, variant).run(out, seed=seed, jobs=jobs, restart=restart)
+    finish(result.status, f"{result}\nReport: {out / 'report.html'}")
+
+
+def validate(
+    study: StudyFile,
+    out: Out,
+    variant: Variant = "",
+    seed: Seed = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    restart: Restart = False,
+) -> None:
+    """All that `run` gives, plus closure, stability and sensitivity."""
+    from calib.study.loading import load_study
+
+    loaded = load_study(study, variant)
+    result = loaded.run(out, seed=seed, validate=True, jobs=jobs, scheduler=scheduler, restart=restart)
+    finish(result.status, f"{result}\nReport: {out / 'report.html'}")
+
+
+def compare(
+    study: StudyFile,
+    out: Out,
+    variant: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this variant; may be repeated.")
+    ] = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+) -> None:
+    """Run a study and its variants, and compare them in a table and a plot."""
+    from calib.core.checks import worst
+    from calib.study.comparison import load_variants, run_variants, save_comparison
+
+    results = run_variants(load_variants(study, variant or []), out, seed=seed, jobs=jobs)
+    lines = [
+        *(f"{name}: {result.status}" for name, result in results.items()),
+        f"Comparison: {save_comparison(results, out)}",
+    ]
+    finish(worst(result.status for result in results.values()), "\n".join(lines))
+
+
+COMMANDS = [new, check, run, validate, compare]

@@ -1,0 +1,42 @@
+"""The pressure of cold symmetric nuclear matter from its Taylor coefficients at saturation.
+
+This is Eq. 2 of W.-J. Xie and B.-A. Li, arXiv:2001.03669.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.arrays import Array, Points, as_matrix
+from calib.core.data import Data
+from calib.core.errors import InputError
+from calib.core.prediction import Prediction
+
+PARAMETERS = ("K0", "J0", "Z0", "rho0")
+
+
+def pressure(reduced_density: Array, points: Points) -> Array:
+    """In MeV/fm^3, shaped (points, densities), for densities in units of rho0."""
+    k0, j0, z0, rho0 = as_matrix(points, PARAMETERS).T[..., None]
+    x = (reduced_density - 1) / 3
+    # The factor rho - rho0 is cancelled, so that saturation gives 0 and not 0/0.
+    return np.asarray(rho0 * reduced_density**2 / 3 * x * (k0 + j0 * x / 2 + z0 * x**2 / 6))
+
+
+@dataclass(frozen=True)
+class PressureModel:
+    """Predicts each point of `data`, whose `x` is its density in units of rho0."""
+
+    data: Data
+    parameters = PARAMETERS
+
+    def __post_init__(self) -> None:
+        if not np.all(self.data.x > 0):
+            raise InputError("every point needs a positive `x`, its density over rho0", file=self.data.source)
+
+    @property
+    def observables(self) -> tuple[str, ...]:
+        return self.data.observables
+
+    def predict(self, points: Points) -> Prediction:
+        return Prediction(self.observables, pressure(self.data.x, points))

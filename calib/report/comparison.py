@@ -1,0 +1,40 @@
+"""The report section that sets several results side by side."""
+
+from collections.abc import Mapping
+
+from calib.formats.numbers import with_errors, with_interval
+from calib.inference.evidence import BayesFactor
+from calib.report.blocks import Section, Table
+from calib.report.corner import corner_plot
+from calib.report.parameters import interval_plot
+from calib.validation.findings import Findings
+
+
+def comparison_section(results: Mapping[str, Findings], factors: Mapping[str, BayesFactor]) -> Section:
+    described_by = {name: each.posterior for each in results.values() for name in each.marginals}
+    estimates = {
+        label: {name: (marginal.median, marginal.central68) for name, marginal in each.marginals.items()}
+        for label, each in results.items()
+    }
+    rows = [
+        (
+            label,
+            *(with_interval(*values[name]) if name in values else "–" for name in described_by),
+            f"{with_errors(factors[label].log, factors[label].error)}: {factors[label].verdict}"
+            if label in factors
+            else "–",
+        )
+        for label, values in estimates.items()
+    ]
+    caption = (
+        f"Medians and central 68% intervals. A positive log Bayes factor favours that row over {next(iter(results))}; "
+        "there is one only where both fit the same measurements."
+    )
+    return Section(
+        "Parameters",
+        [
+            Table(("", *described_by, "ln Bayes factor"), rows, caption),
+            interval_plot("intervals", "Medians and central 68% intervals.", described_by, estimates),
+            corner_plot({label: each.posterior for label, each in results.items()}, name="overlay"),
+        ],
+    )

@@ -1,0 +1,139 @@
+"""The report section on an emulator: what was chosen, and how it does on runs that it has not seen."""
+
+import itertools
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import special
+
+from calib.emulation.emulator import Emulator
+from calib.report.blocks import Block, Plot, Section, Table, Text
+from calib.report.style import BLUE, GREY, INK, RED, grid_size, panels, plain, shared_legend, titled
+from calib.validation.emulator import EmulatorValidation
+
+_MOST_PANELS, _MOST_POINTS = 12, 20_000
+
+
+def emulator_section(name: str, emulator: Emulator, validation: EmulatorValidation) -> Section:
+    judged = (
+        "cross-validation of the training runs"
+        if validation.cross_validated
+        else f"{len(validation.runs)} test runs"
+    )
+    scores = {"all": validation.scores, **validation.by_observable}
+    rows = [
+        (key, f"{each.nrmse:.3g}", f"{each.coverage68:.0%}", f"{each.coverage95:.0%}", f"{each.nlpd:.2f}")
+        for key, each in scores.items()
+    ]
+    header = ("observables", "nrmse", "inside 68%", "inside 95%", "nlpd")
+    blocks: list[Block] = [
+        Text(f"Trained on {len(emulator.runs)} runs, and judged by {judged}."),
+        Table(
+            (*header, "joint"),
+            [(*rows[0], f"{validation.joint:.2f}")],
+            "nrmse is the error over the spread of the runs (1 means no skill); nlpd is the negative log predictive "
+            "density (lower is better); joint is the squared Mahalanobis distance per observable (1 is honest).",
+        ),
+        *(Text(note) for note in emulator.table.notes),
+    ]
+    if validation.by_observable:
+        blocks += [_against_simulated(name, validation), _residuals(name, validation)]
+        blocks.append(Table(header, rows[1:], "Each observable's scores."))
+    if len(emulator.table.failed) or len(emulator.table.incomplete):
+        blocks.append(_failure_map(name, emulator))
+    blocks.append(Text(" ".join(emulator.choice.summary)))
+    if len(candidates := emulator.choice.candidates) > 1:
+        scored = [
+            (each.name, f"{each.nrmse:.3g}", f"{each.nlpd:.2f}", f"{each.weight:.0%}") for each in candidates
+        ]
+        blocks.append(
+            Table(("candidate", "nrmse", "nlpd", "weight"), scored, "Cross-validated on the training runs.")
+        )
+    return Section(titled("Emulator", name), blocks)
+
+
+def _against_simulated(name: str, validation: EmulatorValidation) -> Plot:
+    shown = list(validation.by_observable)
+    caption = "Emulated against simulated, for held-out runs. Bars are 1σ: the emulator's error and the run's noise."
+    if len(shown) > _MOST_PANELS:
+        ranked = sorted(shown, key=lambda each: validation.by_observable[each].nrmse)
+        shown = [ranked[round(rank)] for rank in np.linspace(0, len(ranked) - 1, _MOST_PANELS)]
+        caption += (
+            f" These {len(shown)} of the {len(ranked)} observables run evenly from the best to the worst."
+        )
+
+    def draw(figure: Figure) -> None:
+        for axes, observable in zip(panels(figure, len(shown), 4), shown, strict=True):
+            column = validation.runs.observables.index(observable)
+            scored = np.isfinite(validation.pulls[:, column])
+            simulated, mean, sd = (
+                values[scored, column]
+                for values in (validation.runs.outputs, validation.mean, validation.total_sd)
+            )
+            axes.errorbar(simulated, mean, sd, fmt="o", ms=2.5, lw=0.5, color=BLUE, alpha=0.7)
+            axes.axline((float(np.median(mean)),) * 2, slope=1, color=INK, lw=0.7)
+            axes.set_title(plain(observable), size=8)
+            axes.locator_params(nbins=4)
+            axes.text(
+                0.04,
+                0.9,
+                f"nrmse {validation.by_observable[observable].nrmse:.2g}",
+                transform=axes.transAxes,
+                size=8,
+            )
+        figure.supxlabel("simulated", size=9)
+        figure.supylabel("emulated", size=9)
+
+    return Plot(titled("emulator", name), caption, draw, grid_size(len(shown), 4, 2.5, 2.1))
+
+
+def _residuals(name: str, validation: EmulatorValidation) -> Plot:
+    def draw(figure: Figure) -> None:
+        spread, histogram = figure.subplots(1, 2, width_ratios=(3, 1), sharey=True)
+        rows, columns = np.nonzero(np.isfinite(validation.pulls))
+        pulls, step = np.clip(validation.pulls[rows, columns], -6, 6), 1 + len(rows) // _MOST_POINTS
+        across = columns + 1 + 0.6 * (rows / len(validation.pulls) - 0.5)
+        spread.axhspan(-1.96, 1.96, color=GREY, alpha=0.2, linewidth=0)
+        spread.plot(across[::step], pulls[::step], ".", ms=2, color=BLUE, alpha=0.5, rasterized=True)
+        spread.set(xlabel="observable, in the order of the table", ylabel="(simulated − emulated) / σ")
+        spread.locator_params("x", integer=True)
+        edges = np.linspace(-6, 6, 41)
+        histogram.hist(pulls, list(edges), orientation="horizontal", color=BLUE, alpha=0.5)
+        histogram.stairs(
+            len(pulls) * np.diff(special.ndtr(edges)), edges, orientation="horizontal", color=INK
+        )
+        histogram.set_xlabel("count")
+
+    caption = (
+        "Standardised residuals, drawn at ±6 if beyond. With honest errors 95% lie in the band, and the histogram "
+        "follows the unit normal's outline."
+    )
+    return Plot(titled("residuals", name), caption, draw, (9.0, 3.0))
+
+
+def _failure_map(name: str, emulator: Emulator) -> Plot:
+    runs, table = emulator.runs, emulator.table
+    broken = np.union1d(table.failed, table.incomplete).astype(int)
+    varied = [
+        column for column, each in enumerate(runs.parameters) if each not in emulator.constant_parameters
+    ]
+    # The parameters that best separate the failures from the rest come first.
+    varied.sort(
+        key=lambda c: -abs(runs.inputs[broken, c].mean() - runs.inputs[:, c].mean()) / runs.inputs[:, c].std()
+    )
+    pairs = list(itertools.combinations(varied[:4], 2)) or [(varied[0], varied[0])]
+
+    def draw(figure: Figure) -> None:
+        every = panels(figure, len(pairs), 3)
+        for axes, pair in zip(every, pairs, strict=True):
+            axes.plot(*runs.inputs[:, pair].T, ".", color=GREY, ms=3, label="all runs")
+            for rows, marker, label in (
+                (table.failed, "x", "failed"),
+                (table.incomplete, "+", "some values missing"),
+            ):
+                if len(rows):
+                    axes.plot(*runs.inputs[list(rows)][:, pair].T, marker, color=RED, label=label)
+            axes.set(xlabel=plain(runs.parameters[pair[0]]), ylabel=plain(runs.parameters[pair[1]]))
+        shared_legend(figure, every)
+
+    return Plot(titled("failed runs", name), "Where runs failed.", draw, grid_size(len(pairs), 3, 3.2, 2.7))

@@ -1,0 +1,1 @@
+"""Report sections for the nuclear analyses, registered as plug-ins."""

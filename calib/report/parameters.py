@@ -1,0 +1,137 @@
+"""Report sections on the posterior itself: its table, corner plot and traces, and published values beside it."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+from calib.core.marginals import Interval
+from calib.core.posterior import Posterior
+from calib.formats.numbers import to_precision, with_errors, with_interval
+from calib.report.blocks import Block, Plot, Section, Table, Text
+from calib.report.corner import corner_plot
+from calib.report.settings import Published
+from calib.report.style import BLUE, ORANGE, SERIES, axis_label, grid_size, panels, plain
+from calib.validation.findings import Findings
+
+_TRACE_POINTS = 600
+
+
+def parameter_section(findings: Findings) -> Section:
+    posterior, rows = findings.posterior, []
+    for name, marginal in findings.marginals.items():
+        ess, r_hat = (
+            values.get(name, math.nan) for values in (posterior.diagnostics.ess, posterior.diagnostics.r_hat)
+        )
+        rows.append(
+            (
+                name,
+                posterior.quantity(name).unit,
+                with_interval(marginal.mode, marginal.hpd68),
+                _span(marginal.hpd90, marginal.sd),
+                with_interval(marginal.median, marginal.central68),
+                _span(marginal.central95, marginal.sd),
+                with_errors(marginal.mean, marginal.sd),
+                f"{ess:,.0f}" if math.isfinite(ess) else "–",
+                f"{r_hat:.3f}" if math.isfinite(r_hat) else "–",
+            )
+        )
+    header = (
+        "",
+        "unit",
+        "mode, 68% HPD",
+        "90% HPD",
+        "median, central 68%",
+        "central 95%",
+        "mean ± sd",
+        "ESS",
+        "R-hat",
+    )
+    caption = (
+        "An HPD interval is the shortest one holding that much probability; a central one leaves equal tails."
+    )
+    blocks: list[Block] = [Table(header, rows, caption)]
+    if findings.calibration and (fixed := findings.calibration.parameters.fixed):
+        blocks.append(
+            Text("Fixed: " + ", ".join(f"{name} = {value:g}" for name, value in fixed.items()) + ".")
+        )
+    return Section("Parameters", [*blocks, corner_plot({"posterior": posterior}, findings.prior_draws)])
+
+
+def _span(interval: Interval, sd: float) -> str:
+    return " to ".join(to_precision(end, sd) for end in interval)
+
+
+def published_section(findings: Findings, published: Sequence[Published]) -> Section:
+    names = [name for name in findings.marginals if any(name in each.values for each in published)]
+    estimates = {
+        "this study": {
+            name: (findings.marginals[name].median, findings.marginals[name].central68) for name in names
+        }
+    } | {
+        each.source: {name: (given.value, given.interval) for name, given in each.values.items()}
+        for each in published
+    }
+    rows = [
+        (source, *(with_interval(*values[name]) if name in values else "–" for name in names))
+        for source, values in estimates.items()
+    ]
+    modes = (with_interval(findings.marginals[name].mode, findings.marginals[name].hpd68) for name in names)
+    rows[:1] = [("this study: median, central 68%", *rows[0][1:]), ("this study: mode, 68% HPD", *modes)]
+    blocks: list[Block] = [Table(("", *names), rows), *(Text(each.note) for each in published if each.note)]
+    if names:
+        caption = "This study's median and central 68% interval, and the published values."
+        blocks.append(
+            interval_plot("published", caption, dict.fromkeys(names, findings.posterior), estimates)
+        )
+    return Section("Beside published values", blocks)
+
+
+def interval_plot(
+    name: str,
+    caption: str,
+    described_by: Mapping[str, Posterior],
+    estimates: Mapping[str, Mapping[str, tuple[float, Interval]]],
+) -> Plot:
+    """A panel a parameter and a row a source; the first source stands out."""
+    columns = 4
+
+    def draw(figure: Figure) -> None:
+        every = panels(figure, len(described_by), columns)
+        for index, (axes, (parameter, posterior)) in enumerate(zip(every, described_by.items(), strict=True)):
+            for row, values in enumerate(estimates.values()):
+                if parameter in values:
+                    centre, interval = values[parameter]
+                    axes.plot(interval, [row, row], [centre], [row], "o", color=ORANGE if row else BLUE)
+            labels = [plain(source) if index % columns == 0 else "" for source in estimates]
+            axes.set_yticks(range(len(estimates)), labels)
+            axes.set(
+                ylim=(len(estimates) - 0.5, -0.5), xlabel=axis_label(parameter, posterior.quantity(parameter))
+            )
+
+    width, height = grid_size(len(described_by), columns, 2.1, 0.5 + 0.28 * len(estimates))
+    return Plot(name, caption, draw, (width + 2, height))
+
+
+def sampling_section(posterior: Posterior, names: Sequence[str]) -> Section:
+    diagnostics, evidence = posterior.diagnostics, posterior.evidence
+    blocks: list[Block] = [Text(diagnostics.message)]
+    if evidence:
+        blocks.append(Text(f"Evidence: ln Z = {with_errors(evidence.log, evidence.error)}."))
+
+    def draw(figure: Figure) -> None:
+        step = max(1, posterior.chains.shape[1] // _TRACE_POINTS)
+        for axes, name in zip(panels(figure, len(names), 3), names, strict=True):
+            for chain, colour in zip(
+                posterior.chains[:, ::step, posterior.names.index(name)], SERIES, strict=False
+            ):
+                axes.plot(range(0, step * len(chain), step), chain, color=colour, linewidth=0.4, alpha=0.7)
+            axes.set_title(axis_label(name, posterior.quantity(name)))
+        figure.supxlabel("draw", fontsize=9)
+
+    caption = (
+        "Traces after warm-up, one colour for each independent run. They should overlap and show no drift."
+    )
+    if not diagnostics.markov:
+        caption = "The draws of each independent run, in one colour. They are no Markov chain; the runs should overlap."
+    return Section("Sampling", [*blocks, Plot("traces", caption, draw, grid_size(len(names), 3, 3.3, 1.5))])

@@ -1,0 +1,46 @@
+"""Where a result came from: the resolved study, the hashes of its inputs, and the versions used."""
+
+import json
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from calib.report.blocks import Block, Listing, Section, Table, Text
+
+_PACKAGES = ("nucalib", "numpy", "scipy", "scikit-learn", "emcee", "matplotlib")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    file: Path | None = None
+    """The study file; None for a scripted study."""
+    resolved: Mapping[str, Any] = field(default_factory=dict)
+    """The file's content with the variant applied."""
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """SHA-256 by file name, relative to the study, so that a report shows nobody's folders."""
+
+    @property
+    def folder(self) -> Path:
+        return self.file.parent if self.file else Path()
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+
+
+def provenance_section(provenance: Provenance, seed: int, as_run: Mapping[str, Any]) -> Section:
+    blocks: list[Block] = [
+        Text(f"Seed {seed}. " + ", ".join(f"{name} {number}" for name, number in versions().items()) + ".")
+    ]
+    if provenance.hashes:
+        blocks.append(Table(("input", "SHA-256"), list(provenance.hashes.items())))
+    for title, content in (
+        ("The study, with its variant applied", provenance.resolved),
+        ("Priors and settings as run", as_run),
+    ):
+        if content:
+            blocks.append(Listing(title, json.dumps(content, indent=2, ensure_ascii=False, default=repr)))
+    return Section("Provenance", blocks)

@@ -1,0 +1,84 @@
+"""The look of the figures, and text that is safe to put in them."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
+
+from calib.core.posterior import Quantity
+
+# The palette of Okabe and Ito, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
+GREY, INK = "#9aa0a6", "#202124"
+SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK, GREY)
+
+SETTINGS: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.limits": (-4, 5),
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+}
+
+
+def plain(text: str) -> str:
+    """A user's name, with nothing in it read as mathematics."""
+    return text.replace("$", r"\$")
+
+
+@cache
+def typeset(label: str) -> str:
+    """A user's label: $mathematics$ where it parses, and otherwise the text as typed."""
+    if "$" in label:
+        try:
+            MathTextParser("path").parse(label)
+        except (ValueError, RecursionError):
+            return plain(label)
+    return label
+
+
+def axis_label(name: str, quantity: Quantity, wrap: int = 0) -> str:
+    label = plain(broken(name, wrap)) if quantity.label in ("", name) else typeset(quantity.label)
+    return f"{label} ({typeset(quantity.unit)})" if quantity.unit else label
+
+
+def broken(name: str, width: int) -> str:
+    """A long name on several lines, broken after underscores. A width of 0 leaves it whole."""
+    lines = [""]
+    for word in name.replace("_", "_\0").split("\0"):
+        if width and lines[-1] and len(lines[-1]) + len(word) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(lines)
+
+
+def panels(figure: Figure, count: int, columns: int) -> list[Axes]:
+    columns = min(columns, count)
+    grid = figure.add_gridspec(math.ceil(count / columns), columns)
+    return [figure.add_subplot(grid[divmod(index, columns)]) for index in range(count)]
+
+
+def grid_size(count: int, columns: int, width: float, height: float) -> tuple[float, float]:
+    """The size of a figure of `panels`, from the size of one panel, with room for a legend."""
+    return max(width * min(columns, count), 5.5), height * math.ceil(count / columns) + 0.4
+
+
+def shared_legend(figure: Figure, axes: Sequence[Axes]) -> None:
+    entries = {
+        label: handle
+        for each in axes
+        for handle, label in zip(*each.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 4))
+
+
+def titled(title: str, experiment: str) -> str:
+    return f"{title}: {experiment}" if experiment else title

@@ -1,0 +1,24 @@
+"""A result as plain text."""
+
+import textwrap
+
+from calib.formats.numbers import with_interval
+from calib.validation.findings import Findings
+
+
+def as_text(findings: Findings) -> str:
+    width = max(map(len, findings.marginals))
+    lines = ["Median and central 68% interval:"]
+    for name, marginal in findings.marginals.items():
+        unit = findings.posterior.quantity(name).unit
+        lines.append(
+            f"  {name:<{width}}  {with_interval(marginal.median, marginal.central68)} {unit}".rstrip()
+        )
+    for check in findings.checks:
+        if check.status != "pass":
+            text = f"{check.status.upper()} {check.name}: {check.message} {check.remedy}"
+            lines.append(textwrap.fill(text, 110, subsequent_indent="  "))
+    passed = sum(check.status == "pass" for check in findings.checks)
+    return "\n".join(
+        [*lines, f"Status: {findings.status} ({passed} of {len(findings.checks)} checks passed)"]
+    )

@@ -1,0 +1,99 @@
+"""What every kind of study shares: its name and seed, and how it is run."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from calib.core.errors import InputError, located
+from calib.core.parallel import Workers, cpu_seconds
+from calib.report.blocks import Section
+from calib.report.provenance import Provenance
+from calib.report.settings import ReportSettings
+from calib.study.result import Result
+from calib.validation.findings import Findings
+
+
+@dataclass(frozen=True)
+class Context:
+    """How one run of a study is carried out."""
+
+    seed: int
+    workers: Workers = field(default_factory=Workers)
+    validate: bool = False
+    """Whether the costly checks are wanted."""
+    cache: Path | None = None
+    """A folder for fitted emulators and the sampler's checkpoint."""
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float, emulate=0.0, sample=0.0))
+
+    @contextmanager
+    def timer(self, stage: str) -> Iterator[None]:
+        start = cpu_seconds()
+        yield
+        self.seconds[stage] += cpu_seconds() - start
+
+    @property
+    def checkpoint(self) -> Path | None:
+        return self.cache and self.cache / "checkpoint.nc"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BaseStudy(ABC):
+    name: str = "study"
+    variant: str = ""
+    description: str = ""
+    seed: int = 1
+    report: ReportSettings = field(default_factory=ReportSettings)
+    provenance: Provenance = field(default_factory=Provenance)
+
+    @abstractmethod
+    def analyse(self, context: Context) -> tuple[Findings, list[Section]]:
+        """The findings, and the report sections that belong to this kind of study."""
+
+    def check(self) -> list[str]:
+        """Raise InputError for every fault in the input, without sampling; else return things to know."""
+        self.report.plugins()
+        return []
+
+    def run(
+        self,
+        out: str | Path | None = None,
+        *,
+        seed: int | None = None,
+        validate: bool = False,
+        jobs: int | None = None,
+        scheduler: str | None = None,
+        restart: bool = False,
+    ) -> Result:
+        """Calibrate and check. With `out`, results are saved there, and an interrupted run resumes."""
+        seed = self.seed if seed is None else seed
+        if seed < 0:
+            raise InputError(f"the seed cannot be negative, as {seed} is")
+        if out is not None and Path(out).is_file():
+            raise InputError("is a file, but the results need a folder", file=out)
+        context = Context(
+            seed, Workers(jobs, scheduler), validate, None if out is None else Path(out) / "cache"
+        )
+        # Threaded BLAS is no faster on matrices this small, and its sums depend on the number of cores.
+        with located(self.provenance.file), threadpool_limits(1), context.timer("total"):
+            self.report.plugins()
+            if restart and context.checkpoint:
+                context.checkpoint.unlink(missing_ok=True)
+            findings, sections = self.analyse(context)
+        result = Result(
+            findings,
+            tuple(sections),
+            self.description,
+            self.report,
+            self.provenance,
+            seed,
+            dict(context.seconds),
+        )
+        if out is not None and context.checkpoint:
+            result.save(out)
+            context.checkpoint.unlink(missing_ok=True)
+        return result

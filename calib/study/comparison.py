@@ -1,0 +1,103 @@
+"""Running the variants of a study, and setting their results side by side."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from calib.core.checks import Check, worst
+from calib.core.errors import InputError, collected, raise_together
+from calib.core.files import content_hash
+from calib.formats.tables import write_csv
+from calib.inference.evidence import BayesFactor, bayes_factor
+from calib.report.comparison import comparison_section
+from calib.report.page import Page, file_stem, write_page
+from calib.study.base import BaseStudy
+from calib.study.loading import load_study, variant_names
+from calib.study.publishing import publishing
+from calib.study.result import Result
+
+
+def load_variants(path: str | Path, names: Sequence[str] = ()) -> dict[str, BaseStudy]:
+    """The study itself as "default", then the named variants or all of them, each with its inputs checked."""
+    studies = {"default": load_study(path)}
+    studies["default"].check()
+    problems: list[InputError] = []
+    for name in names or variant_names(path):
+        with collected(problems):
+            try:
+                study = studies[name] = load_study(path, name)
+                study.check()
+            except InputError as error:
+                raise InputError(f"{error}", place=f"variant {name!r}") from error
+    raise_together(problems)
+    return studies
+
+
+def run_variants(
+    studies: Mapping[str, BaseStudy], out: Path, *, seed: int | None = None, jobs: int | None = None
+) -> dict[str, Result]:
+    """Each in its own folder under `out`."""
+    taken = {"figures", "earlier", "cache", "getdist"}
+    return {
+        name: study.run(out / file_stem(name, taken), seed=seed, jobs=jobs) for name, study in studies.items()
+    }
+
+
+def save_comparison(results: Mapping[str, Result], folder: str | Path) -> Path:
+    """Write a table and an overlay of any results, and return the page's path. The first is the reference."""
+    findings = {name: result.findings for name, result in results.items()}
+    checks = [
+        Check(
+            name,
+            result.status,
+            " ".join(c.message for c in result.checks if c.status != "pass") or "Every check passed.",
+        )
+        for name, result in results.items()
+    ]
+    factors = _bayes_factors(results)
+    title = f"{next(iter(findings.values())).name}: comparison"
+    page = Page(
+        title, "", worst(check.status for check in checks), checks, [comparison_section(findings, factors)]
+    )
+    rows = [
+        {"variant": name, "status": result.status, "parameter": parameter}
+        | {key: getattr(marginal, key) for key in ("mean", "sd", "median", "mode")}
+        | dict(zip(("central68_low", "central68_high"), marginal.central68, strict=True))
+        | dict(zip(("log_bayes_factor", "log_bayes_factor_error"), _pair(factors.get(name)), strict=True))
+        for name, result in results.items()
+        for parameter, marginal in result.marginals.items()
+    ]
+    with publishing(Path(folder), marker="comparison.csv") as staging:
+        write_csv(staging / "comparison.csv", {key: [row[key] for row in rows] for key in rows[0]})
+        write_page(page, staging, "comparison.html")
+    return Path(folder) / "comparison.html"
+
+
+def _pair(factor: BayesFactor | None) -> tuple[float | None, float | None]:
+    return (factor.log, factor.error) if factor else (None, None)
+
+
+def _bayes_factors(results: Mapping[str, Result]) -> dict[str, BayesFactor]:
+    """Against the first result, for those that converged on the same measurements."""
+    (_, first), *others = results.items()
+    reference = first.posterior.evidence
+    return {
+        name: bayes_factor(result.posterior.evidence, reference)
+        for name, result in others
+        if reference
+        and result.posterior.evidence
+        and _measurements(result) == _measurements(first)
+        and result.posterior.diagnostics.converged
+        and first.posterior.diagnostics.converged
+    }
+
+
+def _measurements(result: Result) -> str:
+    calibration = result.findings.calibration
+    if calibration is None:
+        return content_hash(id(result))
+    pairs = sorted(
+        pair
+        for term in calibration.terms
+        for pair in zip(term.data.observables, term.data.values, strict=True)
+    )
+    return content_hash(pairs, calibration.log_likelihood and calibration.log_likelihood.fingerprint)

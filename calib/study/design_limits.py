@@ -1,0 +1,80 @@
+"""Whether a study's parameters agree with the runs that its emulator rests on."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.checks import Check
+from calib.core.errors import InputError, did_you_mean, listing
+from calib.core.parameters import Parameters
+from calib.core.runs import RunTable
+from calib.emulation.box import design_box, design_reach
+
+
+def design_problems(
+    parameters: Parameters, runs: RunTable, renames: Mapping[str, str], extrapolate: bool
+) -> Iterator[InputError]:
+    box, reach = design_box(runs), design_reach(runs)
+    for own, (low, high) in box.items():
+        name = renames.get(own, own)
+        place, constant = f"parameters.{name}", math.isclose(*reach[own])
+        if name not in parameters.entries:
+            if not constant:
+                remedy = f"Give it a prior or a value. {did_you_mean(name, parameters.entries)}"
+                yield InputError(
+                    f"the emulator needs the parameter {name!r}", place="parameters", remedy=remedy
+                )
+            continue
+        first, last = (
+            parameters.priors[name].bounds if name in parameters.priors else [parameters.fixed[name]] * 2
+        )
+        if math.isnan(first):
+            continue
+        if constant and not (math.isclose(first, low) and math.isclose(last, low)):
+            cause = f"every run has {own} = {low:g}, so the emulator knows no other value"
+            yield InputError(cause, place=place, remedy=f"Fix it: {name} = {{ value = {low:g} }}.")
+        elif not constant and not extrapolate and (first < reach[own][0] or last > reach[own][1]):
+            given = f"the prior covers {first:g} to {last:g}" if first < last else f"the value is {first:g}"
+            yield InputError(
+                f"{given}, outside the design, whose runs cover only {low:g} to {high:g}",
+                place=place,
+                remedy=f"Keep it within low = {low:g}, high = {high:g}, add runs, or set extrapolate = true in [model].",
+            )
+
+
+def undeclared_parameters(runs: RunTable, columns: Mapping[str, Array]) -> Check | None:
+    """Find a column that the runs varied but the study forgot, which the emulator would take for noise.
+
+    Such a column stands before the observables, does not follow from the parameters, and explains what
+    they leave unexplained.
+    """
+    inputs = (runs.inputs - runs.inputs.mean(axis=0)) / np.maximum(runs.inputs.std(axis=0), 1e-300)
+    trend = np.column_stack([np.ones(len(runs)), inputs, inputs**2])
+    outputs = runs.outputs[:, np.isfinite(runs.outputs).all(axis=0)]
+    freedom = len(runs) - trend.shape[1]
+    if freedom < 8 or not outputs.size:
+        return None
+
+    def unexplained(values: Array) -> Array:
+        return np.asarray(values - trend @ np.linalg.lstsq(trend, values)[0])
+
+    residuals, found = unexplained(outputs), []
+    for name, values in columns.items():
+        if name in runs.observables:
+            break
+        if name not in runs.parameters and np.isfinite(values).all() and np.ptp(values) > 0:
+            rest = unexplained(values)
+            independent = rest @ rest / freedom > 0.6 * values.var()
+            correlations = (
+                rest @ residuals / (np.linalg.norm(rest) * np.linalg.norm(residuals, axis=0) + 1e-300)
+            )
+            if independent and np.abs(correlations).max() > max(0.5, 4 / math.sqrt(freedom)):
+                found.append(name)
+    if not found:
+        return None
+    message = f"The run table's column {listing(found)} is not a parameter of the study, yet it moves the observables."
+    return Check(
+        "inputs", "warn", message, "If the runs varied it, give it a prior or a value under [parameters]."
+    )

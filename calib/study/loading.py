@@ -1,0 +1,203 @@
+"""Turning a study file into the same objects that a script would build."""
+
+import inspect
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from calib.core.data import Data
+from calib.core.errors import InputError, InputErrors, collected, located, raise_together
+from calib.core.files import file_hash
+from calib.core.plugins import UserFunction, load_function, load_plugin
+from calib.core.posterior import Posterior, Quantity
+from calib.core.prediction import ForwardModel
+from calib.core.settings import parse, read_toml
+from calib.emulation.settings import EmulatorSettings
+from calib.formats.data import read_data
+from calib.formats.posterior import load_posterior
+from calib.formats.runs import run_files
+from calib.inference.likelihood import Discrepancy
+from calib.inference.settings import SamplerSettings
+from calib.report.provenance import Provenance
+from calib.report.settings import ReportSettings
+from calib.study.base import BaseStudy
+from calib.study.calibration import Study
+from calib.study.derived import Derived
+from calib.study.entries import UNKNOWN, Entry
+from calib.study.experiment import Experiment
+from calib.study.models import Runs, StoredEmulator
+from calib.study.schema import (
+    DataSpec,
+    DerivedSpec,
+    ExperimentTables,
+    FunctionSpec,
+    ModelSpec,
+    StudyFile,
+    parse_entry,
+)
+from calib.study.variants import with_variant
+
+
+def load_study(path: str | Path, variant: str = "", *, with_data: bool = True) -> BaseStudy:
+    """Read a study file. Python files that it names are run."""
+    return _Loader(Path(path), with_data).load(variant)
+
+
+def variant_names(path: str | Path) -> list[str]:
+    return list(parse(StudyFile, read_toml(path), path).variants)
+
+
+@dataclass
+class _Loader:
+    path: Path
+    with_data: bool = True
+    waiting: tuple[Path, ...] = ()
+    """The studies that take their priors from this one."""
+    problems: list[InputError] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    results: dict[Path, Posterior | BaseStudy] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def load(self, variant: str) -> BaseStudy:
+        with located(self.path):
+            content = read_toml(self.path)
+            parse(StudyFile, content)
+            content = with_variant(content, variant)
+            spec = parse(StudyFile, content, place=f"variants.{variant}" if variant else "")
+            common: dict[str, Any] = {
+                "name": spec.name or self.path.resolve().parent.name,
+                "variant": variant,
+                "description": spec.description,
+                "seed": spec.seed,
+            }
+            with collected(self.problems):
+                common["report"] = parse(ReportSettings, spec.report, place="report")
+            study = self._calibration(spec, common) if spec.mixture is None else self._mixture(spec, common)
+            self._raise_problems(study)
+        hashes = {
+            Path(os.path.relpath(file, self.folder)).as_posix(): file_hash(file)
+            for file in (self.path, *self.files)
+            if file.is_file()
+        }
+        return replace(study, provenance=Provenance(self.path, content, hashes))
+
+    def _raise_problems(self, study: BaseStudy) -> None:
+        """Look through the files of what could be read too, so that one pass shows every fault."""
+        if self.problems:
+            later: list[InputError] = []
+            with collected(later):
+                study.check()
+            # With a part missing, the parameters that it would have used are not at fault.
+            self.problems += [
+                each for each in InputErrors(later).problems if not each.cause.startswith("no model or")
+            ]
+            raise_together(self.problems)
+
+    def _mixture(self, spec: StudyFile, common: dict[str, Any]) -> BaseStudy:
+        from calib.study.mixture import MixtureSpec, build_mixture_study
+
+        if others := sorted(spec.model_fields_set - {*common, "report", "mixture"}):
+            raise InputError(f"a study with [mixture] cannot also have [{others[0]}]")
+        mixture = parse(MixtureSpec, spec.mixture, place="mixture")
+        self.files += mixture.files(self.folder)
+        return build_mixture_study(mixture, self.folder, **common)
+
+    def _calibration(self, spec: StudyFile, common: dict[str, Any]) -> Study:
+        parameters: dict[str, Entry] = dict.fromkeys(spec.parameters, UNKNOWN)
+        for name, given in spec.parameters.items():
+            with collected(self.problems, place=f"parameters.{name}"):
+                named = (
+                    {"name": name} if isinstance(given, dict) and given.get("prior") == "posterior" else {}
+                )
+                parameters[name] = parse_entry(named | given if named else given, self._open_result)
+        declared: dict[str, ExperimentTables] = dict(spec.experiments)
+        if any(getattr(spec, key) is not None for key in ExperimentTables.model_fields):
+            declared = {"main" if declared else "": spec, **declared}
+        if not declared and spec.likelihood is None:
+            self.problems.append(
+                InputError("there is nothing to fit", remedy="Add [model] and [data], or [likelihood].")
+            )
+        experiments = [self._experiment(name, tables) for name, tables in declared.items()]
+        with collected(self.problems):
+            common["sampler"] = parse(SamplerSettings, spec.sampler, place="sampler")
+        with collected(self.problems):
+            if spec.likelihood is not None:
+                reference = parse(FunctionSpec, spec.likelihood, place="likelihood").function
+                common["log_likelihood"] = self._function(reference, "likelihood")
+        with collected(self.problems):
+            if spec.derived is not None:
+                derived = parse(DerivedSpec, spec.derived, place="derived")
+                quantities = {
+                    name: Quantity(each.label, each.unit) for name, each in derived.quantities.items()
+                }
+                common["derived"] = Derived(self._function(derived.function, "derived"), quantities)
+        return Study(parameters=parameters, experiments=[each for each in experiments if each], **common)
+
+    def _experiment(self, name: str, tables: ExperimentTables) -> Experiment | None:
+        place = f"experiments.{name}" if name else ""
+        options: dict[str, Any] = {"name": name}
+        with collected(self.problems, place=place):
+            if self.with_data:
+                if tables.data is None:
+                    raise InputError("[data] is missing", remedy='Add [data] with file = "data.csv".')
+                data = parse(DataSpec, tables.data, place="data")
+                options |= {
+                    "data": read_data(data, self.folder),
+                    "hold_out": data.hold_out,
+                    "ignore": data.ignore,
+                }
+                self.files += data.files(self.folder)
+        with collected(self.problems, place=place):
+            if tables.discrepancy is not None:
+                options["discrepancy"] = parse(Discrepancy, tables.discrepancy, place="discrepancy")
+        settings = EmulatorSettings()
+        with collected(self.problems, place=place):
+            settings = parse(EmulatorSettings, tables.emulator or {}, place="emulator")
+        with collected(self.problems, place=place):
+            spec = parse(ModelSpec, tables.model or {}, place="model")
+            if model := self._model(spec, settings, options.get("data")):
+                return Experiment(model, parameters=spec.parameters, extrapolate=spec.extrapolate, **options)
+        return None
+
+    def _model(
+        self, spec: ModelSpec, settings: EmulatorSettings, data: Data | None
+    ) -> Runs | StoredEmulator | UserFunction | ForwardModel | None:
+        for source in filter(None, (spec.runs, spec.test_runs)):
+            self.files += run_files(source, self.folder)
+        if spec.runs is not None:
+            return Runs(spec.runs, spec.test_runs, spec.observables, settings, self.folder)
+        if spec.emulator is not None:
+            self.files.append(self.folder / spec.emulator)
+            return StoredEmulator(spec.emulator, spec.test_runs, self.folder)
+        if spec.function is not None:
+            return self._function(spec.function, "model")
+        factory, options = load_plugin("models", spec.kind or ""), spec.options
+        if "data" in inspect.signature(factory).parameters:
+            if data is None:
+                return None
+            options = options | {"data": data}
+        try:
+            inspect.signature(factory).bind(**options)
+        except TypeError as error:
+            raise InputError(f"the model {spec.kind!r} {error}", place="model.options") from error
+        return factory(**options)  # type: ignore[no-any-return]
+
+    def _function(self, reference: str, table: str) -> UserFunction:
+        with located(None, f"{table}.function"):
+            function = load_function(reference, self.folder)
+        self.files.append(function.file)
+        return function
+
+    def _open_result(self, file: str) -> Posterior | BaseStudy:
+        path, waiting = self.folder / file, (*self.waiting, self.path.resolve())
+        if path.resolve() in waiting:
+            raise InputError(f"{file} takes a prior from this study in turn")
+        if path not in self.results:
+            self.files.append(path)
+            is_study = path.suffix == ".toml"
+            self.results[path] = _Loader(path, waiting=waiting).load("") if is_study else load_posterior(path)
+        return self.results[path]

@@ -1,0 +1,146 @@
+"""The tables of a study file."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from calib.core.errors import InputError, did_you_mean
+from calib.core.posterior import Posterior
+from calib.core.priors import Fixed, LogNormal, LogUniform, Normal, ScipyPrior, Uniform
+from calib.core.settings import Settings
+from calib.formats.data import DataSource
+from calib.formats.runs import RunFiles
+from calib.study.base import BaseStudy
+from calib.study.entries import DesignRange, Entry, FromPosterior
+
+Patterns = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+Table = dict[str, Any]
+MODEL_SOURCES = ("runs", "emulator", "function", "kind")
+_PRIORS: dict[str, Any] = {
+    "uniform": Uniform,
+    "normal": Normal,
+    "loguniform": LogUniform,
+    "lognormal": LogNormal,
+}
+
+
+class ExperimentTables(Settings):
+    """Each table is parsed by itself, so that a fault in one does not hide those in the others."""
+
+    model: Table | None = None
+    data: Table | None = None
+    discrepancy: Table | None = None
+    emulator: Table | None = None
+
+
+class StudyFile(ExperimentTables):
+    name: str = ""
+    description: str = ""
+    seed: int = Field(1, ge=0)
+    parameters: Table = Field(default_factory=dict)
+    experiments: dict[str, ExperimentTables] = Field(default_factory=dict)
+    likelihood: Table | None = None
+    derived: Table | None = None
+    sampler: Table = Field(default_factory=dict)
+    mixture: Table | None = None
+    report: Table = Field(default_factory=dict)
+    variants: dict[str, Table] = Field(default_factory=dict)
+
+
+class ModelSpec(Settings):
+    runs: str | RunFiles | None = None
+    emulator: str | None = None
+    function: str | None = None
+    kind: str | None = None
+    options: Table = Field(default_factory=dict)
+    test_runs: str | RunFiles | None = None
+    observables: Patterns = ()
+    parameters: dict[str, str] = Field(default_factory=dict)
+    extrapolate: bool = False
+
+    @model_validator(mode="after")
+    def _require_one_source(self) -> "ModelSpec":
+        given = [key for key in MODEL_SOURCES if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise ValueError(
+                f"give exactly one of {', '.join(MODEL_SOURCES)}, not {' and '.join(given) or 'none'}"
+            )
+        for key, sources in (
+            ("options", ["kind"]),
+            ("observables", ["runs"]),
+            ("test_runs", ["runs", "emulator"]),
+        ):
+            if getattr(self, key) and given[0] not in sources:
+                raise ValueError(f"{key} goes with {' or '.join(sources)}, not with {given[0]}")
+        return self
+
+
+class DataSpec(DataSource):
+    hold_out: Patterns = ()
+    ignore: Patterns = ()
+
+
+class FunctionSpec(Settings):
+    function: str
+
+
+class QuantitySpec(Settings):
+    unit: str = ""
+    label: str = ""
+
+
+class DerivedSpec(FunctionSpec):
+    quantities: dict[str, QuantitySpec] = Field(default_factory=dict)
+
+
+def parse_entry(given: object, open_result: Callable[[str], Posterior | BaseStudy]) -> Entry:
+    """One line of `[parameters]`."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"is {given!r}, not a table", remedy="Write { value = 1 } or { low = 0, high = 1 }.")
+    keys = dict(given)
+    for key, value in keys.items():
+        is_text = key in ("prior", "unit", "label", "file", "name")
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, str if is_text else int | float)
+            or value != value
+        ):
+            raise InputError(f"{key} must be {'text' if is_text else 'a number'}, not {value!r}")
+    kind = keys.pop("prior", "")
+    if kind.startswith("scipy."):
+        own = {key: keys.pop(key) for key in ("low", "high", "unit", "label") if key in keys}
+        return ScipyPrior(kind.removeprefix("scipy.").removeprefix("stats."), keys, **own)
+    kind = re.sub("[-_ ]", "", kind.lower())
+    if kind == "posterior":
+        if "file" not in keys:
+            raise InputError("a posterior prior needs `file`: a posterior.nc, or a study file")
+        keys["source"] = open_result(keys.pop("file"))
+        return _build(FromPosterior, keys, "a posterior prior")
+    if "value" in keys and kind in ("", "fixed"):
+        return _build(Fixed, keys, "a fixed parameter")
+    if kind in ("", "uniform") and set(keys) <= {"unit", "label"}:
+        return DesignRange(**keys)
+    if kind and kind not in _PRIORS:
+        raise InputError(
+            f"there is no prior {given['prior']!r}",
+            remedy=did_you_mean(kind, [*_PRIORS, "posterior", "scipy.NAME"]),
+        )
+    return _build(_PRIORS[kind or "uniform"], keys, f"a {kind or 'uniform'} prior")
+
+
+def _build(kind: type[Entry], keys: Table, what: str) -> Entry:
+    fields = dataclasses.fields(kind)
+    known = [field.name for field in fields if field.name != "source"]
+    for key in keys:
+        if key not in (*known, "source"):
+            raise InputError(f"{what} has no key {key!r}", remedy=did_you_mean(key, known))
+    if missing := [
+        field.name for field in fields if field.default is dataclasses.MISSING and field.name not in keys
+    ]:
+        raise InputError(f"{what} needs {' and '.join(missing)}")
+    return kind(**keys)

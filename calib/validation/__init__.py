@@ -1,0 +1,1 @@
+"""Checks. Each returns a verdict, and none draws."""

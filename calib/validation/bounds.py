@@ -1,0 +1,84 @@
+"""Whether the posterior converged, and whether the ends of the prior or of the design shape it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from calib.core.arrays import Mask
+from calib.core.checks import Check
+from calib.core.errors import listing
+from calib.core.posterior import Posterior
+from calib.validation.calibration import Calibration, Term
+
+AGAINST_BOUND = 0.5
+"""The density at a bound, as a share of its peak."""
+
+
+def check_convergence(posterior: Posterior) -> Check:
+    diagnostics = posterior.diagnostics
+    remedy = "Raise [sampler] max_evaluations, or narrow or reparametrise the priors."
+    return Check("convergence", "pass" if diagnostics.converged else "fail", diagnostics.message, remedy)
+
+
+def check_bounds(calibration: Calibration, posterior: Posterior) -> Check:
+    findings, flat = [], []
+    for name, prior in calibration.parameters.priors.items():
+        grid, heights = posterior.density(name)
+        pressed = [
+            side
+            for side in (0, -1)
+            if grid[side] == prior.bounds[side] and heights[side] > AGAINST_BOUND * heights.max()
+        ]
+        if len(pressed) == 2:
+            flat.append(name)
+        elif pressed:
+            bound, lower = prior.bounds[pressed[0]], pressed[0] == 0
+            limit = np.quantile(posterior[name], 0.95 if lower else 0.05)
+            findings.append(
+                f"{name} lies against {_kind_of_bound(calibration, name, bound)} {bound:g}: "
+                f"{name} {'<' if lower else '>'} {limit:.4g} at 95%."
+            )
+    if flat:
+        findings.append(f"The prior's range, not the data, sets the interval of {listing(flat)}.")
+    if not findings:
+        return Check("bounds", "pass", "No parameter lies against a bound.")
+    remedy = (
+        "Quote a one-sided limit, or move the bound if it is not physical; a design's edge needs new runs."
+    )
+    return Check("bounds", "warn", " ".join(findings), remedy)
+
+
+def _reaches(term: Term) -> Mapping[str, tuple[float, float]]:
+    reach = term.emulator.reach if term.emulator else {}
+    return {term.renames.get(own, own): ends for own, ends in reach.items()}
+
+
+def _kind_of_bound(calibration: Calibration, name: str, bound: float) -> str:
+    for term in calibration.terms:
+        for own, (low, high) in term.emulator.box.items() if term.emulator else ():
+            near = min(abs(bound - low), abs(bound - high)) < 0.05 * (high - low) or not low < bound < high
+            if term.renames.get(own, own) == name and near:
+                return "the design's edge"
+    return "its prior's bound"
+
+
+def check_extrapolation(calibration: Calibration, term: Term, posterior: Posterior) -> Check | None:
+    """None unless the study let a parameter go beyond the runs."""
+    points = calibration.parameters.points(
+        np.column_stack([posterior[name] for name in calibration.parameters.names])
+    )
+    outside: dict[str, Mask] = {}
+    for name, (low, high) in _reaches(term).items():
+        prior = calibration.parameters.priors.get(name)
+        if name in points and low < high:
+            first, last = prior.bounds if prior else (points[name][0],) * 2
+            if first < low or last > high:
+                outside[name] = (points[name] < low) | (points[name] > high)
+    if not outside:
+        return None
+    share = float(np.any(list(outside.values()), axis=0).mean())
+    message = f"{share:.0%} of the posterior lies outside the design, which {listing(outside)} may leave."
+    remedy = "Out there the emulator's large variance excuses any misfit. Add runs, or cut the priors."
+    return Check(
+        "extrapolation", "fail" if share > 0.5 else "warn" if share > 0.01 else "pass", message, remedy
+    )

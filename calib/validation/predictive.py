@@ -1,0 +1,175 @@
+"""Predictions against measurements: goodness of fit, held-out observables, and the model's range."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from calib.core.arrays import Array, Mask, Points, positions
+from calib.core.checks import Check, Status
+from calib.core.data import Data
+from calib.core.errors import listing
+from calib.core.prediction import ForwardModel
+from calib.validation.calibration import Term
+
+QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
+WARN_BELOW = 0.01
+"""A p-value."""
+FAIL_CHI2_PER_POINT = 25.0
+FAIL_PULL = 10.0
+_MATRIX_ENTRIES = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    """How well the posterior predicts some measurements."""
+
+    data: Data
+    pulls: Array
+    """Measured minus predicted, over the error from data, model and discrepancy together."""
+    chi2: float
+    p_value: float
+
+    def outliers(self) -> list[str]:
+        """Pulls that would arise by chance in under 1% of data sets of this size, largest first."""
+        limit = -special.ndtri(WARN_BELOW / (2 * len(self.pulls)))
+        return [self.describe(row) for row in np.argsort(-np.abs(self.pulls)) if abs(self.pulls[row]) > limit]
+
+    def describe(self, row: int) -> str:
+        return f"{self.data.observables[row]} ({self.pulls[row]:+.1f}σ)"
+
+    @property
+    def in_tension(self) -> bool:
+        return not self.p_value >= WARN_BELOW or bool(self.outliers())
+
+    @property
+    def statement(self) -> str:
+        largest = listing(self.outliers()) or self.describe(int(np.argmax(np.abs(self.pulls))))
+        p_value = f"p = {self.p_value:.2g}" if self.p_value > 1e-6 else "p < 1e-6"
+        return f"χ² = {self.chi2:.1f} for {len(self.data)} points ({p_value}). Largest pull: {largest}."
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Bands hold the `QUANTILES` of each observable, with the model's own uncertainty."""
+
+    name: str
+    observables: tuple[str, ...]
+    """Fitted, then held out, then predicted without a measurement."""
+    prior_bands: Array
+    posterior_bands: Array
+    fitted: Agreement | None
+    held_out: Agreement | None
+
+
+def compare(term: Term, prior: Points, posterior: Points, rng: np.random.Generator) -> Comparison:
+    observables = (*term.data.observables, *term.held_out.observables, *term.predicted)
+    return Comparison(
+        term.name,
+        observables,
+        _bands(term.forward, observables, prior, rng),
+        _bands(term.forward, observables, posterior, rng),
+        _fitted_agreement(term, posterior) if len(term.data) else None,
+        _held_out_agreement(term, posterior) if len(term.held_out) else None,
+    )
+
+
+def _bands(
+    model: ForwardModel, observables: tuple[str, ...], points: Points, rng: np.random.Generator
+) -> Array:
+    prediction = model.predict(points).select(observables)
+    draws = prediction.mean + prediction.sd * rng.standard_normal(prediction.mean.shape)
+    return np.asarray(np.nanquantile(np.where(np.isfinite(draws), draws, np.nan), QUANTILES, axis=0))
+
+
+def _first(points: Points, observables: int) -> Points:
+    """As many of the points as leave room for one covariance matrix each."""
+    count = int(np.clip(_MATRIX_ENTRIES // observables**2, 5, 400))
+    return {name: np.asarray(values)[:count] for name, values in points.items()}
+
+
+def _chi2(residuals: Array, covariances: Array) -> Array:
+    sd = np.sqrt(np.einsum("pii->pi", covariances))
+    pulls, correlations = residuals / sd, covariances / sd[:, :, None] / sd[:, None, :]
+    return np.asarray(np.sum(pulls * np.linalg.solve(correlations, pulls[..., None])[..., 0], axis=1))
+
+
+def _fitted_agreement(term: Term, posterior: Points) -> Agreement:
+    """The posterior predictive p-value: the chance that repeated measurements would fit worse."""
+    likelihood, points = term.likelihood_of(term.data), _first(posterior, len(term.data))
+    residuals, covariances = term.data.values - likelihood.predict(points).mean, likelihood.covariance(points)
+    chi2 = _chi2(residuals, covariances)
+    pulls = residuals.mean(axis=0) / np.sqrt(np.diag(covariances.mean(axis=0)))
+    return Agreement(term.data, pulls, float(chi2.mean()), float(special.chdtrc(len(pulls), chi2).mean()))
+
+
+def _held_out_agreement(term: Term, posterior: Points) -> Agreement:
+    """These points did not shape the posterior, so its spread counts towards their error."""
+    data = term.held_out
+    likelihood, points = term.likelihood_of(data), _first(posterior, len(data))
+    means = likelihood.predict(points).mean
+    covariance = likelihood.covariance(points).mean(axis=0) + np.cov(means, rowvar=False)
+    residuals = data.values - means.mean(axis=0)
+    chi2 = float(_chi2(residuals[None], covariance[None])[0])
+    return Agreement(
+        data, residuals / np.sqrt(np.diag(covariance)), chi2, float(special.chdtrc(len(data), chi2))
+    )
+
+
+def check_goodness_of_fit(fit: Agreement) -> Check:
+    remedy = (
+        "Check the units, signs and errors of the points named. If they are right, the model cannot describe "
+        "them all: add a [discrepancy] term, or hold them out."
+    )
+    if not (fit.chi2 <= FAIL_CHI2_PER_POINT * len(fit.data) and np.abs(fit.pulls).max() <= FAIL_PULL):
+        return Check("goodness_of_fit", "fail", f"The model is far from the data: {fit.statement}", remedy)
+    if fit.in_tension:
+        message = (
+            f"The model is in tension with the data, so the intervals may be too narrow: {fit.statement}"
+        )
+        return Check("goodness_of_fit", "warn", message, remedy)
+    return Check("goodness_of_fit", "pass", f"The model describes the data: {fit.statement}")
+
+
+def check_held_out(held_out: Agreement) -> Check:
+    if held_out.in_tension:
+        remedy = (
+            "The calibrated model does not carry over to these observables; do not use it to predict them."
+        )
+        return Check(
+            "held_out", "warn", f"The held-out data are predicted poorly: {held_out.statement}", remedy
+        )
+    return Check("held_out", "pass", f"The held-out data are predicted well: {held_out.statement}")
+
+
+def check_data_range(term: Term, prior: Points) -> Check:
+    """Compare each fitted point with all that the runs, or else draws from the prior, produce."""
+    data, emulator = term.data, term.emulator
+    if emulator is None:
+        outputs = term.forward.predict(prior).select(data.observables).mean
+    else:
+        outputs = np.where(emulator.table.suspect, np.nan, emulator.runs.outputs)
+        outputs = outputs[:, positions(data.observables, emulator.runs.observables)]
+    outputs = np.where(np.isfinite(outputs), outputs, np.nan)
+    low, high = np.nanmin(outputs, axis=0), np.nanmax(outputs, axis=0)
+    gaps = np.maximum(low - data.values, data.values - high)
+    errors = data.errors
+    if term.discrepancy:
+        size = term.discrepancy.size
+        largest = float(np.quantile(np.asarray(prior[size]), 0.95)) if isinstance(size, str) else size
+        errors = np.sqrt(errors**2 + largest**2 * np.diag(term.discrepancy.shape(data)))
+    where = "the range of the runs" if emulator else "the range that the prior predicts"
+    outside: Mask = gaps > 3 * errors
+    if not outside.any():
+        return Check("data_range", "pass", f"Every fitted point lies within 3σ of {where}.")
+
+    # Runs seldom reach the corners of their box, so a small gap does not put a point out of reach.
+    far = emulator is not None and bool(np.any((gaps > 5 * errors) & (gaps > high - low)))
+    status: Status = "fail" if far else "warn"
+    named = [
+        f"{data.observables[row]} ({data.values[row]:.4g} against {low[row]:.4g} to {high[row]:.4g})"
+        for row in np.argsort(-gaps / errors)
+        if outside[row]
+    ]
+    message = f"Outside {where} by more than 3σ: {listing(named, 4)}."
+    return Check("data_range", status, message, "Check units and signs, or widen the design and the priors.")
