@@ -18,21 +18,29 @@ from calib.nuclear.flow.settings import FlowSettings
 from calib.nuclear.flow.tally import Tally
 
 
-class OutputSettings(FlowSettings, FileSettings):
+class ColumnSettings(FlowSettings):
+    """With the choice of a run table's columns."""
+
     observables: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """Names or patterns. By default, FOPI's columns; for other classes or cuts, all but the bins."""
+
+    def columns(self) -> list[str]:
+        names = observable_names(self)
+        if self.observables:
+            return matching(self.observables, names)
+        if (self.b0, self.ut0) == (FlowSettings().b0, FlowSettings().ut0):
+            return matching(FOPI_COLUMNS, names)
+        return [name for name in names if not name.startswith(("v1_", "v2_"))]
+
+
+class OutputSettings(ColumnSettings, FileSettings):
+    pass
 
 
 class FlowOutput:
     def __init__(self, **options: Any) -> None:
-        self.settings = settings = parse(OutputSettings, options)
-        names = observable_names(settings)
-        if settings.observables:
-            self.columns = matching(settings.observables, names)
-        elif (settings.b0, settings.ut0) == (FlowSettings().b0, FlowSettings().ut0):
-            self.columns = matching(FOPI_COLUMNS, names)
-        else:
-            self.columns = [name for name in names if not name.startswith(("v1_", "v2_"))]
+        self.settings = parse(OutputSettings, options)
+        self.columns = self.settings.columns()
 
     def read(self, files: Sequence[Path], events: int | None) -> Record:
         openings = []
