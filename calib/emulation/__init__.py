@@ -1,0 +1,1 @@
+"""Gaussian-process emulators of a run table."""

@@ -1,0 +1,184 @@
+"""A weighted mean of members with a calibrated covariance, and how it is made from cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import nnls
+
+from calib.core.arrays import Array, Indices, Mask
+from calib.emulation.members import Candidate, Fitted, Member
+from calib.emulation.plugin import PluginCandidate, PluginMember
+from calib.emulation.processes import Evaluation
+from calib.emulation.scores import HeldOut, Scores, column_means, score
+from calib.emulation.table import TableAccount, is_constant
+from calib.emulation.uncertainty import Pair, Pulls, mahalanobis, variance_gains
+
+_MOST_MEMBERS = 3
+_SMALLEST_WEIGHT = 0.1
+from calib.emulation.training import TUNE
+
+TUNE.update(ridge=10.0, het=1.0, mm=3)
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    members: tuple[Member | PluginMember, ...]
+    weights: Array
+    """(members, observables)"""
+    gains: Array
+    """(2, observables): the factors on the members' variance and on the run noise."""
+    correlation: Array
+    noise_correlation: Array
+    held_out: HeldOut | None
+    """None after a refit, which does not cross-validate."""
+
+    def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
+        parts = [
+            (w, *member.evaluate(unit, gradients))
+            for w, member in zip(self.weights, self.members, strict=True)
+        ]
+
+        def back(by_mean: Array, by_variance: Array) -> Array:
+            return np.asarray(
+                sum(each(w * by_mean, w * self.gains[0] * by_variance) for w, _, _, each in parts)
+            )
+
+        # As differences from the first member, so that a constant stays exact.
+        mean = parts[0][1] + sum(w * (each - parts[0][1]) for w, each, _, _ in parts[1:])
+        return mean, self.gains[0] * sum(w * each for w, _, each, _ in parts), back
+
+    def fitted_noise(self, unit: Array) -> Array:
+        mean = self.evaluate(unit, False)[0]
+        return np.asarray(
+            sum(w * member.noise(mean) for w, member in zip(self.weights, self.members, strict=True))
+        )
+
+    def select(self, columns: Indices) -> "Blend":
+        square = np.ix_(columns, columns)
+        return Blend(
+            tuple(member.select(columns) for member in self.members),
+            self.weights[:, columns],
+            self.gains[:, columns],
+            self.correlation[square],
+            self.noise_correlation[square],
+            None if self.held_out is None else self.held_out.select(columns),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate fitted to all runs, and its predictions of each fold when refitted without it."""
+
+    candidate: Candidate | PluginCandidate
+    whole: Fitted
+    mean: Array
+    variance: Array
+    noise: Array
+    fold_shapes: tuple[Pair | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Jury:
+    """The training runs as judges of the trials."""
+
+    table: TableAccount
+    folds: Indices
+
+    @cached_property
+    def varied(self) -> Mask:
+        return ~is_constant(self.table.values)
+
+    @cached_property
+    def values(self) -> Array:
+        return np.where(self.table.used[:, None] & self.varied, self.table.values, np.nan)
+
+    @cached_property
+    def spread(self) -> Array:
+        return np.where(self.varied, np.nanstd(self.table.values, axis=0), 1.0)
+
+    def nrmse(self, trial: Trial) -> float:
+        return float(np.nanmean(np.sqrt(column_means(((self.values - trial.mean) / self.spread) ** 2))))
+
+    def scores(self, trial: Trial) -> Scores:
+        mean, variances = self._mix([trial], np.ones((1, len(self.spread))))
+        gains = variance_gains(self.values - mean, variances)
+        sd = np.sqrt(gains[0] * variances[0] + gains[1] * variances[1])
+        return score(self.values - mean, np.where(self.varied, sd, 1.0), self.spread)
+
+    def _mix(self, trials: Sequence[Trial], weights: Array) -> tuple[Array, Pair]:
+        mean, variance, noise = (
+            np.asarray(sum(w * getattr(trial, part) for w, trial in zip(weights, trials, strict=True)))
+            for part in ("mean", "variance", "noise")
+        )
+        # An observable may be constant in one fold's training runs and not in the table.
+        variance = np.where(variance > 0, variance, self.spread**2) * self.varied
+        return mean, (variance, np.where(np.isnan(self.table.stated), noise, self.table.stated) * self.varied)
+
+    def weights(self, trials: Sequence[Trial], rows: Mask) -> Array:
+        """Stacking: the weights (trials, observables) with the smallest held-out error on `rows`."""
+        if len(trials) == 1:
+            return np.ones((1, len(self.spread)))
+        best = min(trials, key=self.nrmse)
+        total = np.add(*self._mix([best], np.ones((1, len(self.spread))))[1])[rows]
+        # Halfway to inverse variances: poorly predicted runs count, but do not decide alone.
+        scale = np.sqrt(np.where(self.varied, TUNE["het"] * total + np.median(total, axis=0), 1.0))
+        misses = np.nan_to_num(np.array([(self.values - trial.mean)[rows] / scale for trial in trials]))
+        products = misses.transpose(2, 0, 1) @ misses.transpose(2, 1, 0)
+        products /= np.maximum(np.einsum("mcc->mc", products).min(axis=1), 1e-300)[:, None, None]
+        pooled, kept = np.mean(products[self.varied], axis=0), np.arange(len(trials))
+        while True:
+            common = _on_simplex(pooled[np.ix_(kept, kept)])
+            if len(kept) <= TUNE["mm"] and common.min() >= _SMALLEST_WEIGHT:
+                break
+            kept = np.delete(kept, common.argmin())
+        # Each observable may depart from the common weights, as far as its own runs justify.
+        away = np.eye(len(kept)) - common[:, None]
+        penalty = TUNE["ridge"] / rows.sum() * away.T @ away
+        weights = np.zeros((len(trials), len(self.spread)))
+        weights[kept] = np.transpose([_on_simplex(each[np.ix_(kept, kept)] + penalty) for each in products])
+        return weights
+
+    def blend(self, trials: Sequence[Trial], guide: Trial) -> tuple[Blend, Array]:
+        """The calibrated blend and all weights. `guide` gives the model's view of the correlations."""
+        every = np.ones(len(self.folds), dtype=bool)
+        weights, gains, mean, variances = self._calibrate(trials, every)
+        pulls = Pulls.of(self.values - mean, variances)
+        shrinkage = pulls.shrinkage(self.folds, guide.fold_shapes)
+        (correlations,) = pulls.correlations(every, guide.whole.shapes, shrinkage[0], shrinkage[1:])
+        kept = np.flatnonzero(weights.any(axis=1))
+        members = tuple(trials[index].whole.member for index in kept)
+        blend = Blend(members, weights[kept], gains, *correlations, held_out=None)
+        return replace(blend, held_out=self._held_out(trials, guide, shrinkage)), weights
+
+    def _calibrate(self, trials: Sequence[Trial], rows: Mask) -> tuple[Array, Array, Array, Pair]:
+        weights = self.weights(trials, rows)
+        mean, (variance, noise) = self._mix(trials, weights)
+        gains = variance_gains((self.values - mean)[rows], (variance[rows], noise[rows]))
+        return weights, gains, mean, (gains[0] * variance, gains[1] * noise)
+
+    def _held_out(self, trials: Sequence[Trial], guide: Trial, shrinkage: tuple[float, float]) -> HeldOut:
+        """Each fold with weights, gains and correlations from the other folds, so that none flatters it."""
+        parts, distances = np.empty((3, *self.values.shape)), np.empty(len(self.folds))
+        for fold, shapes in enumerate(guide.fold_shapes):
+            held = self.folds == fold
+            _, _, mean, variances = self._calibrate(trials, ~held)
+            residuals = self.values - mean
+            (correlations,) = Pulls.of(residuals, variances).correlations(
+                ~held, shapes, shrinkage[0], shrinkage[1:]
+            )
+            sds = np.sqrt(variances[0][held]), np.sqrt(variances[1][held])
+            parts[:, held] = mean[held], *sds
+            distances[held] = mahalanobis(residuals[held], sds, correlations)
+        return HeldOut(parts[0], parts[1], parts[2], distances)
+
+
+def _on_simplex(quadratic: Array) -> Array:
+    """The non-negative weights of sum 1 that minimise a quadratic form."""
+    sizes = np.sqrt(quadratic.diagonal() + 1e-12)
+    values, vectors = np.linalg.eigh(quadratic / np.outer(sizes, sizes))
+    root = np.sqrt(np.maximum(values, 1e-12))[:, None] * vectors.T
+    # Any multiple of the best weights is best for its own sum, so the sum need only be held loosely.
+    weights = nnls(np.vstack([root, sizes.min() / sizes]), np.eye(len(root) + 1)[-1])[0] / sizes
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,57 @@
+"""From each observable's variance to the covariance that a likelihood is given."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.prediction import FactoredCovariance, Sensitivity
+from calib.emulation.blend import Blend
+
+MOST_SCALED = 200
+"""With more observables, factorising a covariance at every point would be too slow to sample with."""
+_DIRECTIONS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class ScaledForm:
+    """Standard deviations around one correlation matrix."""
+
+    correlation: Array
+
+    def covariance(self, variance: Array) -> FactoredCovariance:
+        none = np.empty((len(self.correlation), 0)), np.empty((len(variance), 0))
+        return FactoredCovariance(self.correlation, *none, scale=np.sqrt(variance))
+
+    def pull_back(self, covariance: FactoredCovariance, by: Sensitivity) -> Array:
+        if by.scale is None or covariance.scale is None:
+            return np.zeros_like(by.mean)
+        return np.asarray(by.scale / np.where(covariance.scale > 0, 2 * covariance.scale, np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankForm:
+    """The mean covariance over the box. Its leading directions grow with the observables in them."""
+
+    constant: Array
+    basis: Array
+    averaging: Array
+    """(observables, directions)"""
+
+    def covariance(self, variance: Array) -> FactoredCovariance:
+        return FactoredCovariance(self.constant, self.basis, variance @ self.averaging)
+
+    def pull_back(self, covariance: FactoredCovariance, by: Sensitivity) -> Array:
+        return np.zeros_like(by.mean) if by.variances is None else by.variances @ self.averaging.T
+
+
+def covariance_form(blend: Blend, inputs: int) -> ScaledForm | LowRankForm:
+    if len(blend.correlation) <= MOST_SCALED:
+        return ScaledForm(blend.correlation)
+    typical = blend.evaluate(np.random.default_rng(0).random((256, inputs)), False)[1].mean(axis=0)
+    values, vectors = np.linalg.eigh(blend.correlation)
+    root = np.sqrt(typical)[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+    rest, averaging = root[:, :-_DIRECTIONS], vectors[:, -_DIRECTIONS:] ** 2
+    return LowRankForm(
+        rest @ rest.T, root[:, -_DIRECTIONS:], averaging / np.where(typical > 0, typical, np.inf)[:, None]
+    )

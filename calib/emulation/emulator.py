@@ -1,0 +1,201 @@
+"""A fitted emulator: the forward model that stands in for a table of runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calib.core.arrays import Array, Indices, Points, as_points, positions
+from calib.core.errors import InputError, listing
+from calib.core.files import content_hash
+from calib.core.parallel import Workers
+from calib.core.prediction import FactoredCovariance, Prediction, Pullback, Sensitivity
+from calib.core.runs import RunTable
+from calib.emulation.blend import Blend
+from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
+from calib.emulation.members import Member
+from calib.emulation.scores import HeldOut
+from calib.emulation.selection import Bench, Choice, assign_folds, fit_candidate
+from calib.emulation.settings import EmulatorSettings
+from calib.emulation.table import TableAccount, UnitCube, examine
+from calib.emulation.uncertainty import StatedNoise, mahalanobis
+
+_BATCH = 256
+_MARGIN_RUNS = 9.0
+"""A random design of n points leaves more than this over n of an edge empty once in e^9 times."""
+
+
+@dataclass(frozen=True, eq=False)
+class Emulator:
+    table: TableAccount
+    settings: EmulatorSettings
+    seed: int
+    cube: UnitCube
+    choice: Choice
+    blend: Blend
+    alternative: Blend | None
+
+    @property
+    def runs(self) -> RunTable:
+        return self.table.runs
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return self.runs.parameters
+
+    @property
+    def observables(self) -> tuple[str, ...]:
+        return self.runs.observables
+
+    @cached_property
+    def constant_parameters(self) -> dict[str, float]:
+        return {
+            name: value
+            for name, value in self.table.constant_parameters.items()
+            if name not in self.cube.names
+        }
+
+    @property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """The range of each parameter in the design."""
+        return {name: (float(values.min()), float(values.max())) for name, values in self.runs.points.items()}
+
+    @property
+    def reach(self) -> dict[str, tuple[float, float]]:
+        """The box, and the margin that a Latin hypercube or random design of this size leaves empty."""
+        share = min(0.25, _MARGIN_RUNS / (self.table.points.max() + 1))
+        return {
+            name: (low - share * (high - low), high + share * (high - low))
+            for name, (low, high) in self.box.items()
+        }
+
+    @property
+    def folds(self) -> Indices:
+        return assign_folds(self.table, self.settings.folds, self.seed)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        from calib.emulation.records import record_hash
+
+        return content_hash(self.runs.fingerprint, record_hash(replace(self.blend, held_out=None)))
+
+    def predict(self, points: Points) -> Prediction:
+        """The mean and the emulator's own covariance, without the noise of a run."""
+        unit = self._unit(points)
+        pieces = [
+            self.blend.evaluate(each, False)[:2] for each in np.split(unit, range(_BATCH, len(unit), _BATCH))
+        ]
+        mean, variance = (np.concatenate(each) for each in zip(*pieces, strict=True))
+        return Prediction(self.observables, mean, self._form.covariance(variance))
+
+    def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]:
+        mean, variance, back = self.blend.evaluate(self._unit(points), True)
+        covariance = self._form.covariance(variance)
+
+        def pullback(by: Sensitivity) -> Mapping[str, Array]:
+            gradient = back(by.mean, self._form.pull_back(covariance, by)) / self.cube.width
+            fixed = {name: np.zeros(len(mean)) for name in self.constant_parameters}
+            return as_points(gradient, self.cube.names) | fixed
+
+        return Prediction(self.observables, mean, covariance), pullback
+
+    def run_noise(self, points: Points) -> Array:
+        """The standard deviation of one run about the mean, (points, observables)."""
+        unit = self._unit(points)
+        variance = self._stated_noise.variance(unit)
+        if np.isnan(variance).any():
+            fitted = [
+                self.blend.fitted_noise(each) for each in np.split(unit, range(_BATCH, len(unit), _BATCH))
+            ]
+            variance = np.where(np.isnan(variance), np.concatenate(fitted), variance)
+        constant = np.isin(self.observables, list(self.table.constant_observables))
+        return np.asarray(np.sqrt(self.blend.gains[1] * variance) * ~constant)
+
+    def held_out(self, runs: RunTable) -> HeldOut:
+        """Predictions of other runs. Their own errors, where they state any, set their noise."""
+        runs = runs.select(self.observables)
+        prediction, noise = self.predict(runs.points), self.run_noise(runs.points)
+        if runs.errors is not None and self.settings.noise != "none":
+            # Errors that the replicates showed to be understated are taken to be so here too.
+            factor = self.blend.gains[1] * self.table.understatement
+            noise = np.where(np.isfinite(runs.errors * factor), runs.errors * np.sqrt(factor), noise)
+        residuals = np.where(np.isfinite(runs.outputs), runs.outputs - prediction.mean, np.nan)
+        correlations = (self.blend.correlation, self.blend.noise_correlation)
+        distances = mahalanobis(residuals, (prediction.sd, noise), correlations)
+        return HeldOut(prediction.mean, prediction.sd, noise, distances)
+
+    def cross_validation(self) -> HeldOut:
+        """Predictions of the training runs, each by a fit that did not see its fold."""
+        return self._cross_validation
+
+    @cached_property
+    def _cross_validation(self) -> HeldOut:
+        if self.blend.held_out is not None:
+            return self.blend.held_out
+        bench = Bench(self.table, self.cube, self.settings, self.seed, Workers(1))
+        with threadpool_limits(1):
+            trials = [bench.trial(member.candidate, member) for member in self.blend.members]
+            held_out = bench.jury.blend(trials, trials[0])[0].held_out
+        assert held_out is not None
+        return held_out
+
+    def select(self, observables: Sequence[str]) -> "Emulator":
+        """The same predictions for some of the observables, without the processes that only others need."""
+        if tuple(observables) == self.observables:
+            return self
+        columns = positions(observables, self.observables)
+        return replace(
+            self,
+            table=self.table.select(tuple(observables), columns),
+            blend=self.blend.select(columns),
+            alternative=None if self.alternative is None else self.alternative.select(columns),
+        )
+
+    def refit(self, runs: RunTable, workers: Workers | None = None) -> "Emulator":
+        """The same choices and calibration on other runs. Hyperparameters start from the present ones."""
+        positions(self.parameters, runs.parameters, "parameter")
+        self._unit(runs.points)
+        if varied := [name for name in UnitCube.around(runs).names if name not in self.cube.names]:
+            raise InputError(
+                f"{listing(varied)} did not vary in the first fit", file=runs.source, remedy="Fit anew."
+            )
+        with threadpool_limits(1):
+            table = examine(runs.select(self.observables), self.settings)
+            bench = Bench(table, self.cube, self.settings, self.seed, workers or Workers(1))
+            members = tuple(
+                fit_candidate(each.candidate, each, bench.workers, bench.whole).member
+                for each in self.blend.members
+            )
+        return replace(
+            self, table=table, blend=replace(self.blend, members=members, held_out=None), alternative=None
+        )
+
+    def runner_up(self) -> "Emulator | None":
+        """The best candidate other than the one that weighs most, if another was tried."""
+        if self.alternative is None:
+            return None
+        summary = f"The emulator is the runner-up: {self.alternative.members[0].candidate.name}."
+        return replace(
+            self, blend=self.alternative, alternative=None, choice=replace(self.choice, summary=summary)
+        )
+
+    def _unit(self, points: Points) -> Array:
+        for name, value in self.constant_parameters.items():
+            if name in points and not np.allclose(points[name], value, rtol=1e-9, atol=0):
+                raise InputError(
+                    f"{name} is {value:g} in every run, so the emulator cannot predict other values",
+                    file=self.runs.source,
+                    remedy="Fix it at that value, or add runs that vary it.",
+                )
+        return self.cube.scale(points)
+
+    @cached_property
+    def _stated_noise(self) -> StatedNoise:
+        used = self.table.used
+        return StatedNoise.fit(self.cube.scale(self.runs.points)[used], self.table.stated[used])
+
+    @cached_property
+    def _form(self) -> ScaledForm | LowRankForm:
+        return covariance_form(self.blend, len(self.cube.names))

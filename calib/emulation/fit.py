@@ -1,0 +1,64 @@
+"""From a run table to an emulator."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calib.core.errors import InputError
+from calib.core.parallel import Workers
+from calib.core.runs import RunTable
+from calib.emulation.emulator import Emulator
+from calib.emulation.selection import Bench, explain
+from calib.emulation.settings import EmulatorSettings
+from calib.emulation.table import UnitCube, examine
+
+MOST_RUNS = 5000
+MOST_OBSERVABLES = 2000
+MOST_CELLS = 2_000_000
+MOST_PARAMETERS = 100
+_MOST_WORK = 3e12
+"""Processes times runs cubed."""
+
+
+def fit_emulator(
+    runs: RunTable, settings: EmulatorSettings | None = None, *, seed: int = 0, workers: Workers | None = None
+) -> Emulator:
+    """Choose, fit and calibrate an emulator. The numbers do not depend on `workers`."""
+    settings = settings or EmulatorSettings()
+    _require_within_limits(runs, settings)
+    with threadpool_limits(1):
+        table = examine(runs, settings)
+        bench = Bench(table, UnitCube.around(runs), settings, seed, workers)
+        trials = sorted(bench.search(), key=bench.jury.nrmse)
+        guide = next((trial for trial in trials if trial.whole.shapes is not None), trials[0])
+        blend, weights = bench.jury.blend(trials, guide)
+        others = [trial for index, trial in enumerate(trials) if index != np.argmax(weights.sum(axis=1))]
+        alternative = bench.jury.blend(others[:1], guide)[0] if others else None
+        return Emulator(
+            table, settings, seed, bench.cube, explain(bench, trials, weights), blend, alternative
+        )
+
+
+def _require_within_limits(runs: RunTable, settings: EmulatorSettings) -> None:
+    count, observables = runs.outputs.shape
+    processes = observables if settings.basis == "observables" else min(observables, settings.components or 0)
+    fewer_runs = "Average replicates into one run with an error, or keep the runs nearest to the data."
+    fewer_observables = "Emulate only the observables that are compared with data, or merge bins."
+    limits = [
+        (count, MOST_RUNS, "runs", fewer_runs),
+        (observables, MOST_OBSERVABLES, "observables", fewer_observables),
+        (count * observables, MOST_CELLS, "values", fewer_observables),
+        (len(runs.parameters), MOST_PARAMETERS, "parameters", "Check which columns are parameters."),
+        (
+            processes,
+            int(_MOST_WORK / max(count, 1000) ** 3),
+            "processes",
+            "Leave `basis` and `components` out.",
+        ),
+    ]
+    for size, most, what, remedy in limits:
+        if size > most:
+            raise InputError(
+                f"{size:,} {what} are too many for an emulator of this table: the limit is {most:,}",
+                file=runs.source,
+                remedy=remedy,
+            )

@@ -1,0 +1,146 @@
+"""The parts of the covariance function: a stationary shape, an input warp and a polynomial trend."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from calib.core.arrays import Array, Indices
+
+JITTER = 1e-10
+"""The share of the prior variance that is always noise. It bounds the condition number."""
+TREND_GROUPS = 4
+"""Constant, linear, squares, products: the terms of one group share a prior variance."""
+_MOST_INPUTS_WITH_PRODUCTS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters:
+    """One row a process: log lengths, warps and tilts by input, then the logs of the variances."""
+
+    vector: Array
+
+    @property
+    def inputs(self) -> int:
+        return (self.vector.shape[1] - TREND_GROUPS - 3) // 3
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.exp(self.vector[:, : self.inputs])
+
+    @property
+    def warps(self) -> Array:
+        return self.vector[:, self.inputs : 2 * self.inputs]
+
+    @property
+    def tilts(self) -> Array:
+        return self.vector[:, 2 * self.inputs : 3 * self.inputs]
+
+    @cached_property
+    def amplitude(self) -> Array:
+        return np.exp(self.vector[:, 3 * self.inputs])
+
+    @cached_property
+    def trend(self) -> Array:
+        return np.exp(self.vector[:, -2 - TREND_GROUPS : -2])
+
+    @property
+    def error_factor(self) -> Array:
+        return np.exp(self.vector[:, -2])
+
+    @property
+    def nugget(self) -> Array:
+        return np.exp(self.vector[:, -1])
+
+    def take(self, rows: Indices | slice) -> "Hyperparameters":
+        return Hyperparameters(self.vector[rows])
+
+    def envelope(self, unit: Array) -> Array:
+        """The prior standard deviation of the stationary part, (processes, points)."""
+        return np.sqrt(self.amplitude)[:, None] * np.exp(self.tilts @ (unit - 0.5).T)
+
+    @cached_property
+    def _rates(self) -> Array:
+        # The formulas are 0/0 at a rate of 0, where this value gives their limit.
+        return np.where(np.abs(self.warps) < 1e-12, 1e-12, self.warps)[:, None, :]
+
+    def coordinates(self, unit: Array) -> tuple[Array, Array]:
+        """Warped inputs in units of their length scales, and their slopes: (processes, points, inputs)."""
+        rates, lengths = self._rates, self.lengths[:, None, :]
+        grown, whole = np.expm1(rates * unit), np.expm1(rates) * lengths
+        return grown / whole - 0.5 / lengths, (grown + 1) * (rates / whole)
+
+    def coordinates_by_warp(self, unit: Array) -> Array:
+        rates = np.where(np.abs(self._rates) < 1e-6, 1e-6, self._rates)
+        grown, whole = np.expm1(rates * unit), np.expm1(rates)
+        return np.asarray((unit * (grown + 1) - grown * (1 + 1 / whole)) / (whole * self.lengths[:, None, :]))
+
+
+def as_left(coordinates: Array) -> Array:
+    """With `as_right`, turns minus half the squared distances into one matrix product."""
+    half = -0.5 * np.einsum("pni,pni->pn", coordinates, coordinates)[..., None]
+    return np.concatenate([coordinates, half, np.ones_like(half)], axis=2)
+
+
+def as_right(coordinates: Array) -> Array:
+    half = -0.5 * np.einsum("pni,pni->pn", coordinates, coordinates)[:, None, :]
+    return np.concatenate([coordinates.transpose(0, 2, 1), np.ones_like(half), half], axis=1)
+
+
+def correlate(shape: str, exponent: Array, with_slope: bool) -> tuple[Array, Array]:
+    """The correlation at `exponent` = -r^2/2, which is overwritten, and its derivative by that.
+
+    Without `with_slope` the second array means nothing.
+    """
+    if shape == "rbf":
+        value = np.exp(exponent, out=exponent)
+        return value, value
+    exponent *= -10.0 if shape == "matern52" else -6.0
+    distance = np.sqrt(np.abs(exponent, out=exponent))
+    decay = np.negative(distance)
+    np.exp(decay, out=decay)
+    distance += 1
+    distance *= decay
+    if shape == "matern32":
+        return distance, np.multiply(decay, 3, out=decay) if with_slope else decay
+    exponent *= decay
+    exponent *= 1 / 3
+    exponent += distance
+    return exponent, np.multiply(distance, 5 / 3, out=distance) if with_slope else distance
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """Polynomial terms, each the product of two of (1, t_1, ..., t_d), with t of unit variance."""
+
+    first: Indices
+    second: Indices
+    groups: Indices
+    weights: Array
+    """Gives each group's sum of squares a mean near 1."""
+
+    def terms(self, unit: Array) -> Array:
+        factors = _factors(unit)
+        return np.asarray(
+            (factors[:, self.first] * factors[:, self.second] - (self.groups == 2)) * self.weights
+        )
+
+    def pull_back(self, unit: Array, by_terms: Array) -> Array:
+        factors = _factors(unit)
+        pairs = np.zeros((len(unit), factors.shape[1], factors.shape[1]))
+        pairs[:, self.first, self.second] = by_terms * self.weights
+        both = pairs @ factors[:, :, None] + pairs.transpose(0, 2, 1) @ factors[:, :, None]
+        return np.asarray(np.sqrt(12) * both[:, 1:, 0])
+
+
+def _factors(unit: Array) -> Array:
+    return np.concatenate([np.ones((len(unit), 1)), np.sqrt(12) * (unit - 0.5)], axis=1)
+
+
+@cache
+def trend_of(inputs: int, degree: int) -> Trend:
+    first, second = np.triu_indices(inputs + 1)
+    groups = np.select([second == 0, first == 0, first == second], [0, 1, 2], 3)
+    kept = groups <= (3 if degree == 2 and inputs <= _MOST_INPUTS_WITH_PRODUCTS else degree)
+    groups = groups[kept]
+    return Trend(first[kept], second[kept], groups, np.bincount(groups)[groups] ** -0.5)

@@ -1,0 +1,191 @@
+"""Which candidates are tried, and their trial by cross-validation with everything refitted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from calib.core.arrays import Array, Indices, Mask
+from calib.core.errors import InputError, listing
+from calib.core.parallel import Workers
+from calib.emulation.blend import Jury, Trial
+from calib.emulation.members import Candidate, Fitted, Member, fit_member
+from calib.emulation.plugin import PluginCandidate, PluginMember, fit_plugin
+from calib.emulation.settings import BUILT_IN, EmulatorSettings
+from calib.emulation.table import Sample, TableAccount, UnitCube, is_constant
+from calib.emulation.training import Form
+
+_PROBES = 200
+_EXACT = 1e-4
+"""With a held-out nrmse below this, no other candidate is tried."""
+_WORTH_WORKERS = 200
+"""Runs from which a fit outlasts the start of other processes."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """A candidate's cross-validated scores, and its mean weight in the emulator."""
+
+    name: str
+    nrmse: float
+    nlpd: float
+    weight: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    summary: str
+    candidates: tuple[Score, ...]
+
+
+def assign_folds(table: TableAccount, folds: int, seed: int) -> Indices:
+    """Whole design points are dealt out in turn, those with usable runs first."""
+    order = np.random.default_rng(seed).permutation(table.points.max() + 1)
+    usable = np.isin(order, table.points[table.used])
+    order = np.concatenate([order[usable], order[~usable]])
+    return np.asarray(np.argsort(order)[table.points] % min(folds, usable.sum()))
+
+
+def fit_candidate(
+    candidate: Candidate | PluginCandidate,
+    start: Member | PluginMember | None,
+    workers: Workers,
+    task: tuple[Sample, Array],
+) -> Fitted:
+    sample, probes = task
+    if isinstance(candidate, Candidate):
+        return fit_member(candidate, sample, probes, start if isinstance(start, Member) else None, workers)
+    member = fit_plugin(candidate, sample)
+    mean, variance, _ = member.evaluate(probes, False)
+    return Fitted(member, mean, variance, member.noise(mean), None)
+
+
+def _fit_fold(
+    candidate: Candidate | PluginCandidate, start: Member | None, task: tuple[Sample, Array]
+) -> Fitted:
+    return replace(fit_candidate(candidate, start, Workers(1), task), member=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """A table divided into folds, on which candidates are tried."""
+
+    table: TableAccount
+    cube: UnitCube
+    settings: EmulatorSettings
+    seed: int
+    given_workers: Workers | None
+
+    @property
+    def workers(self) -> Workers:
+        return (self.given_workers or Workers()) if len(self.table.runs) >= _WORTH_WORKERS else Workers(1)
+
+    @cached_property
+    def jury(self) -> Jury:
+        return Jury(self.table, assign_folds(self.table, self.settings.folds, self.seed))
+
+    @cached_property
+    def whole(self) -> tuple[Sample, Array]:
+        sample = self.table.sample(self.cube, self.table.used)
+        low, high = sample.unit.min(axis=0), sample.unit.max(axis=0)
+        return sample, np.random.default_rng(self.seed).uniform(low, high, (_PROBES, len(low)))
+
+    @cached_property
+    def _fold_tasks(self) -> list[tuple[Sample, Array]]:
+        folds, unit = self.jury.folds, self.cube.scale(self.table.runs.points)
+        return [
+            (self.table.sample(self.cube, folds != fold), unit[folds == fold])
+            for fold in range(folds.max() + 1)
+        ]
+
+    def trial(
+        self, candidate: Candidate | PluginCandidate, start: Member | PluginMember | None = None
+    ) -> Trial:
+        whole = fit_candidate(candidate, start, self.workers, self.whole)
+        warm = whole.member if isinstance(candidate, Candidate) else None
+        fits = self.workers.map(
+            partial(_fit_fold, candidate, warm), self._fold_tasks, f"Cross-validating {candidate.name}"
+        )
+        parts = np.empty((3, *self.table.values.shape))
+        for fold, fit in enumerate(fits):
+            parts[:, self.jury.folds == fold] = fit.mean, fit.variance, fit.noise
+        return Trial(candidate, whole, parts[0], parts[1], parts[2], tuple(fit.shapes for fit in fits))
+
+    def search(self) -> list[Trial]:
+        """Settle the transform, then the kernel, then the basis, each from the best trial so far."""
+        if self.settings.kind != BUILT_IN:
+            settings, names = self.settings, self.table.runs.observables
+            return [self.trial(PluginCandidate(settings.kind, settings.options, self.seed, self.cube, names))]
+        trials: list[Trial] = []
+        for candidate in self._candidates(trials):
+            trials.append(self.trial(candidate))
+            if self.jury.nrmse(trials[-1]) < _EXACT:
+                break
+        return trials
+
+    def _candidates(self, trials: Sequence[Trial]) -> Iterator[Candidate]:
+        """`trials` grows as the candidates are tried."""
+        settings = self.settings
+        custom = None if isinstance(settings.kernel, str) else settings.kernel
+        shape = settings.kernel if custom is None and settings.kernel != "auto" else "matern52"
+        form = Form(shape, {"constant": 0, "linear": 1}.get(settings.trend, 2), settings.warp)
+        basis = "observables" if settings.basis == "observables" else "components"
+
+        def best() -> Candidate:
+            candidate = min(trials, key=self.jury.nrmse).candidate
+            assert isinstance(candidate, Candidate)
+            return candidate
+
+        for logged in self._transforms():
+            yield Candidate(basis, logged, form, settings.components, custom)
+        if custom is None and settings.kernel == "auto":
+            yield replace(best(), form=replace(form, shape="rbf"))
+            if best().form.shape != "rbf":
+                yield replace(best(), form=replace(form, shape="matern32"))
+        if settings.basis == "auto" and settings.components is None and self.affords_observables:
+            yield replace(best(), basis="observables")
+
+    @property
+    def affords_observables(self) -> bool:
+        """Whether one process an observable is different from components, and quick to fit and to use."""
+        runs, observables = len(self.table.runs), int(self.jury.varied.sum())
+        most = 300 if isinstance(self.settings.kernel, str) else 12
+        return 1 < observables <= most and observables * runs <= 120_000 and observables * runs**3 <= 3e11
+
+    def _transforms(self) -> list[Mask]:
+        values, transform = self.table.values, self.settings.transform
+        low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        positive, none = (low > 0) & self.jury.varied, np.zeros(len(low), dtype=bool)
+        if transform == "log" and not positive.any():
+            raise InputError(
+                'transform = "log" needs positive values, and every observable has one that is not',
+                file=self.table.runs.source,
+                remedy='Set transform = "auto".',
+            )
+        if transform != "auto":
+            return [positive if transform == "log" else none]
+        # Over a narrow range the logarithm is a straight line.
+        return [none, positive] if np.any(positive & (high > 1.1 * low)) else [none]
+
+
+def explain(bench: Bench, trials: Sequence[Trial], weights: Array) -> Choice:
+    jury, shares = bench.jury, weights[:, bench.jury.varied].mean(axis=1)
+    scored = [
+        (trial.candidate.name, jury.scores(trial), float(share))
+        for trial, share in zip(trials, shares, strict=True)
+    ]
+    candidates = tuple(Score(name, each.nrmse, each.nlpd, share) for name, each, share in scored)
+    chosen = sorted((each for each in candidates if each.weight > 0), key=lambda each: -each.weight)
+    method = f"{jury.folds.max() + 1}-fold cross-validation of the training runs, refitted in each fold"
+    if len(trials) == 1:
+        why = "it is all but exact" if candidates[0].nrmse < _EXACT else "the settings leave no other"
+        summary = f"The emulator is: {chosen[0].name}. No other was tried, because {why}."
+    else:
+        parts = "; ".join(f"{each.weight:.0%} {each.name}" for each in chosen)
+        what = f"a blend: {parts}" if len(chosen) > 1 else chosen[0].name
+        summary = f"The emulator is {what}. Among {len(trials)} candidates, this had the smallest error in {method}."
+    return Choice(
+        f"{summary} Its variance and the correlation of its errors are calibrated on held-out runs.",
+        candidates,
+    )

@@ -1,0 +1,70 @@
+"""The `[emulator]` table of a study."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_serializer, field_validator, model_validator
+
+from calib.core.errors import did_you_mean
+from calib.core.files import content_hash
+from calib.core.settings import Settings
+
+KERNELS = ("matern52", "matern32", "rbf")
+BUILT_IN = "gp"
+
+
+class EmulatorSettings(Settings):
+    """Whatever is left at "auto" is chosen from the training runs."""
+
+    kernel: Any = "auto"
+    """"auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
+    basis: Literal["auto", "components", "observables"] = "auto"
+    components: int | None = Field(None, ge=1)
+    transform: Literal["auto", "none", "log"] = "auto"
+    trend: Literal["auto", "constant", "linear", "quadratic"] = "auto"
+    warp: bool = True
+    noise: Literal["auto", "none"] = "auto"
+    suspect_runs: Literal["set_aside", "keep"] = "set_aside"
+    folds: int = Field(5, ge=3)
+    kind: str = BUILT_IN
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("kernel")
+    @classmethod
+    def _known_kernel(cls, kernel: Any) -> Any:
+        if isinstance(kernel, str):
+            if kernel not in ("auto", *KERNELS):
+                raise ValueError(f"there is no kernel {kernel!r}. {did_you_mean(kernel, ('auto', *KERNELS))}")
+            return kernel
+        from sklearn.gaussian_process.kernels import Kernel
+
+        if not isinstance(kernel, Kernel):
+            raise ValueError(f"must be auto, {', '.join(KERNELS)} or a scikit-learn kernel, not {kernel!r}")
+        return kernel
+
+    @field_serializer("kernel")
+    def _kernel_as_text(self, kernel: Any) -> str:
+        return str(kernel)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.components is not None and self.basis == "observables":
+            raise ValueError('`components` has no meaning with basis = "observables". Remove one of them.')
+        if self.kind == BUILT_IN and self.options:
+            raise ValueError("`options` are for a plug-in. Name it with `kind`, or remove them.")
+        if self.kind != BUILT_IN:
+            self._refuse(("kernel", "basis", "components", "transform", "trend", "warp"), f"{self.kind!r}")
+        if not isinstance(self.kernel, str):
+            self._refuse(("trend",), "a scikit-learn kernel, which is used as it is")
+        return self
+
+    def _refuse(self, keys: tuple[str, ...], what: str) -> None:
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"`{key}` does not apply to {what}. Remove it.")
+
+    @property
+    def fingerprint(self) -> str:
+        from calib.emulation.scikit import describe_kernel
+
+        kernel = self.kernel if isinstance(self.kernel, str) else describe_kernel(self.kernel)
+        return content_hash(self.model_dump(), kernel)

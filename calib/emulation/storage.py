@@ -1,0 +1,36 @@
+"""Saving and loading a whole emulator. The file holds numbers and names, and no code."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calib.emulation.emulator import Emulator
+from calib.emulation.records import from_record, to_record
+from calib.emulation.settings import EmulatorSettings
+from calib.formats.store import Group, open_store, write_store
+
+VERSION = 1
+_PARTS = ("table", "seed", "cube", "choice", "blend", "alternative")
+
+
+def save_emulator(emulator: Emulator, path: str | Path) -> None:
+    arrays: dict[str, NDArray[Any]] = {}
+    records = {name: to_record(getattr(emulator, name), name, arrays) for name in _PARTS}
+    records["settings"] = {name: to_record(value, name, arrays) for name, value in emulator.settings}
+    # What could not be loaded, such as a kernel class of the user's own, is refused before it is written.
+    _build(records, arrays)
+    write_store(path, "emulator", VERSION, Group(arrays, records))
+
+
+def load_emulator(path: str | Path) -> Emulator:
+    with open_store(path, "emulator", VERSION) as stored:
+        return _build(dict(stored.metadata), dict(stored.arrays))
+
+
+def _build(records: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Emulator:
+    settings = EmulatorSettings(
+        **{name: from_record(each, arrays) for name, each in records["settings"].items()}
+    )
+    return Emulator(settings=settings, **{name: from_record(records[name], arrays) for name in _PARTS})

@@ -1,0 +1,291 @@
+"""Hyperparameters at their posterior mode, by Newton steps with the average-information matrix.
+
+That matrix costs one product with the inverse covariance, which the gradient needs anyway, and it
+brings the search down to about ten steps.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri
+
+from calib.core.arrays import Array, Indices
+from calib.core.parallel import Workers
+from calib.emulation.kernels import JITTER, Hyperparameters, as_left, as_right, correlate, trend_of
+
+MOST_RUNS = 600
+"""Hyperparameters of a longer table are fitted to this many of its runs."""
+_MOST_STEPS = 40
+_TOLERANCE = 0.05
+_LONGEST_STEP = 2.0
+_BATCH_CELLS = 60_000
+_SKETCH_COLUMNS = 4
+
+
+@dataclass(frozen=True)
+class Form:
+    """The choices that fix a covariance function, up to its hyperparameters."""
+
+    shape: str = "matern52"
+    degree: int = 2
+    warp: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What a set of processes is fitted to. The outputs of one process share its covariance function."""
+
+    unit: Array
+    """(runs, inputs), in the unit cube."""
+    values: Array
+    """(processes, runs, outputs)"""
+    stated: Array
+    """(processes, runs): the variance from stated errors, up to a fitted factor."""
+    added: Array
+    """(processes, runs): the variance of filled-in cells."""
+
+    def take(self, rows: Indices | slice) -> "Targets":
+        return Targets(self.unit, self.values[rows], self.stated[rows], self.added[rows])
+
+    def noise(self, hyper: Hyperparameters) -> Array:
+        return hyper.error_factor[:, None] * self.stated + hyper.nugget[:, None] + self.added
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperprior:
+    """Independent normals on the hyperparameter vector, within bounds. Equal bounds fix a value."""
+
+    centre: Array
+    width: Array
+    low: Array
+    high: Array
+
+
+TUNE = dict(lc=0.5, lw=1.0, ww=1.5, tw=0.5, amp=0.3, aw=2.0, q=0.02, nug=1e-3, nw=3.0, fw=0.7, lin=0.3)
+
+
+def hyperprior(unit: Array, form: Form) -> Hyperprior:
+    inputs = unit.shape[1]
+    # Shorter than the step between a grid's levels, a process cannot be told from noise.
+    steps = [np.median(np.diff(np.union1d(column.round(6), [0, 1]))) for column in unit.T]
+    bend = 6.0 if form.warp else 0.0
+    used = trend_of(inputs, form.degree).groups
+    T = TUNE
+    rows = [
+        *((np.log(T["lc"] * np.sqrt(inputs)), T["lw"], np.log(0.7 * step), np.log(1e3)) for step in steps),
+        *[(0.0, T["ww"], -bend, bend)] * inputs,
+        *[(0.0, T["tw"], -bend, bend)] * inputs,
+        (np.log(T["amp"]), T["aw"], -25.0, 10.0),
+        (0.0, 1.0, 0.0, 0.0),
+        *(
+            (np.log(variance), 2.0, -25.0, 5.0) if group in used else (-25.0, 1.0, -25.0, -25.0)
+            for group, variance in ((1, T["lin"]), (2, T["q"]), (3, T["q"]))
+        ),
+        (0.0, T["fw"], -7.0, 7.0),
+        (np.log(T["nug"]), T["nw"], -25.0, 2.0),
+    ]
+    return Hyperprior(*np.array(rows).T)
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Minus the log posterior of the hyperparameters, for several processes at once."""
+
+    targets: Targets
+    form: Form
+    prior: Hyperprior
+    repeats: float = 1.0
+    """How many independent outputs those of one process are worth. Their mean squares add up to 1."""
+
+    @cached_property
+    def _trend_matrices(self) -> Array:
+        unit = self.targets.unit
+        trend = trend_of(unit.shape[1], self.form.degree)
+        terms = trend.terms(unit)
+        matrices = np.array([terms[:, trend.groups == g] @ terms[:, trend.groups == g].T for g in range(4)])
+        _diagonal(matrices)[:] *= 1 + JITTER
+        return matrices
+
+    def __call__(self, vector: Array, rows: Indices) -> tuple[Array, Array, Array]:
+        """The value, gradient and approximate Hessian for the processes `rows`."""
+        hyper, targets = Hyperparameters(vector), self.targets.take(rows)
+        coordinates, _ = hyper.coordinates(targets.unit)
+        stationary, slope = correlate(self.form.shape, as_left(coordinates) @ as_right(coordinates), True)
+        envelope = hyper.envelope(targets.unit)
+        outer = envelope[:, :, None] * envelope[:, None, :]
+        slope = slope * outer
+        stationary *= outer
+        _diagonal(stationary)[:] *= 1 + JITTER
+        _diagonal(slope)[:] = 0
+        inverse = np.tensordot(hyper.trend, self._trend_matrices, 1)
+        inverse += stationary
+        _diagonal(inverse)[:] += targets.noise(hyper)
+        log_determinant = _invert(inverse)
+        weights = inverse @ targets.values
+        value = 0.5 * (np.sum(weights * targets.values, axis=(1, 2)) + log_determinant)
+
+        parts = _Derivatives(hyper, targets, coordinates, stationary, slope, self._trend_matrices)
+        gradient = 0.5 * parts.contract(inverse - weights @ weights.transpose(0, 2, 1))
+        moved = [parts.apply(column) for column in _sketch(weights)]
+        hessian = 0.5 * sum(each.transpose(0, 2, 1) @ (inverse @ each) for each in moved)
+
+        pull = (vector - self.prior.centre) / self.prior.width
+        return (
+            self.repeats * value + 0.5 * np.sum(pull**2, axis=1),
+            self.repeats * gradient + pull / self.prior.width,
+            self.repeats * hessian + np.diag(self.prior.width**-2.0),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Derivatives:
+    """The derivatives of the covariance matrix by every hyperparameter, which are never formed."""
+
+    hyper: Hyperparameters
+    targets: Targets
+    coordinates: Array
+    stationary: Array
+    slope: Array
+    trends: Array
+
+    @cached_property
+    def _motion(self) -> tuple[Array, Array]:
+        """Each coordinate, and its derivative, for the log lengths and then the warps."""
+        by_warp = self.hyper.coordinates_by_warp(self.targets.unit)
+        return np.tile(self.coordinates, 2), np.concatenate([-self.coordinates, by_warp], axis=2)
+
+    @cached_property
+    def _log_envelope(self) -> Array:
+        """Its derivatives by the tilts and the log amplitude."""
+        return np.column_stack([self.targets.unit - 0.5, np.full(len(self.targets.unit), 0.5)])
+
+    @cached_property
+    def _noises(self) -> Array:
+        stated = self.hyper.error_factor[:, None] * self.targets.stated
+        return np.stack([stated, np.broadcast_to(self.hyper.nugget[:, None], stated.shape)], axis=2)
+
+    def contract(self, matrices: Array) -> Array:
+        """The trace of each derivative times a symmetric matrix, which is overwritten."""
+        place, motion = self._motion
+        by_envelope = 2 * np.einsum("pij,pij->pi", matrices, self.stationary) @ self._log_envelope
+        by_trend = matrices.reshape(len(matrices), -1) @ self.trends.reshape(len(self.trends), -1).T
+        by_noise = np.einsum("pi,pik->pk", _diagonal(matrices), self._noises)
+        matrices *= self.slope
+        pulled = np.tile(matrices @ self.coordinates, 2) - matrices.sum(axis=2)[:, :, None] * place
+        by_motion = 2 * np.sum(motion * pulled, axis=1)
+        return np.concatenate([by_motion, by_envelope, by_trend * self.hyper.trend, by_noise], axis=1)
+
+    def apply(self, vectors: Array) -> Array:
+        """Each derivative times a vector: (processes, runs, hyperparameters)."""
+        place, motion = self._motion
+        column, count = vectors[:, :, None], place.shape[2]
+        stack = np.concatenate([place * motion, motion, self.coordinates, np.ones_like(column)], axis=2)
+        both, moved, placed, plain = np.split(self.slope @ (stack * column), [count, 2 * count, -1], axis=2)
+        by_motion = place * moved + motion * np.tile(placed, 2) - both - place * motion * plain
+        spread = self.stationary @ (self._log_envelope * column)
+        by_envelope = spread + 2 * self._log_envelope * spread[:, :, -1:]
+        by_trend = (self.trends @ vectors.T).T * self.hyper.trend[:, None, :]
+        return np.concatenate([by_motion, by_envelope, by_trend, self._noises * column], axis=2)
+
+
+def _diagonal(matrices: Array) -> Array:
+    return np.einsum("pii->pi", matrices)  # type: ignore[no-any-return]
+
+
+def _invert(matrices: Array) -> Array:
+    """Invert in place. Returns the log determinants, infinite where a matrix is not positive definite."""
+    log_determinants = np.full(len(matrices), np.inf)
+    for index, matrix in enumerate(matrices):
+        factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
+        if not failed:
+            log_determinants[index] = 2 * np.log(factor.diagonal()).sum()
+            dpotri(factor, lower=True, overwrite_c=True)
+    matrices += matrices.transpose(0, 2, 1).copy()
+    _diagonal(matrices)[:] *= 0.5
+    return log_determinants
+
+
+def _sketch(weights: Array) -> list[Array]:
+    """A few sums of the outputs, which are uncorrelated, stand in for all of them in the Hessian."""
+    count = min(weights.shape[2], _SKETCH_COLUMNS)
+    return [weights[:, :, start::count].sum(axis=2) for start in range(count)]
+
+
+def train(
+    targets: Targets, form: Form, start: Array | None, workers: Workers, repeats: float = 1.0
+) -> Hyperparameters:
+    """The mode for each process, searched from the rows of `start` if it is given."""
+    if len(targets.unit) > MOST_RUNS:
+        runs = np.random.default_rng(0).permutation(len(targets.unit))[:MOST_RUNS]
+        targets = Targets(
+            targets.unit[runs], *(a[:, runs] for a in (targets.values, targets.stated, targets.added))
+        )
+    objective = Objective(targets, form, hyperprior(targets.unit, form), repeats)
+    count = len(targets.values)
+    size = max(1, _BATCH_CELLS // len(targets.unit) ** 2)
+    batches = [np.arange(first, min(first + size, count)) for first in range(0, count, size)]
+    # Tasks of several batches share the trend matrices.
+    tasks = [batches[first : first + 8] for first in range(0, len(batches), 8)]
+    found = workers.map(partial(_search_batches, objective, start), tasks, "Fitting Gaussian processes")
+    return Hyperparameters(np.concatenate(found))
+
+
+def _search_batches(objective: Objective, start: Array | None, batches: list[Indices]) -> Array:
+    return np.concatenate(
+        [
+            _cold_search(objective, rows) if start is None else _descend(objective, rows, start[rows])[0]
+            for rows in batches
+        ]
+    )
+
+
+def _cold_search(objective: Objective, rows: Indices) -> Array:
+    start = np.tile(objective.prior.centre, (len(rows), 1))
+    start[:, -1] = np.log(0.03)
+    best, value = _descend(objective, rows, start)
+    # From long length scales, quick variation ends up as noise; so look again from short ones.
+    hyper, stated = Hyperparameters(best), objective.targets.stated[rows].mean(axis=1)
+    again = np.flatnonzero(hyper.nugget + (hyper.error_factor - 2) * stated > 0.05)
+    if again.size and hyper.inputs <= 8:
+        start[:, : hyper.inputs] -= np.log(6)
+        other, other_value = _descend(objective, rows[again], start[again])
+        better = other_value < value[again]
+        best[again[better]] = other[better]
+    return best
+
+
+COUNT = [0]
+
+
+def _descend(objective: Objective, rows: Indices, start: Array) -> tuple[Array, Array]:
+    prior = objective.prior
+    vector = np.clip(start, prior.low, prior.high)
+    value, gradient, hessian = objective(vector, rows)
+    damping = np.zeros(len(rows))
+    active = np.flatnonzero(np.isfinite(value))
+    for _ in range(_MOST_STEPS):
+        step = _step(prior, vector[active], gradient[active], hessian[active], damping[active])
+        promising = -0.5 * np.sum(step * gradient[active], axis=1) > _TOLERANCE
+        active, step = active[promising], step[promising]
+        if not active.size:
+            break
+        step /= np.maximum(1, np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP)
+        trial = np.clip(vector[active] + step, prior.low, prior.high)
+        COUNT[0] += len(active)
+        new_value, new_gradient, new_hessian = objective(trial, rows[active])
+        promised = -np.sum(step * gradient[active], axis=1)
+        gained = value[active] - new_value
+        damping[active] = np.where(gained > 0.15 * promised, damping[active] / 3, 4 * damping[active] + 1)
+        better = gained > 0
+        moved = active[better]
+        vector[moved], value[moved] = trial[better], new_value[better]
+        gradient[moved], hessian[moved] = new_gradient[better], new_hessian[better]
+    return vector, value
+
+
+def _step(prior: Hyperprior, vector: Array, gradient: Array, hessian: Array, damping: Array) -> Array:
+    free = ~((vector <= prior.low) & (gradient >= 0) | (vector >= prior.high) & (gradient <= 0))
+    matrices = hessian * free[:, :, None] * free[:, None, :]
+    _diagonal(matrices)[:] += damping[:, None] * (1 + 0.05 * _diagonal(matrices)) + ~free
+    return np.asarray(-np.linalg.solve(matrices, (gradient * free)[:, :, None])[:, :, 0])

@@ -1,0 +1,176 @@
+"""The size of the emulator's errors and their correlation, from cross-validated residuals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
+
+from calib.core.arrays import Array, Indices, Mask
+from calib.emulation.kernels import trend_of
+
+Pair: TypeAlias = tuple[Array, Array]
+"""Something of the emulator's error, and the same of the run noise."""
+
+_COMMON_WIDTHS = np.array([1.0, 0.5])
+_OWN_WIDTHS = np.array([0.5, 0.3])
+_LARGEST_SQUARE = 100.0
+_TOWARDS_MODEL = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
+_TOWARDS_INDEPENDENCE = (0.003, 0.02, 0.1, 0.3, 0.7, 1.0)
+
+
+def variance_gains(residuals: Array, variances: Pair) -> Array:
+    """Factors (2, observables) on the emulator's variance and on the noise that fit the residuals.
+
+    Both have a prior around 1, so residuals that are mostly noise leave the emulator's variance alone.
+    """
+    parts = np.stack(variances, axis=-1)
+    scored = ~np.isnan(residuals) & (parts.sum(axis=2) > 0)
+    parts, squares = np.where(scored[:, :, None], parts, 1.0), np.where(scored, residuals, 0) ** 2
+
+    def score(logs: Array) -> tuple[Array, Array]:
+        scaled = parts * np.exp(logs)
+        total = scaled.sum(axis=2)
+        shares = scaled * (scored / total)[:, :, None]
+        gradient = 0.5 * np.einsum("nmk,nm->mk", shares, np.minimum(squares / total, _LARGEST_SQUARE) - 1)
+        return gradient, 0.5 * shares.transpose(1, 2, 0) @ shares.transpose(1, 0, 2)
+
+    # Observables err together, so all of them count as a few in what they have in common.
+    worth = min(1.0, 3 / max(1, scored.any(axis=0).sum()))
+    common, own = np.zeros(2), np.zeros((residuals.shape[1], 2))
+    for _ in range(8):
+        gradient, information = score(common)
+        curvature = worth * information.sum(axis=0) + np.diag(_COMMON_WIDTHS**-2)
+        common += np.linalg.solve(curvature, worth * gradient.sum(axis=0) - common / _COMMON_WIDTHS**2).clip(
+            -1, 1
+        )
+    for _ in range(8):
+        gradient, information = score(common + own)
+        pull = (gradient - own / _OWN_WIDTHS**2)[:, :, None]
+        own += np.linalg.solve(information + np.diag(_OWN_WIDTHS**-2), pull)[:, :, 0].clip(-1, 1)
+    return np.asarray(np.exp(common + own).T)
+
+
+def as_correlation(covariance: Array) -> Array:
+    sd = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    correlation = covariance / np.outer(*[np.where(sd > 0, sd, np.inf)] * 2)
+    np.fill_diagonal(correlation, 1.0)
+    return np.asarray(0.5 * (correlation + correlation.T))
+
+
+@dataclass(frozen=True, eq=False)
+class Pulls:
+    """Residuals in units of their predicted standard deviation."""
+
+    values: Array
+    """(runs, observables); zero where there is none."""
+    share: Array
+    """The emulator's part of each observable's variance."""
+
+    @classmethod
+    def of(cls, residuals: Array, variances: Pair) -> "Pulls":
+        total = np.where(variances[0] + variances[1] > 0, variances[0] + variances[1], np.inf)
+        values = np.nan_to_num(residuals / np.sqrt(total)).clip(-10, 10)
+        return cls(values, np.mean(variances[0] / total, axis=0).clip(1e-9, 1 - 1e-9))
+
+    def correlations(
+        self, rows: Mask, roots: Pair | None, independence: float, towards_model: Sequence[float]
+    ) -> list[Pair]:
+        """Update the model's correlations with the pulls of `rows`, once for each amount of shrinkage.
+
+        A residual is error plus noise. One step of expectation-maximisation divides it between them.
+        """
+        seen = self.values[rows].T @ self.values[rows] / rows.sum()
+        models = (
+            [as_correlation(seen)] * 2 if roots is None else [as_correlation(root.T @ root) for root in roots]
+        )
+        # Residuals that are mostly noise cannot show that the errors are independent.
+        amounts = (independence * (1 if roots is None else max(self.share.mean(), 0.02)), independence)
+        priors = self._weigh(
+            [(1 - a) * each + a * np.eye(len(seen)) for a, each in zip(amounts, models, strict=True)]
+        )
+        factor = cho_factor(priors[0] + priors[1])
+        gains = [cho_solve(factor, prior) for prior in priors]
+        changes = [gain.T @ (seen - priors[0] - priors[1]) @ gain for gain in gains]
+        return [
+            (
+                as_correlation(priors[0] + (1 - a) * changes[0]),
+                as_correlation(priors[1] + (1 - a) * changes[1]),
+            )
+            for a in towards_model
+        ]
+
+    def _weigh(self, correlations: Sequence[Array]) -> list[Array]:
+        sds = (np.sqrt(self.share), np.sqrt(1 - self.share))
+        return [each * np.outer(sd, sd) for each, sd in zip(correlations, sds, strict=True)]
+
+    def shrinkage(self, folds: Indices, roots: Sequence[Pair | None]) -> tuple[float, float]:
+        """The amounts, towards independence and towards the model, that predict each fold from the others."""
+        losses = np.zeros((len(_TOWARDS_INDEPENDENCE), len(_TOWARDS_MODEL)))
+        for (fold, root), (index, independence) in product(
+            enumerate(roots), enumerate(_TOWARDS_INDEPENDENCE)
+        ):
+            held = self.values[folds == fold]
+            for place, pair in enumerate(
+                self.correlations(folds != fold, root, independence, _TOWARDS_MODEL)
+            ):
+                factor = cholesky(np.add(*self._weigh(pair)), lower=True, check_finite=False)
+                squares = np.sum(solve_triangular(factor, held.T, lower=True, check_finite=False) ** 2)
+                losses[index, place] += 0.5 * squares + len(held) * np.log(factor.diagonal()).sum()
+        first, second = np.unravel_index(np.argmin(losses), losses.shape)
+        return _TOWARDS_INDEPENDENCE[first], _TOWARDS_MODEL[second]
+
+
+def mahalanobis(residuals: Array, sds: Pair, correlations: Pair) -> Array:
+    """Each run's squared distance from its prediction, over the number of its observables."""
+    distances = np.full(len(residuals), np.nan)
+    for row, (residual, error, noise) in enumerate(zip(residuals, *sds, strict=True)):
+        total = np.hypot(error, noise)
+        kept = ~np.isnan(residual) & (total > 0)
+        if kept.any():
+            shares = [sd[kept] / total[kept] for sd in (error, noise)]
+            matrix = sum(
+                each[kept][:, kept] * np.outer(s, s) for each, s in zip(correlations, shares, strict=True)
+            )
+            pulls = residual[kept] / total[kept]
+            distances[row] = pulls @ cho_solve(cho_factor(matrix), pulls) / kept.sum()
+    return distances
+
+
+@dataclass(frozen=True, eq=False)
+class StatedNoise:
+    """The noise variance that the table's errors imply at any point: log-quadratic in the inputs."""
+
+    level: Array
+    """NaN for an observable without stated errors."""
+    coefficients: Array
+    """(terms, observables)"""
+
+    @classmethod
+    def fit(cls, unit: Array, stated: Array) -> "StatedNoise":
+        typical = stated.mean(axis=0)
+        relative = np.where(typical > 0, stated / np.where(typical > 0, typical, 1), 1.0)
+        logs = np.log(np.maximum(relative, 1e-2 * np.median(relative, axis=0) + 1e-12))
+        logs -= logs.mean(axis=0)
+        terms = trend_of(unit.shape[1], 2).terms(unit)
+        left, sizes, right = np.linalg.svd(terms, full_matrices=False)
+        # Ridge regression, with each observable's penalty chosen by leaving one run out.
+        penalties = np.logspace(-2, 4, 7)
+        filters = sizes**2 / (sizes**2 + penalties[:, None])
+        losses = [
+            np.sum(((logs - (left * f) @ (left.T @ logs)) / (1 - left**2 @ f)[:, None]) ** 2, axis=0)
+            for f in filters
+        ]
+        coefficients = right.T @ (
+            sizes[:, None] / (sizes[:, None] ** 2 + penalties[np.argmin(losses, axis=0)]) * (left.T @ logs)
+        )
+        return cls(np.mean(stated / np.exp(terms @ coefficients), axis=0), coefficients)
+
+    def variance(self, unit: Array) -> Array:
+        terms = trend_of(unit.shape[1], 2).terms(unit.clip(0, 1))
+        return np.asarray(self.level * np.exp(terms @ self.coefficients))
+
+    def select(self, columns: Indices) -> "StatedNoise":
+        return StatedNoise(self.level[columns], self.coefficients[:, columns])

@@ -1,0 +1,159 @@
+"""An emulator's scores on runs that it has not seen, and the checks on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from calib.core.arrays import Array, Mask, Points
+from calib.core.checks import Check
+from calib.core.errors import InputError, listing
+from calib.core.runs import RunTable
+from calib.emulation.emulator import Emulator
+from calib.emulation.scores import HeldOut, Scores, column_means, score, score_columns
+from calib.emulation.table import is_constant
+from calib.validation.emulator_checks import check_coverage, check_skill, check_suspects
+
+_ABSURD = 10.0
+_NEAR_FAILURES = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class EmulatorValidation:
+    runs: RunTable
+    """The held-out runs: the test runs, or else the training runs."""
+    cross_validated: bool
+    mean: Array
+    emulator_sd: Array
+    total_sd: Array
+    """With each run's own noise."""
+    pulls: Array
+    """Simulated minus emulated over `total_sd`; NaN for missing, suspect and constant cells."""
+    scores: Scores
+    by_observable: Mapping[str, Scores]
+    mahalanobis: Array
+    """Each run's squared distance from its prediction per observable, under the full covariance."""
+    checks: tuple[Check, ...]
+
+    @property
+    def joint(self) -> float:
+        """Near 1 if the covariance between observables is honest."""
+        return float(column_means(self.mahalanobis))
+
+
+def validate_emulator(emulator: Emulator, test_runs: RunTable | None = None) -> EmulatorValidation:
+    """Score on `test_runs`, or without them by cross-validation that keeps replicates together."""
+    training = emulator.table.values
+    varied = ~is_constant(training)
+    spread = np.where(varied, np.nanstd(training, axis=0), np.nan)
+    if test_runs is None:
+        runs, held_out, broken = emulator.runs, emulator.cross_validation(), []
+        values = np.where(emulator.table.used[:, None], training, np.nan)
+    else:
+        runs = test_runs.select(emulator.observables)
+        values, held_out, broken = _screened(emulator, runs, spread)
+    residuals = np.where(varied, values - held_out.mean, np.nan)
+    sd = np.where(varied, held_out.total_sd, np.nan)
+    rows = zip(runs.observables, score_columns(residuals, sd, spread).tolist(), strict=True)
+    by_observable = {name: Scores(*row) for name, row in rows if not np.isnan(row[0])}
+    scores = score(residuals, sd, spread)
+    known_noise = np.where(np.isnan(emulator.table.stated[0]), 0, _known_noise(emulator, runs, held_out))
+    where = "in cross-validation" if test_runs is None else f"on {len(runs)} test runs"
+    checks = (
+        check_skill(
+            runs.observables, residuals, values - np.nanmean(training, axis=0), known_noise, scores, where
+        ),
+        check_coverage(residuals / sd, scores, held_out.mahalanobis, where),
+        check_suspects(emulator.table, broken, [] if test_runs is None else _repeated(emulator, runs)),
+    )
+    return EmulatorValidation(
+        runs,
+        test_runs is None,
+        held_out.mean,
+        held_out.emulator_sd,
+        held_out.total_sd,
+        residuals / sd,
+        scores,
+        by_observable,
+        held_out.mahalanobis,
+        checks,
+    )
+
+
+def _known_noise(emulator: Emulator, runs: RunTable, held_out: HeldOut) -> Array:
+    """The variance that errors or replicates vouch for. Fitted noise would excuse any failure."""
+    return np.asarray(held_out.noise_sd**2 / np.maximum(emulator.blend.gains[1], 1))
+
+
+def _screened(emulator: Emulator, runs: RunTable, spread: Array) -> tuple[Array, HeldOut, list[str]]:
+    """Test values without the few runs that no emulator could be blamed for, their predictions, and those runs."""
+    values = np.where(np.isfinite(runs.outputs), runs.outputs, np.nan)
+    if np.isnan(values).all():
+        raise InputError(
+            "has no run with a value", file=runs.source, remedy="Add test runs, or leave the file out."
+        )
+    held_out = emulator.held_out(runs)
+    miss = np.abs(values - held_out.mean)
+    far = (miss > _ABSURD * held_out.total_sd) & (miss > spread)
+    zeros = np.all(np.nan_to_num(values)[:, spread > 0] == 0, axis=1)
+    broken: Mask = np.any(far & ((miss > _ABSURD * spread) | zeros[:, None]), axis=1)
+    if not emulator.table.set_aside or not 0 < broken.sum() <= max(1, len(runs) // 10) < len(runs):
+        return values, held_out, []
+    distances = np.where(broken, np.nan, held_out.mahalanobis)
+    held_out = HeldOut(held_out.mean, held_out.emulator_sd, held_out.noise_sd, distances)
+    return (
+        np.where(broken[:, None], np.nan, values),
+        held_out,
+        [runs.labels[row] for row in np.flatnonzero(broken)],
+    )
+
+
+def _repeated(emulator: Emulator, runs: RunTable) -> list[str]:
+    """Test runs that are copies of training runs, and so test nothing."""
+    distances, nearest = KDTree(emulator.cube.scale(emulator.runs.points)).query(
+        emulator.cube.scale(runs.points)
+    )
+    same = np.isclose(runs.outputs, emulator.runs.outputs[nearest], rtol=1e-9, atol=0, equal_nan=True).all(
+        axis=1
+    )
+    return [runs.labels[row] for row in np.flatnonzero(same & (distances < 1e-9))]
+
+
+def share_near_failures(emulator: Emulator, points: Points) -> float:
+    """The share of `points` whose nearest run gave no usable output."""
+    table = emulator.table
+    lost = ~np.isin(table.points, table.points[table.used])
+    if not lost.any():
+        return 0.0
+    nearest = KDTree(emulator.cube.scale(emulator.runs.points)).query(emulator.cube.scale(points))[1]
+    return float(lost[nearest].mean())
+
+
+def check_failed_runs(emulator: Emulator, draws: Points) -> Check | None:
+    """Whether the posterior lies where runs failed. None if none did."""
+    lost = np.isnan(emulator.table.values).all(axis=1)
+    if not lost.any():
+        return None
+    share = share_near_failures(emulator, draws)
+    names = listing(np.array(emulator.runs.labels, dtype=object)[lost])
+    message = (
+        f"{lost.sum()} of {len(lost)} runs gave no usable output ({names}){_where(emulator, lost)}. "
+        f"{share:.0%} of the posterior is nearer to one of them than to any good run."
+    )
+    if share <= _NEAR_FAILURES:
+        return Check("failed_runs", "pass", message)
+    remedy = "The emulator only guesses there. Find out why those runs failed, and repeat them."
+    return Check("failed_runs", "warn", message, remedy)
+
+
+def _where(emulator: Emulator, lost: Mask) -> str:
+    """The parameters in which the failed runs crowd into a range that chance would not give."""
+    ranges = []
+    for name in emulator.cube.names:
+        values = emulator.runs.points[name]
+        low, high = values[lost].min(), values[lost].max()
+        inside = np.mean((values >= low) & (values <= high))
+        if lost.sum() * inside ** (lost.sum() - 1) < 0.05 / len(emulator.cube.names):
+            ranges.append(f"{name} from {low:.3g} to {high:.3g}")
+    return f", all with {' and '.join(ranges)}" if ranges else ""
