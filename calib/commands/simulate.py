@@ -59,14 +59,14 @@ def simulate(
 
     if outcome.failures:
         runs = len({each.run.name for each in outcome.failures})
-        _say(f"warning: {runs} runs failed, wholly or in part. See {out / 'failures.csv'}")
+        _say(f"warning: {_runs(runs)} failed, wholly or in part. See {out / 'failures.csv'}")
         _list([f"{each.run.name}: {each.cause}" for each in outcome.failures])
         _say("The same command tries them again.")
     if outcome.unfinished:
         _say(f"warning: the tables lack {outcome.unfinished} runs or batches that have not finished")
-    _say(f"{outcome.rows} runs are in {outcome.runs}")
+    _say(f"Wrote {_runs(outcome.rows)} to {outcome.runs}")
     if outcome.test_runs:
-        _say(f"{outcome.test_rows} test runs are in {outcome.test_runs}")
+        _say(f"Wrote {_runs(outcome.test_rows)} to {outcome.test_runs}")
 
 
 def regenerate(
@@ -118,9 +118,13 @@ def collect(
     collected = collecting.collect(table, folder=folder, reader=reader, options=options, workers=workers)
     write_csv(out, collected.columns)
     if collected.failures:
-        _say(f"warning: {len(collected.failures)} outputs are left out:")
+        _say("warning: these outputs are left out:")
         _list(collected.failures, len(collected.failures))
-    _say(f"{len(collected.columns['run'])} runs are in {out}")
+    _say(f"Wrote {_runs(len(collected.columns['run']))} to {out}")
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"
 
 
 def _say(message: str) -> None:

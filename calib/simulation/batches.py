@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from calib.core.errors import InputError, listing
@@ -26,7 +27,7 @@ class BatchTask:
     """Observables without which an output is short."""
 
     def __call__(self, task: tuple[Job, int]) -> str | None:
-        """Try a job up to so many times. Returns the cause if it failed."""
+        """Read what a job left, or run it up to so many times. Returns the cause if it failed."""
         job, tries = task
         if not self.folder.state_file.exists():
             raise InputError(
@@ -47,14 +48,11 @@ class BatchTask:
         return None
 
     def _record(self, job: Job, place: Path, tries: int) -> Record:
-        for record in self.runner.recover(job.batch, place, job.stamp):
-            if not shortfall(record, self.required):
-                return record
-        cause = ""
-        for _ in range(tries):
-            self._check_files()
+        cause = "its output is no longer kept, so it cannot be read again"
+        earlier = self.runner.recover(job.batch, place, job.stamp)
+        for attempt in [*earlier, *[partial(self._run, job, place)] * tries]:
             try:
-                record = self.runner.run(job.batch, place, job.stamp)
+                record = attempt()
             except RunFailed as failure:
                 cause = str(failure)
                 continue
@@ -62,12 +60,13 @@ class BatchTask:
                 return record
         raise RunFailed(cause)
 
-    def _check_files(self) -> None:
+    def _run(self, job: Job, place: Path) -> Record:
         if edited := changed_files(self.files, self.here):
             raise InputError(
                 f"{listing(edited)} changed while the campaign was running, so it has stopped",
                 remedy="Undo the change and run the same command again, or choose a new --out folder.",
             )
+        return self.runner.run(job.batch, place, job.stamp)
 
 
 def shortfall(record: Record, required: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from calib.simulation.batches import BatchTask
 from calib.simulation.folder import Folder, State
 from calib.simulation.hosted import close_host
 from calib.simulation.identity import open_state
-from calib.simulation.plan import Job, jobs_of, plan_runs
+from calib.simulation.plan import Job, batch_of, jobs_of, plan_runs
 from calib.simulation.points import read_points
 from calib.simulation.simulators import Simulation, prepare
 from calib.simulation.spec import Campaign, load_campaign
@@ -105,9 +105,13 @@ class _Session:
         # In rounds, so that an unfinished campaign has about the same events at every point.
         everything = sorted((job for each in self.jobs for job in each), key=lambda job: job.index)
         missing = [job for job in everything if job.record not in stored]
-        unit = "batches" if self.campaign.design.events else "runs"
-        self.say(f"{len(missing)} {unit} to run, {len(everything) - len(missing)} already finished")
-        self._run([(job, retries + 1) for job in missing], self.listed)
+        unit = "Batches" if self.campaign.design.events else "Points"
+        # A batch that was read in another way has finished, so a slip in the reader must not repeat it.
+        ran = {batch_of(record) for record in stored}
+        tasks = [(job, 0 if batch_of(job.record) in ran else retries + 1) for job in missing]
+        to_run = sum(tries > 0 for _, tries in tasks)
+        self.say(f"{unit} to run: {to_run}; already finished: {len(everything) - to_run}")
+        self._run(tasks, self.listed)
         tables = self.tabulate()
         # Only beside the other outputs does one prove short, and by then it has had its first try.
         again = [(job, retries + (job.record in stored)) for job in tables.unusable]

@@ -95,7 +95,7 @@ def _fractions(axis: Range, values: list[float]) -> Array:
     if axis.values:
         # Points that share a value are spread over that value's part of the axis.
         steps = np.array([axis.values.index(value) for value in values])
-        return (steps + (np.arange(len(values)) + 0.5) / len(values)) / len(axis.values)
+        return np.asarray((steps + (np.arange(len(values)) + 0.5) / len(values)) / len(axis.values))
     assert axis.bounds
     low, high, *scaled = np.log([*axis.bounds, *values]) if axis.log else [*axis.bounds, *values]
     return np.asarray((np.array(scaled) - low) / (high - low))

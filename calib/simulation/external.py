@@ -4,9 +4,10 @@ import itertools
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from os import devnull
 from pathlib import Path
 
@@ -45,12 +46,12 @@ class ExternalProgram:
         (folder / _FINISHED).write_text(stamp)
         return self._read(folder, batch)
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> Iterator[Record]:
-        """What earlier tries left, if the program ran to its end but the result was not stored."""
-        for folder in _tries(place):
-            with suppress(FileNotFoundError, RunFailed):
-                if (folder / _FINISHED).read_bytes() == stamp.encode():
-                    yield self._read(folder, batch)
+    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
+        return [
+            partial(self._read, folder, batch)
+            for folder in _tries(place)
+            if (folder / _FINISHED).is_file() and (folder / _FINISHED).read_bytes() == stamp.encode()
+        ]
 
     def tidy(self, batch: Batch, place: Path) -> None:
         if self.spec.keep == "logs":

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -51,9 +51,9 @@ class Hosted:
             raise RunFailed(answer)
         return answer
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> Iterator[Record]:
+    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
         """A result that was not stored existed only in memory."""
-        return iter(())
+        return []
 
     def tidy(self, batch: Batch, place: Path) -> None:
         if _log(place).stat().st_size == 0:

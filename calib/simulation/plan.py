@@ -45,10 +45,12 @@ class Job:
 
 def plan_runs(campaign: Campaign, state: State, added: Sequence[Point]) -> tuple[State, list[Run]]:
     """The state with any new points appended, and the runs that belong in the tables."""
-    stored = list(state.runs)
-    existing = [run.point for run in stored if not run.added]
+    existing = [run.point for run in state.runs if not run.added]
+    # Added points follow the design even when it is drawn afresh, as they would on a first start.
+    stored, carried = (list(state.runs), []) if existing else ([], [run.point for run in state.runs])
     design = _design(campaign, existing)
     chosen = set(_include(stored, design, added=False))
+    _include(stored, carried, added=True)
     _include(stored, added, added=True)
     if len(stored) > MOST_RUNS:
         raise InputError(f"a campaign holds at most {MOST_RUNS} runs, not {len(stored)}", file=campaign.file)
@@ -88,6 +90,11 @@ def jobs_of(run: Run, state: State) -> list[Job]:
         stamp = digest(state.key, values, batch.seed, size)
         jobs.append(Job(run, index, batch, stamp, f"{run.name}.{index}.{digest(stamp, state.reading)}.npz"))
     return jobs
+
+
+def batch_of(record: str) -> str:
+    """The part of a record's name that says which batch it is."""
+    return record.rsplit(".", 2)[0]
 
 
 def batch_count(campaign: Campaign, events: int | None, size: int | None) -> int:

@@ -1,7 +1,7 @@
 """From a campaign's `[simulator]` table to something that runs batches."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,9 +23,11 @@ class Runner(Protocol):
 
     def run(self, batch: Batch, place: Path, stamp: str) -> Record: ...
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> Iterator[Record]: ...
+    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
+        """A reading of each earlier try that ran to its end."""
 
-    def tidy(self, batch: Batch, place: Path) -> None: ...
+    def tidy(self, batch: Batch, place: Path) -> None:
+        """Called once the batch's record is stored."""
 
 
 @dataclass(frozen=True)

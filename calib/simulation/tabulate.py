@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from calib.core.errors import InputError
+from calib.core.errors import InputError, did_you_mean
 from calib.core.simulator import Record
 from calib.formats.tables import format_csv
 from calib.simulation.batches import shortfall
@@ -49,8 +49,14 @@ def tabulate(
     if simulation.plain:
         plain = {job.record: folder.load_record(job.record) for each in jobs for job in each}
         # Unless the observables are listed, an output is short if it lacks any that another has.
-        found = (name for record in plain.values() if record for name in names_in(record))
-        required = required or tuple(dict.fromkeys(found))
+        found = dict.fromkeys(name for record in plain.values() if record for name in names_in(record))
+        if found and (unknown := [name for name in required if name not in found]):
+            raise InputError(
+                f"no finished run gives {unknown[0]!r}",
+                place="simulator.observables",
+                remedy=did_you_mean(unknown[0], found),
+            )
+        required = required or tuple(found)
     tables = Tables(required=required)
     for batches in jobs:
         run, records = batches[0].run, []

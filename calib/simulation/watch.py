@@ -57,7 +57,7 @@ def watched_files(campaign: Campaign) -> dict[str, Watched]:
     return {
         name.removeprefix("{here}/"): Watched(sha256=_hash(path), size=path.stat().st_size, may_grow=grows)
         for name, grows in may_grow.items()
-        if _is_file(path := beside(here, name))
+        if _is_file(path := beside(here, name)) and (path.stat().st_size or not grows)
     }
 
 

@@ -66,10 +66,12 @@ def test_a_campaign_killed_at_random_gives_the_undisturbed_tables(space):
     [("program", 2, signal.SIGKILL), ("function", 2, signal.SIGINT), ("function", 1, signal.SIGTERM)],
 )
 def test_nothing_outlives_a_stopped_campaign_and_a_second_copy_is_refused(space, simulator, jobs, stop):
+    grid = {"design": 'kind = "grid"', "parameters": "a = { values = [1, 2, 3] }"}
     space.program("sleep 60 & wait\n")
+    space.write(**grid)
     if simulator == "function":
         script = space.folder / "sim.sh"
-        space.function(f"import os\ndef run(a): os.system('sh {script} 1 1')")
+        space.function(f"import os\ndef run(a): os.system('sh {script} 1 1')", **grid)
     with started(space, jobs) as process:
         space.wait_for(lambda: len(space.calls()) == jobs)
         if stop == signal.SIGKILL:
@@ -136,7 +138,7 @@ def test_harmless_changes_and_a_move_keep_the_results(space, tmp_path_factory):
     space.run()
     space.write(simulator="retries = 3\ntimeout = 50", parameters='a = { high = 1.0, low = 0, unit = "fm" }')
     moved = shutil.copytree(space.folder, tmp_path_factory.mktemp("moved") / "here")
-    assert "0 runs to run" in space.cli("simulate", moved / "campaign.toml", "--out", moved / "out").stderr
+    assert "to run: 0;" in space.cli("simulate", moved / "campaign.toml", "--out", moved / "out").stderr
 
 
 def test_an_edited_program_is_noticed_until_the_user_vouches_for_it(space):
@@ -156,7 +158,7 @@ def test_an_edit_during_the_campaign_stops_it(space):
 
 def test_a_data_file_is_watched_but_a_log_may_grow(space):
     (space.folder / "masses.dat").write_text("0.938\n")
-    (space.folder / "calls.log").touch()
+    (space.folder / "calls.log").write_text("seeds\n")
     space.write(arguments=["--masses={here}/masses.dat", "{here}/calls.log"])
     space.run()
     assert "calls.log has grown" in space.run()
@@ -171,6 +173,29 @@ def test_a_campaign_without_results_can_be_corrected_in_place(space):
     space.write(parameters="a = { low = 5, high = 6 }")
     space.run()
     assert min(space.column("y")) > 5
+
+
+def test_added_points_keep_their_numbers_when_the_first_start_gave_nothing(space):
+    (space.folder / "more.csv").write_text("a\n0.5\n")
+    space.run("--add", space.folder / "more.csv", out=space.folder / "undisturbed")
+    space.run("--add", space.folder / "more.csv", "--tables-only", status=2)
+    space.run()
+    assert space.tables() == space.tables(space.folder / "undisturbed")
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [('output = "reslt.csv"', "reslt.csv is missing"), ('observables = ["Y"]', "mean 'y'")],
+)
+def test_a_slip_in_how_outputs_are_read_repeats_no_run(space, slip, message):
+    space.run()
+    expected = space.tables()
+    space.write(simulator=slip)
+    assert message in space.run(status=2)
+    space.write()
+    space.run()
+    assert space.tables() == expected
+    assert len(space.calls()) == 4
 
 
 def test_a_users_own_table_is_never_overwritten(space):
@@ -200,7 +225,7 @@ def test_a_folder_of_format_1_opens_and_gives_the_same_tables(space):
     stored = shutil.copytree(Path(__file__).with_name("format-1"), space.folder / "stored")
     expected = space.tables(stored)
     (stored / "runs.csv").unlink()
-    assert "0 batches to run" in space.cli("simulate", stored / "campaign.toml", "--out", stored).stderr
+    assert "to run: 0;" in space.cli("simulate", stored / "campaign.toml", "--out", stored).stderr
     assert space.tables(stored) == expected
     space.cli("simulate", stored / "campaign.toml", "--out", space.out, "--jobs", 1)
     assert space.tables() == expected
