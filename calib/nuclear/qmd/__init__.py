@@ -1,0 +1,1 @@
+"""A quantum molecular dynamics (QMD) transport model with K0, m* and F. Units: MeV, fm and c."""

@@ -1,0 +1,52 @@
+"""Free elastic nucleon-nucleon scattering, after Cugnon, L'Hote and Vandermeulen (1996).
+
+`excess` is s - 4 m^2 in GeV^2, which is the squared relative momentum in the pair's frame.
+"""
+
+import math
+
+import numpy as np
+
+from calib.nuclear.qmd.eos import MASS
+from calib.nuclear.qmd.jit import inline, kernel
+
+_MASS = MASS / 1000
+BOUND_SLOPE, BOUND_FLOOR = 17.05 / _MASS, 30.0
+"""No free cross section exceeds BOUND_SLOPE / |v1 - v2|^2 + BOUND_FLOOR mb, in any frame."""
+
+
+@inline
+def _beam_momentum(excess: float) -> float:
+    return math.sqrt((excess + 4 * _MASS * _MASS) * excess) / (2 * _MASS)
+
+
+@kernel
+def free_cross_section(excess: float, like: bool) -> float:
+    """In mb, for pp and nn (`like`) or np. It diverges at threshold, so the caller caps it."""
+    p = _beam_momentum(excess)
+    if p >= 2:
+        return 77 / (p + 1.5)
+    if like:
+        if p < 0.435:
+            return 5.12 * _MASS / excess + 1.67
+        return 23.5 + 1000 * (p - 0.7) ** 4 if p < 0.8 else 1250 / (p + 50) - 4 * (p - 1.3) ** 2
+    if p < 0.525:
+        return 17.05 * _MASS / excess - 6.83
+    return 33 + 196 * (0.95 - p) ** 2 * math.sqrt(0.95 - p) if p < 0.8 else 31 / math.sqrt(p)
+
+
+@kernel
+def draw_cosine(excess: float, like: bool, rng: np.random.Generator) -> float:
+    """The cosine of the scattering angle in the pair's frame: exp(B t), with a backward peak."""
+    p = _beam_momentum(excess)
+    if like:
+        slope, backward = 5.5 * p**8 / (7.7 + p**8), 1.0
+    else:
+        slope = max(0.0, 16.53 * (p - 0.225)) if p < 0.6 else 7.16 - 1.63 * min(p, 1.6)
+        backward = 1.0 if p < 0.8 else 0.64 / p**2
+    steepness, uniform = slope * excess / 2, rng.random()
+    if steepness < 1e-6:
+        cosine = 1 - 2 * uniform
+    else:
+        cosine = 1 + math.log(1 - uniform * (1 - math.exp(-2 * steepness))) / steepness
+    return -cosine if rng.random() * (1 + backward) < backward else cosine

@@ -1,0 +1,91 @@
+"""The transport model as a campaign's simulator."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from calib.core.errors import InputError, located, require_extra
+from calib.core.settings import parse
+from calib.core.simulator import Batch, Estimate, Record
+from calib.nuclear.events.event import Event
+from calib.nuclear.flow.observables import observables
+from calib.nuclear.flow.output import ColumnSettings
+from calib.nuclear.flow.tally import Tally, merge, tally_events
+from calib.nuclear.qmd.nuclide import Nuclide
+from calib.nuclear.qmd.settings import ModelSettings, Parameters
+
+if TYPE_CHECKING:
+    from calib.nuclear.qmd.transport import Transport
+
+
+class SimulatorSettings(ModelSettings, ColumnSettings):
+    energy: float = Field(ge=0.02, le=0.6)
+    """The beam's kinetic energy, in GeV per nucleon."""
+    projectile: str = "Au197"
+    target: str = "Au197"
+    strata: tuple[NonNegativeFloat, ...] | None = None
+    """Edges in b0. By default there is one stratum, which spans the b0 classes."""
+    shares: tuple[PositiveFloat, ...] = (1.0,)
+    """The relative number of events in each stratum."""
+
+    @property
+    def edges(self) -> tuple[float, ...]:
+        return self.strata or (min(low for low, _ in self.b0), max(high for _, high in self.b0))
+
+    @model_validator(mode="after")
+    def _check_strata(self) -> Self:
+        edges = self.edges
+        if len(edges) != len(self.shares) + 1 or any(low >= high for low, high in pairwise(edges)):
+            raise ValueError("strata must be rising b0 edges, one more than there are shares")
+        if any(low < edges[0] or high > edges[-1] for low, high in self.b0):
+            raise ValueError(f"the strata, from {edges[0]:g} to {edges[-1]:g}, do not cover every b0 class")
+        return self
+
+
+class QmdSimulator:
+    revision = 1
+    """Raised whenever a seed would give other events, so that old and new batches are never mixed."""
+
+    def __init__(self, **options: Any) -> None:
+        require_extra("numba", "qmd")
+        self.settings = settings = parse(SimulatorSettings, options)
+        self._nuclei = Nuclide.named(settings.projectile), Nuclide.named(settings.target)
+        self._columns = settings.columns()
+
+    def check(self, batch: Batch) -> None:
+        with located(None, "parameters"):
+            parse(Parameters, batch.parameters)
+        if not batch.events:
+            raise InputError("the transport model needs a number of events", remedy="Set design.events.")
+
+    def run(self, batch: Batch) -> Record:
+        return tally_events(self.events(batch), self.settings).record()
+
+    def combine(self, records: Sequence[Record]) -> Mapping[str, Estimate]:
+        tally = merge(map(Tally.from_record, records))
+        return observables(tally, self.settings).select(self._columns).estimates()
+
+    def events(self, batch: Batch) -> Iterator[Event]:
+        self.check(batch)
+        transport, rng = self.transport(batch.parameters), np.random.default_rng(batch.seed)
+        for b0, weight in self.impacts(batch.events or 0, rng):
+            yield transport.event(b0 * transport.collision.b_max, rng, weight)
+
+    def transport(self, parameters: Mapping[str, float]) -> "Transport":
+        from calib.nuclear.qmd.transport import Transport
+
+        return Transport(self.settings.energy, *self._nuclei, parse(Parameters, parameters), self.settings)
+
+    def impacts(self, events: int, rng: np.random.Generator) -> Iterator[tuple[float, float]]:
+        """Each event's b0 and weight. One draw from each of `events` equal slices fills the strata evenly."""
+        areas, shares = np.square(self.settings.edges), np.array(self.settings.shares)
+        cumulative = np.concatenate([[0], np.cumsum(shares)]) / shares.sum()
+        weights = np.diff(areas) / (areas[-1] - areas[0]) / np.diff(cumulative)
+        quantiles = (np.arange(events) + rng.random(events)) / events
+        strata = np.searchsorted(cumulative[1:-1], quantiles, side="right")
+        return zip(
+            np.sqrt(np.interp(quantiles, cumulative, areas)).tolist(), weights[strata].tolist(), strict=True
+        )
