@@ -64,11 +64,27 @@ class Parameters:
             total += prior.log_density(column)
         for dependence in self.dependences:
             inside = np.isfinite(total)
-            unit = [
-                self.priors[name].to_unit(values[inside, self.names.index(name)]) for name in dependence.names
-            ]
-            total[inside] += dependence.log_density(np.column_stack(unit))
+            total[inside] += dependence.log_density(self._to_unit(values[inside], dependence))
         return total
+
+    def gradient(self, values: Array) -> Array:
+        """Of the log density, strictly inside the bounds. A dependence's part is taken by differences."""
+        pairs = zip(values.T, self.priors.values(), strict=True)
+        slopes = np.column_stack([prior.slope(column) for column, prior in pairs])
+        for dependence in self.dependences:
+            unit = self._to_unit(values, dependence)
+            for name, axis in zip(dependence.names, np.eye(unit.shape[1]), strict=True):
+                step = np.maximum(1e-5 * np.minimum(unit, 1 - unit), 1e-15) * axis
+                rise = dependence.log_density(unit + step) - dependence.log_density(unit - step)
+                column = self.names.index(name)
+                density = np.exp(self.priors[name].log_density(values[:, column]))
+                slopes[:, column] += density * rise / (2 * step.sum(axis=1))
+        return slopes
+
+    def _to_unit(self, values: Array, dependence: Dependence) -> Array:
+        return np.column_stack(
+            [self.priors[name].to_unit(values[:, self.names.index(name)]) for name in dependence.names]
+        )
 
     def from_unit(self, unit: Array) -> Array:
         """Map uniform points of the unit cube to draws from the prior."""

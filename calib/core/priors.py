@@ -55,6 +55,23 @@ class Prior(Described, ABC):
         density[inside] = self._log_density_inside(values[inside])
         return density
 
+    def slope(self, values: Array) -> Array:
+        """The derivative of the log density, strictly inside the bounds. By differences, unless overridden."""
+        low, high = self.bounds
+        room = np.minimum(np.minimum(values - low, high - values), self.width + np.abs(values - self.median))
+        step = np.maximum(1e-5 * room, np.spacing(np.abs(values)))
+        above, below = values + step, values - step
+        return (self._log_density_inside(above) - self._log_density_inside(below)) / (above - below)
+
+    @cached_property
+    def median(self) -> float:
+        return float(self.from_unit(np.array([0.5]))[0])
+
+    @cached_property
+    def width(self) -> float:
+        """The distance between the quartiles."""
+        return float(np.ptp(self.from_unit(np.array([0.25, 0.75]))))
+
 
 def _require(condition: bool, cause: str) -> None:
     if not condition:
@@ -86,6 +103,9 @@ class Uniform(Prior):
 
     def _log_density_inside(self, values: Array) -> Array:
         return np.full(values.shape, -math.log(self.high - self.low))
+
+    def slope(self, values: Array) -> Array:
+        return np.zeros(values.shape)
 
 
 @dataclass(frozen=True)
@@ -127,9 +147,12 @@ class Normal(Prior):
         normaliser = math.log(self.sd * math.sqrt(2 * math.pi) * abs(self._cut[2]))
         return -0.5 * ((values - self.mean) / self.sd) ** 2 - normaliser
 
+    def slope(self, values: Array) -> Array:
+        return (self.mean - values) / self.sd**2
+
 
 @dataclass(frozen=True)
-class _OnLogarithm(Prior):
+class OnLogarithm(Prior):
     """A prior that is stated for the natural logarithm of a positive parameter."""
 
     @property
@@ -146,13 +169,16 @@ class _OnLogarithm(Prior):
         logarithm = _log(values)
         return self.of_logarithm._log_density_inside(logarithm) - logarithm
 
+    def slope(self, values: Array) -> Array:
+        return (self.of_logarithm.slope(_log(values)) - 1) / values
+
 
 def _log(values: Array) -> Array:
     return np.log(np.maximum(values, np.finfo(float).tiny))
 
 
 @dataclass(frozen=True)
-class LogUniform(_OnLogarithm):
+class LogUniform(OnLogarithm):
     low: float
     high: float
 
@@ -170,7 +196,7 @@ class LogUniform(_OnLogarithm):
 
 
 @dataclass(frozen=True)
-class LogNormal(_OnLogarithm):
+class LogNormal(OnLogarithm):
     """The natural logarithm is normal with mean `mu` and standard deviation `sigma`."""
 
     mu: float

@@ -1,15 +1,31 @@
-"""Sampling a posterior."""
+"""Sampling a posterior: survey the prior, then advance a sampler's stages until they converge or meet the limit."""
 
+import time
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from calib.core.errors import InputError, did_you_mean
 from calib.core.parallel import Workers
 from calib.core.parameters import Parameters
-from calib.core.posterior import Diagnostics, Posterior, Quantity
-from calib.inference.diagnostics import R_HAT_LIMIT, ess_and_r_hat
+from calib.core.posterior import Evidence, Posterior
+from calib.core.progress import progress
+from calib.inference.chart import Chart
+from calib.inference.checkpoint import Checkpoint, State
 from calib.inference.likelihood import Likelihood
+from calib.inference.peaks import find_peaks, survey
+from calib.inference.samplers.chains import Chains
+from calib.inference.samplers.ensemble import Ensembles, ensemble_size
+from calib.inference.samplers.external import External
+from calib.inference.samplers.metropolis import RandomWalk
+from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
+from calib.inference.samplers.tempering import Tempering, particle_count
 from calib.inference.settings import RUNS, SamplerSettings
+from calib.inference.target import Target
+from calib.inference.verdict import as_posterior, conclude, quantities
+
+CHECKPOINT_SECONDS = 20.0
 
 
 def sample(
@@ -21,32 +37,78 @@ def sample(
     workers: Workers | None = None,
     checkpoint: Path | None = None,
 ) -> Posterior:
+    """The same seed gives the same draws for any `workers`, and whether or not the run was resumed."""
     settings = settings or SamplerSettings()
-    rng, size = np.random.default_rng(seed), len(parameters.names)
+    _require_parameters(parameters, likelihood)
+    target = Target(parameters, likelihood, workers)
+    if not likelihood.terms:
+        return _prior(target, settings, _generator(seed, 0))
+    store = Checkpoint(Path(checkpoint), target, settings, seed) if checkpoint else None
+    with threadpool_limits(1), progress("Sampling", 1.0) as show:
+        saved_at = time.monotonic()
+        state = (store and store.load()) or _begin(target, settings, _generator(seed, 0))
+        target.evaluations = state.evaluations
+        job = Job(target, settings, state.peaks)
+        while isinstance(stage := state.stage, Stage):
+            show(stage.progress())
+            rng = _generator(seed, state.rounds)
+            # The first round always runs, so that there are draws to show.
+            stopped = job.evaluations_left <= 0 and state.rounds > 1
+            following = stage.so_far(settings, rng) if stopped else stage.advance(job, rng)
+            state = State(following, state.peaks, state.rounds + 1, target.evaluations)
+            if store and (
+                time.monotonic() - saved_at >= CHECKPOINT_SECONDS
+                or (isinstance(following, Outcome) and store.path.exists())
+            ):
+                store.save(state)
+                saved_at = time.monotonic()
+        return conclude(job, stage, _generator(seed, state.rounds))
 
-    def density(values):  # type: ignore[no-untyped-def]
-        prior, logs = parameters.log_density(values), np.full(len(values), -np.inf)
-        if (inside := np.isfinite(prior)).any():
-            logs[inside] = likelihood.log_likelihood(parameters.points(values[inside]))
-        return np.column_stack([values, logs, prior + logs])
 
-    state, kept = density(parameters.draw(128, rng)), []
-    for _ in range(int(300 + size * settings.ess / 12)):
-        for half in (0, 1):
-            mine, other = state[half::2], state[1 - half :: 2, :size]
-            step = (rng.permutation(other) - rng.permutation(other)) * 1.7 / size**0.5 * rng.random((64, 1))
-            moved = density(mine[:, :size] + step)
-            accept = moved[:, -1] > mine[:, -1] - rng.exponential(size=64)
-            mine[accept] = moved[accept]
-        kept.append(state.copy())
-    chains = np.array(kept[300 :: 1 + len(kept) // 300]).transpose(1, 0, 2).reshape(RUNS, -1, size + 2)
-    ess, r_hat = np.array([ess_and_r_hat(chains[:, :, index]) for index in range(size)]).T
-    diagnostics = Diagnostics(
-        "differential evolution",
-        bool(ess.min() >= settings.ess and r_hat.max() <= R_HAT_LIMIT),
-        f"R-hat {r_hat.max():.3f}, ESS {ess.min():.0f}.",
-        dict(zip(parameters.names, ess.tolist(), strict=True)),
-        dict(zip(parameters.names, r_hat.tolist(), strict=True)),
-    )
-    shown = {name: Quantity(p.label, p.unit, *p.bounds) for name, p in parameters.priors.items()}
-    return Posterior(parameters.names, chains[:, :, :size], diagnostics, chains[:, :, size], None, shown)
+def _generator(seed: int, round_: int) -> np.random.Generator:
+    # The second key keeps these streams apart from those that other steps of a study spawn from the seed.
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(round_, 0x5A)))
+
+
+def _require_parameters(parameters: Parameters, likelihood: Likelihood) -> None:
+    if not parameters.names:
+        raise InputError(
+            "there is no free parameter to sample", remedy="Give at least one parameter a prior."
+        )
+    for name in likelihood.parameters:
+        if name not in parameters.entries:
+            raise InputError(
+                f"the likelihood needs the parameter {name!r}, which has no prior or value",
+                remedy=did_you_mean(name, parameters.entries),
+            )
+
+
+def _prior(target: Target, settings: SamplerSettings, rng: np.random.Generator) -> Posterior:
+    count = min(max(20 * settings.ess, 4000), settings.most_draws)
+    draws = as_runs(target.evaluate(target.parameters.draw(count, rng)))
+    outcome = Outcome.measure("prior", draws, markov=False)
+    message = f"There are no data, so these are {count:,} independent draws from the prior."
+    evidence = Evidence(0.0, 0.0) if settings.evidence else None
+    return as_posterior(outcome, quantities(target.parameters), True, message, 0, evidence)
+
+
+def _begin(target: Target, settings: SamplerSettings, rng: np.random.Generator) -> State:
+    walkers = 0
+    if settings.kind == "emcee":
+        walkers = RUNS * ensemble_size(target.size, settings)
+    elif settings.kind == "metropolis":
+        walkers = RUNS * (settings.walkers or 32)
+    count = max(int(np.clip(2 * settings.ess, 1000, 4000)), particle_count(target, settings), walkers)
+    drawn = survey(target, count, max(walkers, 100, 10 * target.size), settings.max_evaluations, rng)
+    climbers = int(np.clip(settings.ess // 50, 12, 40))
+    peaks = find_peaks(target, Chart.unbounded(target.parameters), drawn, climbers)
+    stage: Stage
+    if settings.kind in ("auto", "importance", "hmc"):
+        stage = Tempering.start(drawn)
+    elif settings.kind == "emcee":
+        stage = Chains.start(Ensembles(), drawn.sample[:walkers], 100)
+    elif settings.kind == "metropolis":
+        stage = Chains.start(RandomWalk.start(target.parameters), drawn.sample[:walkers], 100)
+    else:
+        stage = External.start(settings.kind, target.size)
+    return State(stage, peaks, 1, target.evaluations)

@@ -1,0 +1,141 @@
+"""The state of a run on disk. Each write replaces the file whole, so a reader never disturbs the writer."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.errors import InputError, listing
+from calib.core.files import content_hash
+from calib.core.posterior import Posterior, Quantity
+from calib.formats.store import Group, open_store, write_store
+from calib.inference.chart import Chart
+from calib.inference.peaks import Peaks
+from calib.inference.proposal import Mixture, Proposal
+from calib.inference.samplers.chains import Chains
+from calib.inference.samplers.ensemble import Ensembles
+from calib.inference.samplers.external import External
+from calib.inference.samplers.guided import Guided
+from calib.inference.samplers.importance import Importance
+from calib.inference.samplers.metropolis import RandomWalk
+from calib.inference.samplers.moves import Hamiltonian
+from calib.inference.samplers.stage import Outcome, Stage
+from calib.inference.samplers.tempering import Tempering
+from calib.inference.settings import SamplerSettings
+from calib.inference.target import Sample, Target
+from calib.inference.verdict import as_posterior, quantities
+
+_KIND, _VERSION = "checkpoint", 1
+
+
+@dataclass(frozen=True)
+class State:
+    """All that a run needs to go on. Each round's random numbers follow from the seed and `rounds`."""
+
+    stage: Stage | Outcome
+    peaks: Peaks
+    rounds: int
+    evaluations: int
+
+
+_STORED = {
+    each.__name__: each
+    for each in (
+        *(State, Outcome, Sample, Peaks, Chart, Mixture, Proposal),
+        *(Tempering, Importance, Chains, External, Guided, Hamiltonian, Ensembles, RandomWalk),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    target: Target
+    settings: SamplerSettings
+    seed: int
+
+    def save(self, state: State) -> None:
+        stage, parameters = state.stage, self.target.parameters
+        shown = (
+            stage
+            if isinstance(stage, Outcome)
+            else stage.so_far(self.settings, np.random.default_rng(self.seed))
+        )
+        described = {name: asdict(each) for name, each in quantities(parameters).items()}
+        group = Group(
+            {"probe": self._probe()},
+            {"inputs": self._inputs(), "quantities": described, "evaluations": state.evaluations},
+            {"state": _encode(state), "shown": _encode(shown)},
+        )
+        write_store(self.path, _KIND, _VERSION, group)
+
+    def load(self) -> State | None:
+        """The state to go on from, if there is one. An unfinished run of other inputs is never overwritten."""
+        if not self.path.exists():
+            return None
+        with open_store(self.path, _KIND, _VERSION) as stored:
+            state: State = _decode(stored.groups["state"])
+            inputs, probe = dict(stored.metadata["inputs"]), stored.arrays["probe"]
+        changed = [name for name, key in self._inputs().items() if inputs.get(name) != key]
+        if not changed and not np.allclose(probe, self._probe(), rtol=1e-8, atol=1e-8):
+            changed = ["the values that the model or likelihood gives"]
+        if not changed:
+            return state
+        if isinstance(state.stage, Outcome):
+            return None
+        raise InputError(
+            f"holds an unfinished run whose inputs have changed since: {listing(changed)}",
+            file=self.path,
+            remedy="Restore them to resume it, or delete this file to start afresh.",
+        )
+
+    def _inputs(self) -> dict[str, str]:
+        parameters = self.target.parameters
+        return {
+            "the parameters or their priors": content_hash(
+                parameters.names, parameters.fixed, self._points()
+            ),
+            "the data, model or likelihood": self.target.likelihood.fingerprint,
+            "the sampler's settings": self.settings.model_dump_json(),
+            "the seed": str(self.seed),
+        }
+
+    def _points(self) -> Array:
+        """Draws identify the priors by their effect, so a new label or unit does not count as a change."""
+        parameters = self.target.parameters
+        return parameters.draw(32, np.random.default_rng(0)).astype(np.float32).astype(float)
+
+    def _probe(self) -> Array:
+        """Catches what no hash sees, such as a table that a user's function reads."""
+        return Target(self.target.parameters, self.target.likelihood).evaluate(self._points()).log_likelihood
+
+
+def read_checkpoint(path: str | Path) -> Posterior:
+    """The draws of a run in progress. They are marked as not converged: the final checks are still to come."""
+    with open_store(path, _KIND, _VERSION) as stored:
+        shown: Outcome = _decode(stored.groups["shown"])
+        described = {name: Quantity(**each) for name, each in stored.metadata["quantities"].items()}
+        message = ": ".join(filter(None, ["Read from a checkpoint, before the final checks", shown.problem]))
+        return as_posterior(shown, described, False, f"{message}.", stored.metadata["evaluations"])
+
+
+def _encode(value: Any) -> Group:
+    parts: Mapping[str, Any]
+    if isinstance(value, tuple):
+        parts = {str(index): each for index, each in enumerate(value)}
+    else:
+        parts = {each.name: getattr(value, each.name) for each in fields(value)}
+    arrays = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
+    plain = {name: part for name, part in parts.items() if part is None or np.isscalar(part)}
+    groups = {name: _encode(part) for name, part in parts.items() if name not in arrays | plain}
+    return Group(arrays, {"type": type(value).__name__, "fields": plain}, groups)
+
+
+def _decode(group: Group) -> Any:
+    nested = {name: _decode(each) for name, each in group.groups.items()}
+    if group.metadata["type"] == "tuple":
+        return tuple(nested.values())
+    return _STORED[group.metadata["type"]](**group.arrays, **group.metadata["fields"], **nested)

@@ -1,0 +1,190 @@
+"""Mixtures fitted to weighted points, from which importance sampling and jumps draw."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from calib.core.arrays import Array, Indices
+from calib.inference.chart import Chart, best_chart, moments, safe_factor
+
+# Each component is a normal distribution but for this share, which is a Student t and bounds the weights.
+_TAIL_SHARE, _TAIL_DEGREES, _TAIL_WIDTH = 0.08, 3.0, 1.2
+_MOST_COMPONENTS = 32
+
+
+@dataclass(frozen=True)
+class Mixture:
+    chart: Chart
+    weights: Array
+    means: Array
+    """(components, parameters)"""
+    factors: Array
+    """Lower Cholesky factors of the covariances."""
+
+    @cached_property
+    def _inverses(self) -> Array:
+        return np.linalg.inv(self.factors)
+
+    @cached_property
+    def log_volumes(self) -> Array:
+        """The logarithm of each normal distribution's normaliser."""
+        return _log_volumes(self.factors)
+
+    def distances(self, latent: Array) -> Array:
+        """Squared Mahalanobis distances, shaped (components, points)."""
+        return _distances(np.ascontiguousarray(latent.T), self.means, self._inverses)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        components = rng.choice(len(self.weights), count, p=self.weights)
+        latent = rng.standard_normal((count, self.means.shape[1]))
+        tail = np.flatnonzero(rng.random(count) < _TAIL_SHARE)
+        latent[tail] *= _TAIL_WIDTH * np.sqrt(_TAIL_DEGREES / rng.chisquare(_TAIL_DEGREES, (len(tail), 1)))
+        for index, (mean, factor) in enumerate(zip(self.means, self.factors, strict=True)):
+            rows = np.flatnonzero(components == index)
+            latent[rows] = mean + latent[rows] @ factor.T
+        return self.chart.from_latent(latent)
+
+    def log_density(self, values: Array) -> Array:
+        """In the parameters themselves."""
+        latent, size = self.chart.to_latent(values), values.shape[1]
+        spread, power = _TAIL_DEGREES * _TAIL_WIDTH**2, (_TAIL_DEGREES + size) / 2
+        height = special.gammaln(power) - special.gammaln(_TAIL_DEGREES / 2) - size / 2 * np.log(spread / 2)
+        shares = np.log(self.weights) - self.log_volumes
+        logs = np.empty(len(values))
+        for start in range(0, len(values), 2048):
+            distances = self.distances(latent[start : start + 2048])
+            tails = (shares + np.log(_TAIL_SHARE) + height)[:, None] - power * np.log1p(distances / spread)
+            cores = (shares + np.log1p(-_TAIL_SHARE))[:, None] - 0.5 * distances
+            top = tails.max(axis=0)
+            logs[start : start + 2048] = top + np.log((_exp(tails - top) + _exp(cores - top)).sum(axis=0))
+        return np.asarray(logs - self.chart.log_stretch(latent, values).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Mixtures that may each have coordinates of their own."""
+
+    parts: tuple[Mixture, ...]
+    shares: Array
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """A draw that falls outside the bounds holds NaN."""
+        if len(self.parts) == 1:
+            return self.parts[0].draw(count, rng)
+        counts = rng.multinomial(count, self.shares)
+        return rng.permutation(
+            np.vstack([part.draw(n, rng) for part, n in zip(self.parts, counts, strict=True)])
+        )
+
+    def log_density(self, values: Array) -> Array:
+        """Zero for a draw outside the bounds, so that its weight is zero as its prior is."""
+        logs, inside = np.zeros(len(values)), np.isfinite(values).all(axis=1)
+        terms = [part.log_density(values[inside]) for part in self.parts] + np.log(self.shares)[:, None]
+        logs[inside] = np.logaddexp.reduce(terms, axis=0)
+        return logs
+
+
+def resample(weights: Array, count: int, rng: np.random.Generator) -> Indices:
+    """Systematic resampling. Copies stay side by side, where an autocorrelation estimate sees them."""
+    total = np.cumsum(weights)
+    return np.searchsorted(
+        total, (np.arange(count) + rng.random()) / count * total[-1] * (1 - 1e-15), "right"
+    )
+
+
+def fit_mixture(
+    unbounded: Chart, values: Array, weights: Array, effective: float, rng: np.random.Generator
+) -> Mixture:
+    """As many components as pay, by Akaike's criterion, for points worth `effective` independent ones."""
+    size = values.shape[1]
+    each = (size + 1) * (size + 2) // 2
+    limit = max(6000, 100 * each)
+    rows = np.unique(resample(weights, limit, rng), return_counts=True) if len(values) > limit else None
+    if rows is not None:
+        values, weights = values[rows[0]], rows[1] / limit
+    kept = weights > 1e-6 / len(weights)
+    values, weights = values[kept], weights[kept] / weights[kept].sum()
+    effective = min(effective, 1 / (weights**2).sum())
+
+    chart = best_chart(unbounded, values, weights)
+    latent = chart.to_latent(values)
+    mean, covariance = moments(latent, weights)
+    factor = safe_factor(covariance)
+    white = np.linalg.solve(factor, (latent - mean).T)
+    standard = (latent - mean) / np.linalg.norm(factor, axis=1)
+
+    best = Mixture(chart, np.ones(1), mean[None], factor[None])
+    best_score = -0.5 * size * (1 + np.log(2 * np.pi)) - each / effective
+    most = int(np.clip(effective / (5 * each), 2, _MOST_COMPONENTS))
+    for count in sorted({min(most, 3), min(most, 10), most}):
+        fit = _expectation_maximisation(white, weights, _clusters(standard, weights, count, rng), effective)
+        score, shares, means, factors = fit
+        score -= 1.5 * len(shares) * each / effective
+        if score > best_score:
+            best, best_score = Mixture(chart, shares, mean + means @ factor.T, factor @ factors), score
+        elif count > 3:
+            break
+    return best
+
+
+def _clusters(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Membership, shaped (clusters, points), of centres that are seeded far from each other (k-means++)."""
+    distances, chances = [], weights
+    nearest = np.full(len(points), np.inf)
+    for _ in range(count):
+        offsets = points - points[resample(chances, 1, rng)[0]]
+        distances.append(np.einsum("pi,pi->p", offsets, offsets))
+        nearest = np.minimum(nearest, distances[-1])
+        chances = weights * (nearest + 1e-12)
+    return np.asarray(np.arange(count)[:, None] == np.argmin(distances, axis=0), dtype=float)
+
+
+def _expectation_maximisation(
+    points: Array, weights: Array, membership: Array, effective: float
+) -> tuple[float, Array, Array, Array]:
+    """For whitened (parameters, points): the mean log density, and the shares, means and factors."""
+    size, score = len(points), -np.inf
+    for _ in range(25):
+        membership *= weights
+        # A component needs more points than dimensions, or it collapses onto them.
+        counts = membership.sum(axis=1) ** 2 / ((membership**2).sum(axis=1) + 1e-300)
+        counts *= effective * (weights @ weights)
+        alive = counts >= min(1.5 * size + 2, counts.max())
+        membership, counts = membership[alive], counts[alive]
+        shares = membership.sum(axis=1)
+        membership /= shares[:, None]
+        shares /= shares.sum()
+        means = membership @ points.T
+        centred = points - means[:, :, None]
+        covariances = (centred * membership[:, None, :]) @ centred.transpose(0, 2, 1)
+        covariances *= (1 + (size + 1) / counts)[:, None, None]
+        factors = np.linalg.cholesky(covariances + 1e-12 * np.eye(size))
+        white = np.linalg.inv(factors) @ centred
+        logs = (np.log(shares) - _log_volumes(factors))[:, None] - 0.5 * np.einsum(
+            "kip,kip->kp", white, white
+        )
+        top = logs.max(axis=0)
+        membership = _exp(logs - top)
+        total = membership.sum(axis=0)
+        membership /= total
+        before, score = score, float(weights @ (top + np.log(total)))
+        if score - before < 0.002:
+            break
+    return score, shares, means, factors
+
+
+def _distances(points: Array, means: Array, inverses: Array) -> Array:
+    white = inverses @ (points - means[:, :, None])
+    return np.asarray(np.einsum("kip,kip->kp", white, white))
+
+
+def _log_volumes(factors: Array) -> Array:
+    logs = np.log(np.einsum("kii->ki", factors)).sum(axis=1)
+    return np.asarray(logs + 0.5 * factors.shape[1] * np.log(2 * np.pi))
+
+
+def _exp(logs: Array) -> Array:
+    """Clipped, because an underflow is many times slower than the rest."""
+    return np.exp(np.maximum(logs, -300))

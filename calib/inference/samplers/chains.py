@@ -1,0 +1,149 @@
+"""Markov chains for any kernel: warm-up in doubling windows, thinning, and the rule for stopping."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.inference.diagnostics import R_HAT_LIMIT, bulk_ess, r_hat
+from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
+from calib.inference.settings import RUNS, SamplerSettings
+from calib.inference.target import Sample
+
+
+class Kernel(ABC):
+    """Moves walkers. They are ordered by run, and runs never exchange points."""
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def round_steps(self) -> int:
+        """How many steps to take between chances of a checkpoint."""
+        return 100
+
+    @property
+    def spare_evaluations(self) -> int:
+        """How many evaluations for each requested effective draw are cheap enough to spend in any case."""
+        return 150
+
+    @abstractmethod
+    def walk(
+        self, job: Job, walkers: Sample, steps: int, tune: bool, rng: np.random.Generator
+    ) -> tuple[Sample, "Kernel"]:
+        """The path, shaped (walkers, steps), and the kernel, which may change only if `tune` is set."""
+
+    @abstractmethod
+    def adapted(
+        self, job: Job, window: Sample, worth: float, rng: np.random.Generator
+    ) -> tuple[Sample, "Kernel"]:
+        """Walkers and kernel after a warm-up window, shaped (walkers, steps), of `worth` effective draws."""
+
+
+@dataclass(frozen=True)
+class Chains(Stage):
+    kernel: Kernel
+    walkers: Sample
+    kept: Sample
+    """(walkers, steps): every `stride`-th step since warm-up, or since its present window began."""
+    due: int
+    """The number of steps at which to judge them."""
+    steps: int = 0
+    stride: int = 1
+    warming: bool = True
+    discarded: int = 0
+
+    @classmethod
+    def start(cls, kernel: Kernel, walkers: Sample, window: int) -> "Chains":
+        return cls(kernel, walkers, walkers[:, None][:, :0], window)
+
+    def advance(self, job: Job, rng: np.random.Generator) -> Stage | Outcome:
+        if self.steps < self.due:
+            return self._walked(job, rng)
+        return self._after_window(job, rng) if self.warming else self._judged(job, rng)
+
+    def _walked(self, job: Job, rng: np.random.Generator) -> "Chains":
+        count = min(self.due - self.steps, self.kernel.round_steps)
+        path, kernel = self.kernel.walk(job, self.walkers, count, self.warming, rng)
+        kept, stride = (
+            Sample.join([self.kept, path[:, -self.steps % self.stride :: self.stride]], 1),
+            self.stride,
+        )
+        while kept.table.shape[1] > max(2 * job.settings.most_draws // len(kept), 32):
+            kept, stride = kept[:, ::2], 2 * stride
+        return replace(
+            self, kernel=kernel, walkers=path[:, -1], kept=kept, steps=self.steps + count, stride=stride
+        )
+
+    def _after_window(self, job: Job, rng: np.random.Generator) -> "Chains":
+        """Warm-up ends with a window of several autocorrelation times in which nothing drifts."""
+        worth = float(
+            np.nan_to_num(np.min([bulk_ess(each) for each in np.moveaxis(self._runs().values, 2, 0)]))
+        )
+        settled = worth > 3 * len(self.walkers) and self._drift() < 1.05
+        warming = not settled and job.evaluations_left > 0.7 * job.settings.max_evaluations
+        walkers, kernel = self.kernel.adapted(job, self.kept, worth, rng)
+        due = self.steps * (2 if warming else np.clip(job.settings.ess / max(worth, 1), 1, 3))
+        fresh = Chains.start(kernel, walkers, int(due))
+        return replace(fresh, warming=warming, discarded=self.discarded + self.steps)
+
+    def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Outcome:
+        outcome, ess = self.so_far(job.settings, rng), job.settings.ess
+        if outcome.reaches(ess):
+            spare = min(self.kernel.spare_evaluations * ess, job.settings.max_evaluations / 2)
+            wanted = min(spare / job.target.evaluations, 0.4 * job.settings.most_draws / outcome.ess.min())
+            return outcome if wanted < 1.2 else replace(self, due=int(self.steps * min(wanted, 3)))
+        longer = replace(self, due=int(self.steps * outcome.growth(ess)))
+        if outcome.problem and outcome.ess.min() > 400:
+            # The warm-up ended too early after all.
+            half = self.kept.table.shape[1] // 2
+            dropped = half * self.stride
+            return replace(
+                longer,
+                kept=self.kept[:, half:],
+                steps=self.steps - dropped,
+                discarded=self.discarded + dropped,
+            )
+        return longer
+
+    def _runs(self, most: int | None = None) -> Sample:
+        """Within a run one walker follows another, so that its autocorrelation can be read from the draws."""
+        length = self.kept.table.shape[1]
+        count = length if most is None else int(np.clip(most // len(self.kept), 1, length))
+        return self.kept[:, np.linspace(0, length - 1, count).round().astype(int)].reshape(RUNS, -1)
+
+    def _drift(self) -> float:
+        """R-hat between the first and the last third of the steps, which would show a drift shared by all."""
+        third = max(self.kept.table.shape[1] // 3, 1)
+        ends = Sample.join([self.kept[:, :third].reshape(1, -1), self.kept[:, -third:].reshape(1, -1)])
+        return float(np.max([r_hat(each) for each in np.moveaxis(ends.values, 2, 0)]))
+
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Outcome:
+        started = self.kept.table.size > 0
+        chains = self._runs(settings.most_draws) if started else as_runs(self.walkers)
+        problem = ""
+        if self.warming or not started:
+            problem = "the warm-up had not ended"
+        elif self._drift() > R_HAT_LIMIT:
+            problem = "early and late steps disagree"
+        return replace(
+            Outcome.measure(self.kernel.name, chains, markov=True),
+            account=f"{RUNS} runs of {len(self.walkers) // RUNS} walkers, "
+            f"{self.steps:,} steps after {self.discarded:,} of warm-up",
+            problem=problem,
+        )
+
+    def progress(self) -> float:
+        return 0.3 if self.warming else 0.3 + 0.7 * self.steps / self.due
+
+
+def without_stragglers(window: Sample, rng: np.random.Generator) -> Sample:
+    """The last step, with each walker that never left a low side peak moved to where a peer of its run has been."""
+    logs = window.log_density()
+    walkers, late = window.table[:, -1].copy(), logs.shape[1] // 2
+    for rows in np.arange(len(logs)).reshape(RUNS, -1):
+        lost = logs[rows].max(axis=1) < np.quantile(logs[rows, late:], 0.5) - 3
+        peers = rng.choice(rows[~lost], lost.sum())
+        walkers[rows[lost]] = window.table[peers, rng.integers(late, logs.shape[1], len(peers))]
+    return Sample(walkers)

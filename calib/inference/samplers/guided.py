@@ -1,0 +1,91 @@
+"""Chains that start from the tempered particles and alternate a local move with a jump between modes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.inference.proposal import Proposal, fit_mixture
+from calib.inference.samplers.chains import Chains, Kernel
+from calib.inference.samplers.moves import Hamiltonian, differential, jump
+from calib.inference.samplers.stage import Job
+from calib.inference.settings import RUNS
+from calib.inference.target import Sample
+
+
+def start_guided(
+    job: Job, particles: Sample, log_evidence: float, rng: np.random.Generator, step: float = 0.5
+) -> Chains:
+    gradients = job.target.likelihood.differentiable or job.settings.kind == "hmc"
+    kernel = Guided.fit(job, particles, len(particles) / 2, log_evidence, step if gradients else None, rng)
+    count = RUNS * (job.settings.walkers or (16 if gradients else 32))
+    walkers = particles[rng.choice(len(particles), count, replace=count > len(particles))]
+    return Chains.start(kernel, walkers, 16 if gradients else 50)
+
+
+@dataclass(frozen=True)
+class Guided(Kernel):
+    proposal: Proposal
+    log_evidence: float
+    archive: Array
+    hamiltonian: Hamiltonian | None
+
+    @classmethod
+    def fit(
+        cls,
+        job: Job,
+        points: Sample,
+        worth: float,
+        log_evidence: float,
+        step: float | None,
+        rng: np.random.Generator,
+    ) -> "Guided":
+        fitted = fit_mixture(
+            job.chart, points.values, np.full(len(points), 1 / len(points)), max(worth, 50), rng
+        )
+        archive, hamiltonian = fitted.chart.to_latent(rng.permutation(points.values)[:4000]), None
+        if step is not None:
+            latent = archive[: max(512, 16 * job.target.size)]
+            hamiltonian = Hamiltonian.fit(
+                fitted.chart, latent, fitted.chart.with_gradient(job.target, latent)[1], step
+            )
+        return cls(job.peaks.covering(fitted, log_evidence), log_evidence, archive, hamiltonian)
+
+    @property
+    def name(self) -> str:
+        return "Hamiltonian Monte Carlo" if self.hamiltonian else "differential evolution"
+
+    @property
+    def round_steps(self) -> int:
+        return 8 if self.hamiltonian else 50
+
+    @property
+    def spare_evaluations(self) -> int:
+        return 40 if self.hamiltonian else 150
+
+    def walk(
+        self, job: Job, walkers: Sample, steps: int, tune: bool, rng: np.random.Generator
+    ) -> tuple[Sample, Kernel]:
+        target, chart, hamiltonian = job.target, self.proposal.parts[0].chart, self.hamiltonian
+        gradient, stale = np.empty_like(walkers.values), np.ones(len(walkers), dtype=bool)
+        path = []
+        for _ in range(steps):
+            if hamiltonian:
+                if stale.any():
+                    gradient[stale] = chart.with_gradient(target, chart.to_latent(walkers.values[stale]))[1]
+                walkers, gradient, accepted = hamiltonian.move(target, walkers, gradient, 1.0, rng)
+                hamiltonian = hamiltonian.tuned(accepted.mean()) if tune else hamiltonian
+            else:
+                walkers = differential(target, walkers, chart, self.archive, 1.0, rng)[0]
+            walkers, stale = jump(target, walkers, self.proposal, 1.0, rng)
+            path.append(walkers.table)
+        return Sample(np.stack(path, axis=1)), replace(self, hamiltonian=hamiltonian)
+
+    def adapted(
+        self, job: Job, window: Sample, worth: float, rng: np.random.Generator
+    ) -> tuple[Sample, Kernel]:
+        step = self.hamiltonian.step if self.hamiltonian else None
+        points = window[:, window.table.shape[1] // 4 :].reshape(-1)
+        return window[:, -1], Guided.fit(
+            job, points, max(2 * worth, len(window)), self.log_evidence, step, rng
+        )

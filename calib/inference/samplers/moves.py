@@ -1,0 +1,97 @@
+"""Metropolis-Hastings moves of a whole batch of points. Each leaves prior x likelihood^power unchanged."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.core.arrays import Array, Mask
+from calib.inference.chart import Chart, moments, safe_factor
+from calib.inference.proposal import Proposal
+from calib.inference.target import Sample, Target
+
+_MOST_STEPS = 64
+
+
+def accept(log_ratio: Array, rng: np.random.Generator) -> Mask:
+    return log_ratio > -rng.standard_exponential(len(log_ratio))
+
+
+def jump(
+    target: Target, current: Sample, proposal: Proposal, power: float, rng: np.random.Generator
+) -> tuple[Sample, Mask]:
+    """An independent draw from the proposal, which can land in any mode."""
+    proposed = target.evaluate(proposal.draw(len(current), rng))
+    both = Sample.join([proposed, current])
+    weights = both.log_density(power) - proposal.log_density(both.values)
+    accepted = accept(weights[: len(current)] - weights[len(current) :], rng)
+    return current.updated(accepted, proposed), accepted
+
+
+def differential(
+    target: Target, current: Sample, chart: Chart, archive: Array, power: float, rng: np.random.Generator
+) -> tuple[Sample, Mask]:
+    """A step along the difference of two fixed latent points (ter Braak and Vrugt, Stat. Comput. 18, 435)."""
+    count, size = current.values.shape
+    first, second = archive[rng.integers(len(archive), size=(2, count))]
+    scales = 2.38 / np.sqrt(2 * size) * np.exp(0.3 - rng.exponential(0.8, count))
+    # A whole difference carries a point from one mode to its place in another.
+    scales[rng.random(count) < 0.05] = 1
+    here = chart.to_latent(current.values)
+    there = here + scales[:, None] * (first - second)
+    proposed = target.evaluate(chart.from_latent(there))
+    accepted = accept(
+        chart.log_density(proposed, there, power) - chart.log_density(current, here, power), rng
+    )
+    return current.updated(accepted, proposed), accepted
+
+
+@dataclass(frozen=True)
+class Hamiltonian:
+    """Leapfrog trajectories of random length, with a dense metric."""
+
+    chart: Chart
+    factor: Array
+    """Maps a momentum to a velocity in latent coordinates."""
+    duration: float
+    step: float
+
+    @classmethod
+    def fit(cls, chart: Chart, latent: Array, gradient: Array, step: float) -> "Hamiltonian":
+        """The metric is the geometric mean of the points' covariance and their gradients' inverse covariance.
+
+        For a normal distribution that is exact with few points, and it follows the stiff directions of others.
+        """
+        weights = np.full(len(latent), 1 / len(latent))
+        factor = safe_factor(moments(latent, weights)[1])
+        white = gradient @ factor
+        # One point on a cliff must not set the metric for all.
+        norms = np.linalg.norm(white, axis=1, keepdims=True)
+        white *= np.minimum(1, 4 * np.median(norms) / (norms + 1e-300))
+        stiffness, axes = np.linalg.eigh(moments(white, weights)[1])
+        shrink = np.maximum(stiffness, 0.3) ** -0.25
+        return cls(chart, factor @ axes * shrink, float(np.pi / 2 / shrink.min()), step)
+
+    def tuned(self, acceptance: float) -> "Hamiltonian":
+        return replace(self, step=float(np.clip(self.step * np.exp(acceptance - 0.75), 1e-6, 1.5)))
+
+    def move(
+        self, target: Target, current: Sample, gradient: Array, power: float, rng: np.random.Generator
+    ) -> tuple[Sample, Array, Mask]:
+        """`gradient` is that of the current points in this chart; the moved points' own is returned."""
+        latent = self.chart.to_latent(current.values)
+        momentum = rng.standard_normal(latent.shape)
+        before = self.chart.log_density(current, latent, power) - 0.5 * (momentum**2).sum(axis=1)
+        # Now and then a much shorter step lets a point into, or out of, a narrow neck.
+        shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
+        step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
+        count = int(np.ceil(min(self.duration / self.step, _MOST_STEPS) * rng.uniform(0.6, 1.2)))
+        proposed, force = current, gradient
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(count):
+                momentum = momentum + step / 2 * (force @ self.factor)
+                latent = latent + step * (momentum @ self.factor.T)
+                proposed, force = self.chart.with_gradient(target, latent, power)
+                momentum = momentum + step / 2 * (force @ self.factor)
+            after = self.chart.log_density(proposed, latent, power) - 0.5 * (momentum**2).sum(axis=1)
+        accepted = accept(after - before, rng)
+        return current.updated(accepted, proposed), np.where(accepted[:, None], force, gradient), accepted

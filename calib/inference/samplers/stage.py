@@ -1,0 +1,79 @@
+"""What all samplers share. A stage is a frozen value of arrays and numbers, so it can be stored as it is."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.inference.chart import Chart
+from calib.inference.diagnostics import R_HAT_LIMIT, ess_and_r_hat
+from calib.inference.peaks import Peaks
+from calib.inference.settings import RUNS, SamplerSettings
+from calib.inference.target import Sample, Target
+
+
+@dataclass(frozen=True)
+class Job:
+    target: Target
+    settings: SamplerSettings
+    peaks: Peaks
+
+    @property
+    def chart(self) -> Chart:
+        """Coordinates without bounds."""
+        return self.peaks.normals.chart
+
+    @property
+    def evaluations_left(self) -> int:
+        return self.settings.max_evaluations - self.target.evaluations
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The draws of `RUNS` runs, shaped (runs, draws), and what their sampler has to say of them."""
+
+    sampler: str
+    chains: Sample
+    ess: Array
+    r_hat: Array
+    markov: bool
+    account: str = ""
+    problem: str = ""
+    """A fault that only this sampler can see."""
+    log_evidence: float = math.nan
+    evidence_error: float = math.nan
+
+    @classmethod
+    def measure(cls, sampler: str, chains: Sample, *, markov: bool) -> "Outcome":
+        ess, r_hat = np.array([ess_and_r_hat(each) for each in np.moveaxis(chains.values, 2, 0)]).T
+        return cls(sampler, chains, ess, r_hat, markov)
+
+    def reaches(self, ess: float) -> bool:
+        """NaN fails both comparisons."""
+        return bool(not self.problem and (self.ess >= ess).all() and (self.r_hat <= R_HAT_LIMIT).all())
+
+    def growth(self, ess: float) -> float:
+        """By what factor to lengthen the runs before they are judged again."""
+        needed = max(ess / self.ess.min(), (self.r_hat.max() - 1) / (R_HAT_LIMIT - 1))
+        return float(np.clip(1.1 * needed, 1.2, 3.0)) if np.isfinite(needed) else 3.0
+
+
+class Stage(ABC):
+    @abstractmethod
+    def advance(self, job: Job, rng: np.random.Generator) -> "Stage | Outcome":
+        """Do one short round of work."""
+
+    @abstractmethod
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Outcome:
+        """The best draws there are, for a run that is read or stopped before its end."""
+
+    @abstractmethod
+    def progress(self) -> float:
+        """A rough share of the work that is done."""
+
+
+def as_runs(sample: Sample) -> Sample:
+    """Cut a flat sample into runs of equal length."""
+    return sample[: len(sample) // RUNS * RUNS].reshape(RUNS, -1)

@@ -1,0 +1,119 @@
+"""The warm-up of the automatic samplers: sequential Monte Carlo from the prior to the posterior."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.inference.chart import best_chart
+from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
+from calib.inference.peaks import Survey
+from calib.inference.proposal import Proposal, fit_mixture, resample
+from calib.inference.samplers.guided import start_guided
+from calib.inference.samplers.importance import Importance
+from calib.inference.samplers.moves import Hamiltonian, differential, jump
+from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
+from calib.inference.settings import SamplerSettings
+from calib.inference.target import Sample, Target
+
+_FEW_PARAMETERS = 8
+_KEPT_SHARE = 0.4
+"""Each rise in power leaves this share of the particles effective."""
+
+
+def uses_gradients(target: Target, settings: SamplerSettings) -> bool:
+    many = target.size > _FEW_PARAMETERS and target.likelihood.differentiable
+    return settings.kind == "hmc" or (settings.kind == "auto" and many)
+
+
+def particle_count(target: Target, settings: SamplerSettings) -> int:
+    if uses_gradients(target, settings):
+        return max(128, 8 * target.size)
+    return int(
+        np.clip(5 * (target.size + 1) * (target.size + 2), np.clip(settings.ess // 2, 400, 1000), 4000)
+    )
+
+
+@dataclass(frozen=True)
+class Tempering(Stage):
+    """Equally weighted particles from prior x likelihood^power."""
+
+    particles: Sample
+    power: float
+    log_evidence: float
+    step: float = 0.5
+
+    @classmethod
+    def start(cls, survey: Survey) -> "Tempering":
+        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn))
+
+    def advance(self, job: Job, rng: np.random.Generator) -> Stage:
+        count = particle_count(job.target, job.settings)
+        logs = self.particles.log_likelihood
+        rise = _rise(logs, 1 - self.power, _KEPT_SHARE * min(count, len(logs)))
+        weights = normalised(rise * logs)
+        power = 1.0 if rise == 1 - self.power else self.power + rise
+        log_evidence = self.log_evidence + log_sum_exp(rise * logs) - math.log(len(logs))
+        chosen = self.particles[resample(weights, count, rng)]
+        risen = replace(self, particles=chosen, power=power, log_evidence=log_evidence)
+        if uses_gradients(job.target, job.settings):
+            risen = risen._glide(job, rng)
+            return risen if power < 1 else start_guided(job, risen.particles, log_evidence, rng, risen.step)
+        fitted = fit_mixture(job.chart, self.particles.values, weights, weights_ess(rise * logs), rng)
+        if power < 1:
+            return risen._mix(job, Proposal((fitted,), np.ones(1)), rng)
+        return Importance.start(job.peaks.covering(fitted, log_evidence), chosen, log_evidence)
+
+    def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
+        """Jump until most particles are new; where jumps seldom succeed, add local steps."""
+        particles, chart = self.particles, proposal.parts[0].chart
+        renewed = np.zeros(len(particles), dtype=bool)
+        for _ in range(3):
+            particles, accepted = jump(job.target, particles, proposal, self.power, rng)
+            renewed |= accepted
+            if renewed.mean() > 0.65:
+                break
+            if accepted.mean() < 0.3:
+                archive = chart.to_latent(particles.values)
+                for _ in range(min(job.target.size + 1, 6)):
+                    particles = differential(job.target, particles, chart, archive, self.power, rng)[0]
+        return replace(self, particles=particles)
+
+    def _glide(self, job: Job, rng: np.random.Generator) -> "Tempering":
+        """Follow trajectories until most particles are new."""
+        particles = self.particles
+        chart = best_chart(job.chart, particles.values, np.full(len(particles), 1 / len(particles)))
+        latent = chart.to_latent(particles.values)
+        gradient = chart.with_gradient(job.target, latent, self.power)[1]
+        kernel, renewed = (
+            Hamiltonian.fit(chart, latent, gradient, self.step),
+            np.zeros(len(latent), dtype=bool),
+        )
+        for _ in range(6):
+            particles, gradient, accepted = kernel.move(job.target, particles, gradient, self.power, rng)
+            kernel = kernel.tuned(accepted.mean())
+            renewed |= accepted
+            if renewed.mean() > 0.65:
+                break
+        return replace(self, particles=particles, step=kernel.step)
+
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Outcome:
+        outcome = Outcome.measure("tempering", as_runs(self.particles[: settings.most_draws]), markov=False)
+        return replace(
+            outcome, problem=f"the warm-up had reached only the power {self.power:.2g} of the likelihood"
+        )
+
+    def progress(self) -> float:
+        return float(0.25 * self.power**0.25)
+
+
+def _rise(log_likelihood: Array, most: float, ess: float) -> float:
+    """The greatest rise in power that leaves `ess` effective particles, by bisection of its logarithm."""
+    if weights_ess(most * log_likelihood) >= ess:
+        return most
+    low, high = math.log(1e-300), math.log(most)
+    while high - low > 0.02:
+        middle = (low + high) / 2
+        low, high = (middle, high) if weights_ess(math.exp(middle) * log_likelihood) >= ess else (low, middle)
+    return math.exp(low)

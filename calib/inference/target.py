@@ -1,0 +1,150 @@
+"""The posterior density as the samplers see it: batches of points, counted, and shared among cores."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from calib.core.arrays import Array, Mask
+from calib.core.parallel import Workers
+from calib.core.parameters import Parameters
+from calib.inference.likelihood import Likelihood
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Rounding depends on the size of a batch, so batches are cut the same way for any number of workers.
+_BATCH, _GRADIENT_BATCH = 256, 32
+_SECONDS_BEFORE_WORKERS = 3.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points with their densities. The leading axes are free: (points,), or (chains, draws)."""
+
+    table: Array
+    """The free parameters, then the log prior, then the log-likelihood."""
+
+    @classmethod
+    def join(cls, samples: Sequence["Sample"], axis: int = 0) -> "Sample":
+        return cls(np.concatenate([each.table for each in samples], axis))
+
+    @property
+    def values(self) -> Array:
+        return self.table[..., :-2]
+
+    @property
+    def log_likelihood(self) -> Array:
+        return self.table[..., -1]
+
+    def log_density(self, power: float = 1.0) -> Array:
+        """Of the prior times a positive power of the likelihood."""
+        return self.table[..., -2] + power * self.log_likelihood
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: Any) -> "Sample":
+        return Sample(self.table[rows])
+
+    def reshape(self, *leading: int) -> "Sample":
+        return Sample(self.table.reshape(*leading, self.table.shape[-1]))
+
+    def updated(self, accepted: Mask, proposed: "Sample") -> "Sample":
+        return Sample(np.where(accepted[:, None], proposed.table, self.table))
+
+
+@dataclass
+class Target:
+    parameters: Parameters
+    likelihood: Likelihood
+    workers: Workers | None = None
+    evaluations: int = 0
+    _seconds: float = 0.0
+    _seconds_each: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self.parameters.names)
+
+    def evaluate(self, values: Array) -> Sample:
+        """For a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""
+        sample, inside = self._with_prior(values)
+        if inside.any():
+            task = partial(_log_likelihood, self.parameters, self.likelihood)
+            sample.log_likelihood[inside] = self._in_batches(task, values[inside], _BATCH)
+        return sample
+
+    def with_gradient(self, values: Array, power: float = 1.0) -> tuple[Sample, Array]:
+        """The sample, and the analytic gradient of its `log_density(power)`; zero where that is -inf."""
+        sample, inside = self._with_prior(values)
+        gradient = np.zeros_like(values)
+        if inside.any():
+            task = partial(_with_gradient, self.parameters, self.likelihood)
+            answer = self._in_batches(task, values[inside], _GRADIENT_BATCH)
+            sample.log_likelihood[inside] = answer[:, 0]
+            gradient[inside] = self.parameters.gradient(values[inside]) + power * answer[:, 1:]
+        return sample, gradient
+
+    def map_runs(
+        self, run: Callable[["Target", Item], Result], items: Sequence[Item], cost: int
+    ) -> list[Result]:
+        """Independent runs, each with a target of its own, that take about `cost` evaluations in all."""
+        task = partial(_counted, run, self.parameters, self.likelihood)
+        answers = self._map(task, items, cost, threads=False)
+        self.evaluations += sum(count for _, count in answers)
+        return [result for result, _ in answers]
+
+    def _with_prior(self, values: Array) -> tuple[Sample, Mask]:
+        table = np.full((len(values), self.size + 2), -np.inf)
+        table[:, :-2] = values
+        with np.errstate(all="ignore"):
+            log_prior = self.parameters.log_density(values)
+        inside = np.isfinite(log_prior)
+        table[inside, -2] = log_prior[inside]
+        return Sample(table), inside
+
+    def _in_batches(self, task: Callable[[Array], Array], values: Array, size: int) -> Array:
+        batches = [values[start : start + size] for start in range(0, len(values), size)]
+        self.evaluations += len(values)
+        # An emulator is too large to send to a process for each batch, and its BLAS calls release the GIL.
+        return np.concatenate(self._map(task, batches, len(values), threads=self.likelihood.differentiable))
+
+    def _map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], cost: int, threads: bool
+    ) -> list[Result]:
+        """Timing decides only where the items run, never what they give."""
+        expected = cost * self._seconds_each
+        if self.workers and len(items) > 1 and self._seconds + expected > _SECONDS_BEFORE_WORKERS:
+            if threads and expected > 0.005 * len(items):
+                with ThreadPoolExecutor(self.workers.processes(len(items))) as pool:
+                    return list(pool.map(task, items))
+            if not threads and expected > 0.2:
+                return self.workers.map(task, items)
+        start = time.perf_counter()
+        results = [task(item) for item in items]
+        spent = time.perf_counter() - start
+        self._seconds += spent
+        if len(items) > 1 or not self._seconds_each:
+            self._seconds_each = spent / cost
+        return results
+
+
+def _log_likelihood(parameters: Parameters, likelihood: Likelihood, values: Array) -> Array:
+    return likelihood.log_likelihood(parameters.points(values))
+
+
+def _with_gradient(parameters: Parameters, likelihood: Likelihood, values: Array) -> Array:
+    logs, slopes = likelihood.with_gradient(parameters.points(values))
+    return np.column_stack([logs, *(slopes.get(name, np.zeros(len(values))) for name in parameters.names)])
+
+
+def _counted(
+    run: Callable[[Target, Item], Result], parameters: Parameters, likelihood: Likelihood, item: Item
+) -> tuple[Result, int]:
+    target = Target(parameters, likelihood)
+    return run(target, item), target.evaluations

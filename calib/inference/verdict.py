@@ -1,0 +1,107 @@
+"""From a sampler's outcome to a posterior: the evidence, the check on modes, and the verdict in words."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from calib.core.errors import listing
+from calib.core.parameters import Parameters
+from calib.core.posterior import Diagnostics, Evidence, Posterior, Quantity
+from calib.inference.diagnostics import R_HAT_LIMIT
+from calib.inference.evidence import bridge
+from calib.inference.proposal import Proposal, fit_mixture
+from calib.inference.samplers.stage import Job, Outcome
+from calib.inference.settings import RUNS
+
+
+def conclude(job: Job, outcome: Outcome, rng: np.random.Generator) -> Posterior:
+    target, settings = job.target, job.settings
+    evidence, faults = None, _faults(outcome, target.parameters.names, settings.ess)
+    remedy = _remedy(job, outcome)
+    if not faults:
+        shares = job.peaks.shares(outcome.chains.reshape(-1).values[::4])
+        doubtful = len(shares) > 1 or shares[0] < 0.3
+        if np.isfinite(outcome.log_evidence):
+            evidence = Evidence(outcome.log_evidence, outcome.evidence_error)
+        elif settings.evidence or doubtful:
+            evidence = _bridged(job, outcome, rng)
+        ess = min(outcome.ess.min(), outcome.chains.log_likelihood.size / 4)
+        if evidence and doubtful and (shortfall := job.peaks.shortfall(target, shares, ess, evidence, rng)):
+            faults, remedy = (
+                [shortfall],
+                "Sample each mode under a prior of its own, and weigh them by their evidences.",
+            )
+            if settings.kind != "auto":
+                remedy = 'Use kind = "auto" under [sampler], which jumps between modes.'
+
+    done = f"{outcome.sampler[0].upper()}{outcome.sampler[1:]}" if " " in outcome.sampler else outcome.sampler
+    done += f" ({outcome.account}; " if outcome.account else " ("
+    done += f"{target.evaluations:,} evaluations)"
+    if faults:
+        message = f"{done} did not converge: {'; '.join(faults)}. {remedy}"
+    else:
+        message = (
+            f"{done} converged: R-hat is at most {outcome.r_hat.max():.3f} across {RUNS} runs, "
+            f"and the effective sample size at least {outcome.ess.min():,.0f}."
+        )
+    evidence = evidence if settings.evidence and not faults else None
+    return as_posterior(
+        outcome, quantities(target.parameters), not faults, message, target.evaluations, evidence
+    )
+
+
+def _faults(outcome: Outcome, names: tuple[str, ...], ess: int) -> list[str]:
+    labels = np.array(names)
+    faults = [outcome.problem] if outcome.problem else []
+    if (still := ~np.isfinite(outcome.r_hat + outcome.ess)).any():
+        return [*faults, f"the draws of {listing(labels[still])} are too few or do not vary"]
+    if (apart := outcome.r_hat > R_HAT_LIMIT).any():
+        faults.append(f"the runs disagree on {listing(labels[apart])} (R-hat {outcome.r_hat.max():.3f})")
+    if outcome.ess.min() < ess:
+        least = labels[outcome.ess.argmin()]
+        faults.append(f"the effective sample size of {least} is {outcome.ess.min():,.0f}, not {ess:,}")
+    return faults
+
+
+def _remedy(job: Job, outcome: Outcome) -> str:
+    remedies = [] if job.settings.kind == "auto" else ['use kind = "auto"']
+    if job.evaluations_left <= 0:
+        factor = max(2.0, np.nan_to_num(job.settings.ess / outcome.ess.min()))
+        remedies.append(
+            f"raise max_evaluations to {float(f'{factor * job.target.evaluations:.2g}'):.0f} or more"
+        )
+    return f"Under [sampler], {' or '.join(remedies)}."
+
+
+def _bridged(job: Job, outcome: Outcome, rng: np.random.Generator) -> Evidence:
+    """Half of the runs shape the proposal and the other half meet it, since using draws for both is biased."""
+    fitting, held = outcome.chains[: RUNS // 2].reshape(-1), outcome.chains[RUNS // 2 :]
+    weights = np.full(len(fitting), 1 / len(fitting))
+    proposal = Proposal(
+        (fit_mixture(job.chart, fitting.values, weights, outcome.ess.min() / 2, rng),), np.ones(1)
+    )
+    draws = job.target.evaluate(proposal.draw(int(np.clip(job.settings.ess, 500, 10_000)), rng))
+    at_posterior = held.log_density() - proposal.log_density(held.reshape(-1).values).reshape(len(held), -1)
+    return bridge(at_posterior, draws.log_density() - proposal.log_density(draws.values))
+
+
+def quantities(parameters: Parameters) -> dict[str, Quantity]:
+    return {
+        name: Quantity(prior.label, prior.unit, *prior.bounds) for name, prior in parameters.priors.items()
+    }
+
+
+def as_posterior(
+    outcome: Outcome,
+    described: Mapping[str, Quantity],
+    converged: bool,
+    message: str,
+    evaluations: int,
+    evidence: Evidence | None = None,
+) -> Posterior:
+    ess, r_hat = (dict(zip(described, each.tolist(), strict=True)) for each in (outcome.ess, outcome.r_hat))
+    diagnostics = Diagnostics(outcome.sampler, converged, message, ess, r_hat, outcome.markov, evaluations)
+    chains = outcome.chains
+    return Posterior(
+        tuple(described), chains.values, diagnostics, chains.log_likelihood.copy(), evidence, described
+    )
