@@ -1,17 +1,23 @@
-"""The saturation study: accuracy over seeds, the time of a whole run, and streaming 1e8 draws."""
+"""The saturation study: accuracy over seeds, the time of a whole run, 1e8 draws, and the checks."""
 
 import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
 import calib
+from calib.inference.mixture.constraints import Gaussian, Samples
+from calib.inference.mixture.posterior import mix
 from calib.inference.mixture.result import solve
+from calib.validation.mixture_closure import closure
+from calib.validation.mixture_sensitivity import constraint_influence, prior_sensitivity
 
 STUDY = Path(__file__).resolve().parent.parent / "studies" / "saturation" / "study.toml"
 
@@ -27,9 +33,8 @@ def streaming(mixture, count=10**8):
     print(f"{count:.0e} draws: {seconds:.1f} CPU s, peak memory of the process {peak:.0f} MB")
     print(f"  mean less its closed form: {(mean - centre) / mixture.error_of_streamed_mean(count)} errors")
     print(f"  sd over its closed form: {sd / np.sqrt(np.diag(sum(mixture.covariance_parts())))}")
-    print(
-        f"  {one_realisation_at_a_time(mixture) * count / seconds:.0f} times as fast as a loop over scipy.stats"
-    )
+    ratio = one_realisation_at_a_time(mixture) * count / seconds
+    print(f"  {ratio:.0f} times as fast as a loop over scipy.stats")
 
 
 def one_realisation_at_a_time(mixture, realisations=1000, each=100):
@@ -63,9 +68,42 @@ def scatter_over_seeds(variant, seeds=10):
         print(f"  {name:4}", *(f"{column.mean():.6g} ({np.ptp(column):.1g})" for column in rows.T))
 
 
+def verdict_rates(mixture, seeds=40):
+    """Mock studies of 16 functionals from a population that prior A expects, with and without a fault."""
+    prior, sd = mixture.prior, np.sqrt(np.diag(mixture.prior.psi) / 2)
+    warnings = Counter()
+    for seed in range(seeds):
+        rng = np.random.default_rng(seed)
+        means = prior.mean + sd * (rng.normal(size=2) + np.hypot(1, 0.3) * rng.normal(size=(16, 2)))
+        reports = tuple(
+            Gaussian(str(index), mean, np.diag(0.3 * sd) ** 2) for index, mean in enumerate(means)
+        )
+        sound = replace(mixture, constraints=reports)
+        stray = replace(sound, constraints=(*reports, Samples("stray", means.mean(axis=0) + sd * [10, 0])))
+        rigid = replace(sound, prior=replace(prior, kappa=100))
+        verdicts = {
+            "sound, any check": [
+                closure(sound, rng, 150).check,
+                prior_sensitivity(mix(sound, rng, 1024), rng).check,
+                constraint_influence(mix(sound, rng, 1024), rng).check,
+            ],
+            "update that counts the data twice, closure": [closure(sound, rng, 150, counting_twice).check],
+            "kappa = 100, prior_sensitivity": [prior_sensitivity(mix(rigid, rng, 1024), rng).check],
+            "one value 10 sd out, influence": [constraint_influence(mix(stray, rng, 1024), rng).check],
+        }
+        warnings.update({case: int(any(v.status != "pass" for v in each)) for case, each in verdicts.items()})
+    for case, count in warnings.items():
+        print(f"{case}: a warning in {count} of {seeds}")
+
+
+def counting_twice(mixture, rng):
+    return mixture.at_means.update([each.mean for each in mixture.constraints]).repeated(1)
+
+
 if __name__ == "__main__":
     streaming(calib.load_study(STUDY).mixture)
     whole_command("run")
     whole_command("validate")
-    scatter_over_seeds(None)
+    scatter_over_seeds("")
     scatter_over_seeds("hierarchical")
+    verdict_rates(calib.load_study(STUDY).mixture)

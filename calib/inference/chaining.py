@@ -37,7 +37,8 @@ def chain(posterior: Posterior, names: Mapping[str, str]) -> Parameters:
     for new, draws in columns.items():
         if not np.isfinite(draws).all() or len(np.unique(draws)) < _FEWEST_DRAWS:
             raise InputError(
-                f"{names[new]!r} needs at least {_FEWEST_DRAWS} different draws, all finite, to become a prior",
+                f"{names[new]!r} needs at least {_FEWEST_DRAWS} different draws, all finite, to become a "
+                "prior",
                 remedy="Give a constant as a fixed value.",
             )
     priors = {

@@ -56,7 +56,8 @@ class EnergyTable:
             if not (found and (density_name := table.find("n"))):
                 raise InputError(
                     f"has the columns {listing(table.names)}",
-                    remedy=f"It needs n (in fm^-3) and the energy per neutron under one or more of {listing(POWERS)}.",
+                    remedy="It needs n (in fm^-3), and the energy per neutron under one or more of "
+                    f"{listing(POWERS)}.",
                 )
             matrix = table.finite([density_name, *found.values()])
             density, *energies = matrix[np.argsort(matrix[:, 0])].T
@@ -97,7 +98,7 @@ class NeutronMatter:
     parameters: ClassVar[tuple[str, ...]] = ("n0", "E0")
     observables: ClassVar[tuple[str, ...]] = ("S_v", "L")
 
-    def __init__(self, table: TableSource | None = None, **options: Any) -> None:
+    def __init__(self, table: "TableSource | None" = None, **options: Any) -> None:
         given = parse(_Options, options)
         if table is not None and given.cutoff is not None:
             raise InputError(
@@ -110,7 +111,8 @@ class NeutronMatter:
         self.breakdown_momentum = given.breakdown / HBAR_C
         if fermi_momentum(self.table.density[-1]) >= self.breakdown_momentum:
             raise InputError(
-                f"the density {self.table.density[-1]:g} lies beyond the breakdown scale of {given.breakdown:g} MeV",
+                f"the density {self.table.density[-1]:g} lies beyond the breakdown scale of "
+                f"{given.breakdown:g} MeV",
                 remedy="Give densities in fm^-3, and drop the rows at which the expansion diverges.",
             )
         if given.cbar and given.length:
@@ -142,7 +144,7 @@ class NeutronMatter:
         return mean, self._variance_of_all_orders(k) - explained @ explained.mT
 
     def _kernel(self, k: Array) -> tuple[Array, Array]:
-        """The covariance of the calculated orders between k and the table's rows, and k times its derivative."""
+        """The calculated orders' covariance between k and the table's rows, and k times its derivative."""
         rows, k = fermi_momentum(self.table.density), k[:, None]
         base = self.cbar**2 * _reference_energy(k) * _reference_energy(rows)
         base *= np.exp(-0.5 * ((k - rows) / self.length) ** 2)
@@ -163,7 +165,7 @@ class NeutronMatter:
         return whitening, whitening @ self._energies
 
     def _variance_of_all_orders(self, k: Array) -> Array:
-        """The prior covariance of (E/N, L): the calculated and the omitted orders form one geometric series."""
+        """The prior covariance of (E/N, L): calculated and omitted orders form one geometric series."""
         x = (k / self.breakdown_momentum) ** 2
         variance, growth = (self.cbar * _reference_energy(k)) ** 2 / (1 - x), 2 + x / (1 - x)
         of_slope = growth**2 + x / (1 - x) ** 2 + (k / self.length) ** 2

@@ -68,7 +68,7 @@ def _constraints(found: MixtureFindings) -> Iterator[Block]:
         [each.name, each.family, _form(each), f"{each.weight:g}", *_values(each), each.source]
         for each in mixture.constraints
     ]
-    caption = "Each row is one observation of the population of models, counted by its weight: mean ± one standard deviation."
+    caption = "Each row counts as one model, times its weight. Errors are one standard deviation."
     if rows:
         yield Table(["constraint", "family", "given as", "weight", *mixture.names, "source"], rows, caption)
 
@@ -76,16 +76,16 @@ def _constraints(found: MixtureFindings) -> Iterator[Block]:
 def _mixture(found: MixtureFindings) -> Iterator[Block]:
     result, names = found.result, found.result.mixture.names
     yield Text(
-        "The models are taken as draws from one normal population, whose mean and covariance are unknown. The "
-        "intervals of this report say where the next model's prediction will fall. The population's mean is known "
-        "better, and has its own column below."
+        "The models are taken as draws from one normal population, whose mean and covariance are unknown. "
+        "The intervals of this report say where the next model's prediction will fall. The population's "
+        "mean is known better, and has its own column below."
     )
     yield predictive_plot(found)
     rows = []
     for name in names:
         low, high = result.marginals[name].central95
         first, last = result.posterior.population_mean(name).quantile([0.025, 0.975])
-        error = significant(result.errors[name], 1) if result.errors[name] else "none: closed form"
+        error = significant(result.errors[name], 2) if result.errors[name] else "none: closed form"
         rows.append([name, span((low, high)), significant((high - low) / 2), error, span((first, last))])
     header = [
         "quantity",
@@ -119,10 +119,10 @@ def _mixture(found: MixtureFindings) -> Iterator[Block]:
 def _weightings(result: MixtureResult, other: MixtureResult) -> Iterator[Block]:
     equal, hierarchical = (other, result) if result.mixture.hierarchical else (result, other)
     yield Text(
-        "Equal weighting averages the posteriors that follow from one draw of each constraint, and never revises a "
-        "reported value. The hierarchical posterior weights each such realisation by its evidence, and so favours "
-        "values that agree with the other models. The two are not the same. This study uses "
-        f"{'the hierarchical posterior' if result.mixture.hierarchical else 'equal weighting'}."
+        "Equal weighting averages the posteriors that follow from one draw of each constraint, and never "
+        "revises a reported value. The hierarchical posterior weights each such realisation by its "
+        "evidence, and so favours values that agree with the other models. The two are not the same. This "
+        f"study uses {'the hierarchical posterior' if result.mixture.hierarchical else 'equal weighting'}."
     )
     rows = [
         [name]
@@ -194,8 +194,9 @@ def _benchmarks(found: MixtureFindings) -> Iterator[Block]:
             f"Of {len(rows)} predictions, the 95% region holds {inside[0]} and the 80% region {inside[1]}."
         )
         caption = (
-            "The level is that of the smallest credible region that holds the prediction's central value. The "
-            "Jensen-Shannon distance runs from 0 (equal) to 1 (no overlap); the Jeffreys distance is in nats."
+            "The level is that of the smallest credible region that holds the prediction's central value. "
+            "The Jensen-Shannon distance runs from 0 (equal) to 1 (no overlap); the Jeffreys distance is "
+            "in nats."
         )
         yield Table(["prediction", *names, "level", "Jensen-Shannon", "Jeffreys", "source"], rows, caption)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,9 @@ _POINTS: dict[str, Any] = {"marker": "o", "markersize": 3, "linestyle": "", "col
 
 def draw_ellipses(axes: Axes, distribution: StudentT) -> None:
     for level, colour in LEVEL_COLOURS.items():
-        axes.plot(*distribution.ellipse(level).T, color=colour, linewidth=1.2, label=f"{level:.0%}")
+        axes.plot(
+            *distribution.ellipse(level).T, color=colour, linewidth=1.2, label=f"this study, {level:.0%}"
+        )
 
 
 def predictive_plot(found: MixtureFindings) -> Plot:
@@ -45,7 +48,9 @@ def predictive_plot(found: MixtureFindings) -> Plot:
         caption += (
             " The ellipses on the right are the fitted t's; the thin contours are from the mixture's draws."
         )
-    return Plot("predictive", caption, partial(_draw_predictive, found, size), (9.5, 3.0 + 0.9 * size))
+    return Plot(
+        "predictive", caption, partial(_draw_predictive, found, size), (9.5, 2.6 + 1.3 * min(size, 2))
+    )
 
 
 def _draw_predictive(found: MixtureFindings, size: int, figure: Figure) -> None:
@@ -91,14 +96,14 @@ def _draw_triangle(
     reported = np.array([leaf.mean for each in mixture.constraints for leaf in leaves(each)]).reshape(
         -1, len(reach)
     )
-    for row, column in zip(*np.tril_indices(len(marginals)), strict=True):
+    for column, row in combinations_with_replacement(range(len(marginals)), 2):
         axes, x, y = figure.add_subplot(grid[row, column]), mixture.names[column], mixture.names[row]
         if row == column:
             _draw_marginal(axes, marginals[row], np.linspace(ranges[row, 0], ranges[row, 1], 200))
         else:
             axes.plot(reported[:, column], reported[:, row], **_POINTS)
             draw_ellipses(axes, joint.marginal([column, row]))
-            if draws and (smooth := joint_density(draws[x], draws[y], [(-np.inf, np.inf)] * 2)):
+            if draws and (smooth := joint_density(draws[x], draws[y], [(-np.inf, np.inf)] * 2, cells=120)):
                 heights = smooth.heights_holding(LEVELS[2::-1])
                 axes.contour(smooth.x, smooth.y, smooth.heights, heights, colors=INK, linewidths=0.5)
             axes.set_ylim(*ranges[row])

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from calib.core.arrays import Array, as_points
-from calib.core.errors import InputError, did_you_mean, located
+from calib.core.arrays import Array, as_points, positions
+from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Diagnostics, Posterior, Quantity
 from calib.core.prediction import ForwardModel
 from calib.inference.diagnostics import ess_and_r_hat
@@ -46,6 +46,22 @@ class MixtureStudy(BaseStudy):
     """Whether the posterior also holds draws of the population's mean, scatter and correlation."""
     realisations: int = REALISATIONS
     draws: int = DRAWS
+
+    def __post_init__(self) -> None:
+        mixed, derived = self.mixture.names, self.model.observables if self.model else ()
+        with located(None, "mixture.model"):
+            positions(self.model.parameters if self.model else (), mixed, "mixed quantity")
+        with located(None, "mixture.quantities"):
+            positions(list(self.quantities), [*mixed, *derived], "quantity")
+        for name, names in self.predicted_names.items():
+            if not (set(names) <= set(mixed) or set(names) <= set(derived)) or len(set(names)) < len(names):
+                raise InputError(
+                    f"a prediction of {listing(names)} cannot be compared",
+                    place=f"mixture.predictions.{name}",
+                    remedy=f"Name some of {listing(mixed)}"
+                    + f", or some of {listing(derived)}" * bool(derived)
+                    + ".",
+                )
 
     def check(self) -> list[str]:
         notes = [f"{each.name}: {each.note}" for each in walk(self.mixture.constraints) if each.note]
@@ -152,12 +168,6 @@ def build_mixture_study(spec: MixtureSpec, folder: Path, **common: Any) -> Mixtu
     mixture = spec.select(listed)
     with located(None, "mixture.model"):
         model = spec.model.build(mixture, folder) if spec.model else None
-    known = [*mixture.names, *(model.observables if model else ())]
-    for name in spec.quantities:
-        if name not in known:
-            raise InputError(
-                f"there is no quantity {name!r}", place="mixture.quantities", remedy=did_you_mean(name, known)
-            )
     return MixtureStudy(
         mixture=mixture,
         model=model,

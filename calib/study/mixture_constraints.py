@@ -60,7 +60,7 @@ class ConstraintSpec(Settings):
             return Group(name, tuple(members), **about)
         if self.mean is not None:
             return Gaussian(name, vector(self.mean, names, "mean"), self._covariance(names), **about)
-        labels, points = self._points(names, folder)
+        labels, points = self._points(name, names, folder)
         if labels is None:
             return Samples(name, points, **about)
         return Group(name, tuple(Samples(*pair) for pair in zip(labels, points, strict=True)), **about)
@@ -81,7 +81,9 @@ class ConstraintSpec(Settings):
             correlation = np.where(np.eye(len(names)), 1.0, self.correlation or 0.0)
         return np.asarray(correlation * np.outer(sd, sd))
 
-    def _points(self, names: tuple[str, ...], folder: Path) -> tuple[tuple[str, ...] | None, Array]:
+    def _points(
+        self, name: str, names: tuple[str, ...], folder: Path
+    ) -> tuple[tuple[str, ...] | None, Array]:
         """The points' names, if they have any, and the points."""
         if self.file is not None:
             return self._read(folder / self.file, names)
@@ -89,9 +91,12 @@ class ConstraintSpec(Settings):
             return None, vector(self.point, names, "point")
         if not self.points or not isinstance(self.points, dict | list):
             raise InputError("points must be a list of points, or a table of named points")
-        named = self.points if isinstance(self.points, dict) else dict(enumerate(self.points, start=1))
-        points = np.array([vector(point, names, f"the point {key}") for key, point in named.items()])
-        return tuple(self.points) if isinstance(self.points, dict) else None, points
+        named = self.points
+        if isinstance(named, list):
+            named = {f"{name} no. {number}": point for number, point in enumerate(named, start=1)}
+        return tuple(named), np.array(
+            [vector(point, names, f"the point {key}") for key, point in named.items()]
+        )
 
     def _read(self, path: Path, names: tuple[str, ...]) -> tuple[tuple[str, ...] | None, Array]:
         columns = self.columns or {}

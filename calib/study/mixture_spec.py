@@ -1,5 +1,6 @@
 """The `[mixture]` table of a study file."""
 
+import inspect
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -63,9 +64,12 @@ class DerivingModelSpec(Settings):
         if self.function is not None:
             probe = mixture.at_means.population_mean.draw(8, np.random.default_rng(0))
             return FunctionModel.probe(load_function(self.function, folder), as_points(probe, mixture.names))
-        model: ForwardModel = load_plugin("models", self.kind or "")(
-            **self.options | self._option_files(folder)
-        )
+        factory, options = load_plugin("models", self.kind or ""), self.options | self._option_files(folder)
+        try:
+            inspect.signature(factory).bind(**options)
+        except TypeError as error:
+            raise InputError(f"the options do not suit {self.kind!r}: {error}") from error
+        model: ForwardModel = factory(**options)
         return model
 
 
@@ -85,8 +89,9 @@ class MixtureSpec(Settings):
     draws: int = Field(DRAWS, ge=1000, le=4_000_000)
 
     def files(self, folder: Path) -> list[Path]:
-        parts = [*self.constraints.values(), *self.predictions.values(), *filter(None, [self.model])]
-        return [path for part in parts for path in part.files(folder)]
+        parts = [*self.constraints.values(), *self.predictions.values()]
+        of_model = self.model.files(folder) if self.model else []
+        return [path for part in parts for path in part.files(folder)] + of_model
 
     def build_all(
         self, key: str, specs: Mapping[str, ConstraintSpec], folder: Path

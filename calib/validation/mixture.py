@@ -61,14 +61,15 @@ def convergence(result: MixtureResult) -> Check:
     remedy = "Raise mixture.realisations."
     if not result.posterior.resolved:
         message = (
-            f"Weighting by the evidence left {result.posterior.fewest_effective:.1f} effective realisations in "
-            "one batch, where 10 are needed. A constraint is far wider than the population, or far from it."
+            f"Weighting by the evidence left {result.posterior.fewest_effective:.1f} effective realisations "
+            "in one batch, where 10 are needed. A constraint is far wider than the population, or far from "
+            "it."
         )
         return Check("convergence", "fail", message, remedy)
     error = max(error / result.marginals[name].sd for name, error in result.errors.items())
     message = (
-        f"With {len(result.posterior.stack.mean):,} realisations of the constraints, the Monte Carlo error of "
-        f"the 95% ends is at most {error:.1g} standard deviations."
+        f"With {len(result.posterior.stack.mean):,} realisations of the constraints, the Monte Carlo error "
+        f"of the 95% ends is at most {error:.1g} standard deviations."
     )
     return (
         Check("convergence", "pass", message)
@@ -112,8 +113,8 @@ def goodness_of_fit(mixture: Mixture) -> Check:
         remedy = f"Check the signs, the units, and that the order is {', '.join(mixture.names)}."
         return Check("goodness_of_fit", "fail", message, remedy)
     message = (
-        f"{listing(name for _, _, name in outliers)}: far from what the other constraints predict (a chance of "
-        f"{max(outliers[0][0], 1e-16):.1g}), and so widening the result."
+        f"{listing(name for _, _, name in outliers)}: far from what the other constraints predict (a chance "
+        f"of {max(outliers[0][0], 1e-16):.1g}), and so widening the result."
     )
     return Check(
         "goodness_of_fit", "warn", message, "Check the values, and compare a variant with leave_out."
@@ -134,7 +135,7 @@ def ellipses(result: MixtureResult) -> Check:
     """Whether one t, which gives the ellipses and the credible levels, describes the mixture."""
     levels, held = (", ".join(f"{each:.1%}" for each in part) for part in (result.held, result.held.values()))
     message = f"The fitted t's ellipses for {levels.replace('.0', '')} hold {held} of the mixture."
-    if max(abs(share - level) for level, share in result.held.items()) <= 0.02:
+    if result.elliptical:
         return Check("ellipses", "pass", message)
     remedy = "The intervals stand, but the ellipses and the levels of predictions are rough. Use the draws."
     return Check("ellipses", "warn", message, remedy)
@@ -161,7 +162,7 @@ def model_range(lost: float) -> Check:
     if lost < 0.001:
         return Check("model_range", "pass", "The model has an answer for more than 99.9% of the posterior.")
     message = (
-        f"The model has no answer for {lost:.1%} of the posterior, which the derived quantities and the stored "
-        "draws leave out."
+        f"The model has no answer for {lost:.1%} of the posterior, which the derived quantities and the "
+        "stored draws leave out."
     )
     return Check("model_range", "fail" if lost > 0.05 else "warn", message, "Extend the model's range.")

@@ -80,15 +80,16 @@ def _verdict(ranks: Mapping[str, Array], with_errors: Mapping[str, Array]) -> Ch
     worst = min(chances, key=chances.__getitem__)
     if chances[worst] < _FALSE_ALARM / len(chances):
         message = (
-            f"In {len(ranks[worst])} mock studies the ranks of the truth for '{worst}' are not uniform (a chance of "
-            f"{chances[worst]:.1g}); its 95% interval holds it in {coverage(ranks[worst], 0.95):.0%}."
+            f"In {len(ranks[worst])} mock studies the ranks of the truth for '{worst}' are not uniform (a "
+            f"chance of {chances[worst]:.1g}); its 95% interval holds it in "
+            f"{coverage(ranks[worst], 0.95):.0%}."
         )
         remedy = "Repeat with another seed. If it persists, the update is wrong for this prior."
         return Check("closure", "fail" if chances[worst] < 1e-6 else "warn", message, remedy)
     held = [coverage(each, 0.95) for each in ranks.values()]
     message = (
-        f"In {len(ranks[worst])} mock studies drawn from the prior, the conjugate update's 95% intervals hold the "
-        f"truth in {min(held):.0%} to {max(held):.0%}, and its ranks are uniform."
+        f"In {len(ranks[worst])} mock studies drawn from the prior, the conjugate update's 95% intervals "
+        f"hold the truth in {min(held):.0%} to {max(held):.0%}, and its ranks are uniform."
     )
     if not with_errors:
         return Check("closure", "pass", message)
@@ -100,4 +101,7 @@ def _verdict(ranks: Mapping[str, Array], with_errors: Mapping[str, Array]) -> Ch
     if min(held) < stats.binom.ppf(_FALSE_ALARM / len(held), count, 0.95) / count:
         remedy = "The intervals are too narrow. Weights above 1 count a constraint more than once."
         return Check("closure", "warn", message, remedy)
+    in_middle_half = np.mean([coverage(each, 0.5) for each in with_errors.values()])
+    if in_middle_half > stats.binom.ppf(0.99, count, 0.5) / count:
+        message += " The intervals are on the wide side."
     return Check("closure", "pass", message)

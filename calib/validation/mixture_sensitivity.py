@@ -12,7 +12,7 @@ from calib.inference.mixture.conjugate import NormalInverseWishart
 from calib.inference.mixture.constraints import walk
 from calib.inference.mixture.posterior import MixturePosterior
 
-MOST_SHIFT, MOST_WIDENING = 0.5, 0.25
+MOST_SHIFT, MOST_WIDENING = 0.5, 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def prior_sensitivity(posterior: MixturePosterior, rng: np.random.Generator) -> 
         Change.of(name, posterior.moments, moments(replace(mixture, prior=prior), rng))
         for name, prior in _other_priors(mixture.prior, mixture.names).items()
     ]
-    gains = " and ".join(f"{bits:.1f} bits on {name}" for name, bits in information_gain(posterior).items())
+    gains = " and ".join(f"{bits:z.1f} bits on {name}" for name, bits in information_gain(posterior).items())
     sound, worst = _largest(changes, mixture.names)
     message = (
         f"The largest effect comes with the {worst} For the population's mean the constraints bring {gains}."
@@ -101,5 +101,6 @@ def _largest(changes: Sequence[Change], names: Sequence[str]) -> tuple[bool, str
     column = int(np.argmax(severity(change)))
     return bool(severity(change).max() <= 1), (
         f"{change.name}: {names[column]} moves by {abs(change.shift[column]):.2f} standard deviations and "
-        f"becomes {abs(change.widening[column]):.0%} {'wider' if change.widening[column] > 0 else 'narrower'}."
+        f"becomes {abs(change.widening[column]):.0%} "
+        f"{'wider' if change.widening[column] > 0 else 'narrower'}."
     )

@@ -10,7 +10,7 @@ from calib.core.errors import InputError
 from calib.inference.mixture.constraints import Constraint, Gaussian, Samples
 from calib.inference.mixture.model import Mixture
 from calib.inference.mixture.posterior import mix
-from calib.inference.mixture.student import StudentT, sobol
+from calib.inference.mixture.student import StudentT, is_singular, sobol
 
 _NODES = 16384
 
@@ -29,7 +29,7 @@ class Comparison:
 def compare(result: StudentT, prediction: Samples | Gaussian, rng: np.random.Generator) -> Comparison:
     """For the distances, a prediction given as samples is taken as the normal with their moments."""
     level = float(result.level(prediction.mean))
-    if isinstance(prediction, Samples) and len(prediction.points) <= len(prediction.mean):
+    if is_singular(prediction.covariance):
         return Comparison(prediction, level)
     normal = StudentT.normal(prediction.mean, prediction.covariance)
     return Comparison(prediction, level, *distances(result, normal, rng))

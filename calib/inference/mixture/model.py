@@ -42,7 +42,7 @@ class Mixture:
         if self.prior.df + self.weights.sum() <= 2:
             raise InputError(
                 "the prior and the constraints are too weak to give a finite standard deviation",
-                remedy=f"Raise nu, or add constraints: nu plus their weights must exceed {len(self.names) + 1}.",
+                remedy=f"Raise nu or add constraints: nu plus the weights must exceed {len(self.names) + 1}.",
             )
 
     @cached_property
@@ -69,7 +69,7 @@ class Mixture:
         return replace(self, constraints=without(self.constraints, names))
 
     def covariance_parts(self) -> tuple[Array, Array]:
-        """Under equal weighting: the mean covariance of a realisation's t, and the covariance of its centre."""
+        """Under equal weighting: the mean covariance of a realisation's t, and that of its centre."""
         centred = self.at_means
         psi, of_centre = centred.psi, np.zeros_like(centred.psi)
         for each in self.uncertain:
@@ -117,7 +117,7 @@ class Mixture:
 def _weigh_by_evidence(
     mixture: Mixture, count: int, rng: np.random.Generator, sweeps: int = 2
 ) -> tuple[NormalInverseWishart, float]:
-    """Resample after each constraint, since one weight for all of them collapses when their errors are wide."""
+    """Resample after each constraint, since one weight for them all collapses when errors are wide."""
     precision = np.linalg.inv(mixture.at_means.psi)
     narrowest_first = sorted(mixture.uncertain, key=lambda each: np.trace(precision @ each.covariance))
     stack, fewest = mixture.after_points.repeated(count), float(count)

@@ -33,7 +33,7 @@ class MixturePosterior:
 
     @property
     def resolved(self) -> bool:
-        """Whether weighting by the evidence left enough realisations for the batches to reveal their error."""
+        """Whether weighting by the evidence left enough realisations to estimate the error."""
         return not self.mixture.hierarchical or self.fewest_effective >= 10
 
     @cached_property

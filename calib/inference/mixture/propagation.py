@@ -35,7 +35,8 @@ def propagate(
     kept = defined(prediction)
     if kept.mean() < 0.5:
         raise InputError(
-            f"the model gives no finite {listing(model.observables)} for {1 - kept.mean():.0%} of the posterior",
+            f"the model gives no finite {listing(model.observables)} for {1 - kept.mean():.0%} of the "
+            "posterior",
             remedy=f"Check the order and the units of {listing(names)}, and the range that the model covers.",
         )
     means, sds = prediction.mean[kept], prediction.sd[kept]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from calib.core.prediction import ForwardModel, draw_normal
 from calib.inference.mixture.model import Mixture
 from calib.inference.mixture.posterior import REALISATIONS, MixturePosterior, mix
 from calib.inference.mixture.propagation import Propagated, defined, propagate
-from calib.inference.mixture.student import StudentT
+from calib.inference.mixture.student import StudentT, sobol
 
 LEVELS = (0.5, 0.8, 0.95, 0.99)
 _NODES = 65536
@@ -36,6 +37,11 @@ class MixtureResult:
     def mixture(self) -> Mixture:
         return self.posterior.mixture
 
+    @property
+    def elliptical(self) -> bool:
+        """Whether the summary t can stand for the mixture."""
+        return _describes(self.held)
+
     def joint(self, names: Sequence[str]) -> StudentT:
         """Of some mixed quantities, as the summary t, or of some derived ones, as a normal."""
         if self.derived and set(names) <= set(self.derived.names):
@@ -46,7 +52,7 @@ class MixtureResult:
         return self.summary.marginal(positions(names, self.mixture.names, "mixed quantity").tolist())
 
     def draw(self, count: int, rng: np.random.Generator, population: bool = False) -> dict[str, Array]:
-        """Joint draws of every quantity, wherever the model has an answer; on request, of mu and Sigma too."""
+        """Joint draws of every quantity, where the model has an answer; on request, of mu and Sigma too."""
         blocks: list[dict[str, Array]] = []
         while (missing := count - sum(len(block[self.mixture.names[0]]) for block in blocks)) > 0:
             blocks.append(self._draw_once(min(missing + 100, 100_000), rng, population))
@@ -59,15 +65,19 @@ class MixtureResult:
             kept = defined(self.model.predict(points))
             points = {name: values[kept] for name, values in points.items()}
             points |= as_points(self.model.predict(points).draw(rng), self.model.observables)
-        return points | (population_columns(self.mixture.names, mu[kept], sigma[kept]) if population else {})
+        return points | (_population_columns(self.mixture.names, mu[kept], sigma[kept]) if population else {})
 
 
-def population_columns(names: Sequence[str], mu: Array, sigma: Array) -> dict[str, Array]:
+def _describes(held: Mapping[float, float]) -> bool:
+    return max(abs(share - level) for level, share in held.items()) <= 0.01
+
+
+def _population_columns(names: Sequence[str], mu: Array, sigma: Array) -> dict[str, Array]:
     sd = np.sqrt(np.einsum("pii->pi", sigma))
     columns = as_points(mu, [f"mu_{name}" for name in names]) | as_points(
         sd, [f"sd_{name}" for name in names]
     )
-    for i, j in zip(*np.triu_indices(len(names), 1), strict=True):
+    for i, j in combinations(range(len(names)), 2):
         columns[f"corr_{names[i]}_{names[j]}"] = sigma[:, i, j] / (sd[:, i] * sd[:, j])
     return columns
 
@@ -89,6 +99,9 @@ def solve(
 
     marginals = {name: posterior.marginal(name) for name in mixture.names}
     errors = {name: posterior.quantile_error(name, marginals[name].central95) for name in mixture.names}
+    if _describes(held):
+        # The published recipe averages the model over the t. A lumpy mixture keeps its own nodes.
+        nodes = summary.from_unit(sobol(_NODES, len(mean) + 1, rng))
     derived = None if model is None else propagate(model, mixture.names, nodes, rng)
     marginals |= derived.marginals if derived else {}
     return MixtureResult(posterior, model, marginals, errors, summary, held, derived)

@@ -24,7 +24,7 @@ class ScalarMixture:
     df: float = math.inf
 
     def _standardised(self, values: ArrayLike) -> Array:
-        return (np.asarray(values, dtype=float)[..., None] - self.centres) / self.scales
+        return np.asarray((np.asarray(values, dtype=float)[..., None] - self.centres) / self.scales)
 
     def cdf(self, values: ArrayLike) -> Array:
         z = self._standardised(values)

@@ -27,11 +27,15 @@ def positive_definite(matrix: ArrayLike, size: int, what: str) -> Array:
     correlation = correlation_of(matrix)
     if np.abs(correlation - correlation.T).max() > 1e-8:
         raise InputError(f"{what} is not symmetric")
-    if np.linalg.eigvalsh(correlation)[0] < 1e-12:
+    if is_singular(matrix):
         raise InputError(
             f"{what} is not positive definite", remedy="Check that each correlation lies between -1 and 1."
         )
     return matrix
+
+
+def is_singular(covariance: Array) -> bool:
+    return not (np.diag(covariance).all() and np.linalg.eigvalsh(correlation_of(covariance))[0] > 1e-12)
 
 
 def correlation_of(covariance: Array) -> Array:
@@ -135,4 +139,5 @@ class StudentT:
     def ellipse(self, level: float, count: int = 181) -> Array:
         """(count, 2) points around the region that holds `level` of a bivariate distribution."""
         angle = np.linspace(0, 2 * np.pi, count)
-        return self.mean + self.radius(level) * np.column_stack([np.cos(angle), np.sin(angle)]) @ self.root.T
+        circle = self.radius(level) * np.column_stack([np.cos(angle), np.sin(angle)])
+        return np.asarray(self.mean + circle @ self.root.T)

@@ -1,4 +1,4 @@
-"""Figures from Drischler et al., Phys. Rev. C 110, 044320 (2024), for comparison; none enters an inference."""
+"""Figures from Drischler et al., Phys. Rev. C 110, 044320 (2024), for comparison only."""
 
 from typing import NamedTuple
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from calib.core.arrays import Array
 from calib.core.errors import InputError, did_you_mean
@@ -30,9 +31,9 @@ _SIZE = (8.6, 5.0)
 class Options(Settings):
     paper: str = ""
     """The case of the paper to set beside the result."""
-    box: list[str] = []
+    box: tuple[str, ...] = ()
     """The constraints whose range is the saturation box."""
-    outlines: dict[str, str] = {}
+    outlines: dict[str, str] = Field(default_factory=dict)
     """Name and file of each other constraint on (S_v, L)."""
 
 
@@ -82,8 +83,8 @@ def _beside_the_paper(found: MixtureFindings, case: str) -> Iterator[Block]:
     if "L" in printed:
         widths = [np.ptp(found.result.marginals[name].central95) / 2 for name in _SYMMETRY]
         yield Text(
-            "The paper's abstract and Table 3 label the errors of S_v and L as 95%, but they are one standard "
-            f"deviation. The 95% half-widths are {widths[0]:.1f} and {widths[1]:.1f} MeV."
+            "The paper's abstract and Table 3 label the errors of S_v and L as 95%, but they are one "
+            f"standard deviation. The 95% half-widths are {widths[0]:.1f} and {widths[1]:.1f} MeV."
         )
     if found.result.mixture.hierarchical and not found.result.posterior.exact:
         yield Text(
@@ -93,7 +94,7 @@ def _beside_the_paper(found: MixtureFindings, case: str) -> Iterator[Block]:
         yield Text(f"Read this comparison with the note on {', '.join(noted)}, under Constraints.")
 
 
-def _functionals(found: MixtureFindings, box_names: list[str]) -> Iterator[Block]:
+def _functionals(found: MixtureFindings, box_names: tuple[str, ...]) -> Iterator[Block]:
     listed = {each.name: each for each in found.listed}
     for name in box_names:
         if name not in listed:
@@ -112,8 +113,9 @@ def _functionals(found: MixtureFindings, box_names: list[str]) -> Iterator[Block
             figures.central_values([*rmf, *SUPERSEDED_RMF]), figures.central_values(skyrme)
         )
         caption += (
-            " A linear support-vector machine on all central values gives the boundary and its dashed margins; "
-            f"the Skyrme functionals lie towards {'higher' if boundary.normal[0] > 0 else 'lower'} density."
+            " A linear support-vector machine on all central values gives the boundary and its dashed "
+            f"margins; the Skyrme functionals lie towards {'higher' if boundary.normal[0] > 0 else 'lower'} "
+            "density."
         )
     box = figures.central_values(in_box)
     yield Plot(
@@ -122,8 +124,8 @@ def _functionals(found: MixtureFindings, box_names: list[str]) -> Iterator[Block
     if in_box:
         n0, e0 = (with_errors((each.max() + each.min()) / 2, np.ptp(each) / 2) for each in box.T)
         caption = (
-            f"The saturation box is the range of these {len(box)} functionals: n0 = {n0} fm⁻³ and E0 = {e0} MeV. "
-            "It has no credible level."
+            f"The saturation box is the range of these {len(box)} functionals: n0 = {n0} fm⁻³ and E0 = {e0} "
+            "MeV. It has no credible level."
         )
         yield Plot("saturation_box", caption, partial(figures.draw_box, in_box), (8.6, 4.4))
 
@@ -139,8 +141,9 @@ def _chiral(found: MixtureFindings) -> Iterator[Block]:
     caption = "Predicted saturation points against the result's credible regions. Filled ellipses are 2σ and hold 86%."
     if band:
         caption += (
-            f" The band follows the least-squares line through the {len(points)} points, E0 = {band.intercept:.3f} "
-            f"{'−' if band.slope < 0 else '+'} {abs(band.slope):.2f} n0, and is just wide enough to hold them all."
+            f" The band follows the least-squares line through the {len(points)} points, E0 = "
+            f"{band.intercept:.2f} {'−' if band.slope < 0 else '+'} {abs(band.slope):.1f} n0, and is just "
+            "wide enough to hold them all."
         )
     draw = partial(figures.draw_predictions, found.result.summary, predictions, band)
     yield Plot("chiral_interactions", caption, draw, (8.6, 5.6))
@@ -160,7 +163,8 @@ def _symmetry_energy(found: MixtureFindings, outlines: Mapping[str, Array]) -> I
             f"with the cutoff {other} MeV": StudentT.normal(derived.mean, derived.covariance),
         }
     caption = (
-        "The symmetry energy and its slope, as normal distributions: the dark ellipses are 1σ and hold 39%, the "
-        "light ones 2σ and 86%. The PREX-II constraint is taken as uncorrelated. The unitary-gas bound is a conjecture."
+        "The symmetry energy and its slope, as normal distributions: the dark ellipses are 1σ and hold "
+        "39%, the light ones 2σ and 86%. The PREX-II constraint is taken as uncorrelated. The unitary-gas "
+        "bound is a conjecture."
     )
     yield Plot("symmetry_energy", caption, partial(figures.draw_symmetry_energy, ellipses, outlines), _SIZE)

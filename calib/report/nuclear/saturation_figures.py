@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import cycle
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,24 @@ from matplotlib.transforms import Bbox
 
 from calib.core.arrays import Array
 from calib.inference.mixture.constraints import Constraint, Gaussian, Samples, leaves
-from calib.inference.mixture.student import StudentT
+from calib.inference.mixture.student import StudentT, is_singular
 from calib.nuclear.saturation.published import PREX_II, SUPERSEDED_RMF
 from calib.nuclear.saturation.relations import Boundary, CoesterBand, unitary_gas_bound
 from calib.report.mixture_figures import draw_ellipses
 from calib.report.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SERIES, SKY, plain
 
 _FEW_POINTS = 50
+_BROWN, _VIOLET = "#7b3f00", "#5e3c99"
+_COLOURS = (*SERIES[:-1], _BROWN, _VIOLET)
 _SIGMA_LEVELS = 1 - np.exp(-0.5 * np.arange(1, 4) ** 2)
 """What the 1, 2 and 3 sigma ellipses of a bivariate normal hold."""
 
 
 def is_spread(report: Samples | Gaussian) -> bool:
     """Whether a report is one model with errors, as opposed to a few separate points."""
-    return isinstance(report, Gaussian) or len(report.points) > _FEW_POINTS
+    return isinstance(report, Gaussian) or (
+        len(report.points) > _FEW_POINTS and not is_singular(report.covariance)
+    )
 
 
 def central_values(constraints: Sequence[Constraint]) -> Array:
@@ -47,16 +52,20 @@ def _legend(axes: Axes) -> None:
 
 
 def _draw_reports(
-    axes: Axes, constraints: Sequence[Constraint], level: float, faded: Collection[str] = ()
+    axes: Axes,
+    constraints: Sequence[Constraint],
+    level: float,
+    faded: Collection[str] = (),
+    colours: Sequence[str] = _COLOURS,
 ) -> None:
     markers = cycle("osD^vP*")
-    for constraint, colour in zip(constraints, cycle(SERIES[:-1] + ("#7b3f00", "#5e3c99"))):
+    for constraint, colour in zip(constraints, cycle(colours)):
         unused = constraint.name in faded
-        label, alpha = plain(constraint.name) + " (not used)" * unused, 0.3 if unused else 1.0
+        label, alpha = plain(fill(constraint.name + " (not used)" * unused, 33)), 0.3 if unused else 1.0
         reports = leaves(constraint)
         for each in filter(is_spread, reports):
             outline = StudentT.normal(each.mean, each.covariance).ellipse(level).T
-            axes.fill(*outline, facecolor=(colour, 0.3 * alpha), edgecolor=(colour, alpha), label=label)
+            axes.fill(*outline, facecolor=(colour, 0.22 * alpha), edgecolor=(colour, alpha), label=label)
             label = ""
         if points := [each for each in reports if not is_spread(each)]:
             style: dict[str, Any] = {"marker": next(markers), "markersize": 4.5, "alpha": alpha}
@@ -75,24 +84,31 @@ def _freeze_limits(axes: Axes, margin: float) -> Array:
     return np.array(axes.get_xlim())
 
 
-def _label_points(axes: Axes, constraints: Sequence[Constraint]) -> None:
-    """Put each name at the nearest place that is free of points and other names."""
+def _label_points(axes: Axes, constraints: Sequence[Constraint], lines: Sequence[Array] = ()) -> None:
+    """Put each name at the nearest place that is free of points, other names and the `lines`."""
     named = [leaf for each in constraints for leaf in leaves(each) if not leaf.covariance.any()][:_FEW_POINTS]
     to_points = 72 / axes.figure.dpi
     frame = Bbox(axes.bbox.get_points() * to_points)
     places = [axes.transData.transform(each.mean) * to_points for each in named]
     taken = [Bbox([place - 3, place + 3]) for place in places]
-    angles = np.radians([0, 180, 90, 270, 35, 145, -35, 215])
+    taken += [
+        Bbox([each - 1, each + 1]) for line in lines for each in axes.transData.transform(line) * to_points
+    ]
+    angles = np.radians([0, 180, 90, 270, 35, 145, -35, 215, -60, 120])
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
     for report, place in zip(named, places, strict=True):
-        half = np.array([2.3 * len(report.name), 4.5])
-        for gap, direction in ((gap, each) for gap in (5, 12, 22, 34) for each in directions):
+        others = np.array([each for each in places if each is not place]).reshape(-1, 2)
+        half = np.array([2.4 * len(report.name), 4.5])
+        for gap, direction in ((gap, each) for gap in (6, 13, 22, 34, 48) for each in directions):
             offset = direction * gap + half * np.sign(direction.round(3))
             box = Bbox([place + offset - half, place + offset + half])
-            if not box.count_overlaps(taken) and frame.count_contains(box.get_points()) == 2:
+            way = place + np.linspace(0.2, 1, 12)[:, None] * offset
+            crossed = gap > 6 and np.linalg.norm(way[:, None] - others, axis=2).min(initial=np.inf) < 5
+            crowded = box.count_overlaps(taken) or (len(others) and box.padded(7).count_contains(others))
+            if not (crossed or crowded) and frame.count_contains(box.get_points()) == 2:
                 break
         taken.append(box)
-        leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2} if gap > 5 else None
+        leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2} if gap > 6 else None
         axes.annotate(
             plain(report.name),
             tuple(report.mean),
@@ -139,7 +155,7 @@ def draw_box(constraints: Sequence[Constraint], figure: Figure) -> None:
     axes = _plane(figure)
     _draw_reports(axes, constraints, 0.95)
     _draw_box(axes, central_values(constraints))
-    _freeze_limits(axes, 0.12)
+    _freeze_limits(axes, 0.16)
     _label_points(axes, constraints)
     _legend(axes)
 
@@ -149,7 +165,7 @@ def draw_predictions(
 ) -> None:
     axes = _plane(figure)
     draw_ellipses(axes, result)
-    _draw_reports(axes, predictions, _SIGMA_LEVELS[1])
+    _draw_reports(axes, predictions, _SIGMA_LEVELS[1], colours=(INK, _BROWN, _VIOLET, SKY, ORANGE))
     density = _freeze_limits(axes, 0.07)
     if band is not None:
         line = band.intercept + band.slope * density
@@ -157,7 +173,7 @@ def draw_predictions(
         axes.fill_between(
             density, *edges, color=GREY, alpha=0.15, linewidth=0, zorder=0, label="Coester band"
         )
-    _label_points(axes, predictions)
+    _label_points(axes, predictions, [result.ellipse(level, 60) for level in (0.8, 0.99)])
     _legend(axes)
 
 
@@ -184,7 +200,7 @@ def draw_symmetry_energy(
         )
     symmetry, slope = unitary_gas_bound(np.linspace(0.005, 2, 400))
     axes.plot(symmetry, slope, color=INK, label="unitary-gas bound")
-    start, height = map(float, unitary_gas_bound(np.array(0.75)))
+    start, height = map(float, unitary_gas_bound(np.array(1.03)))
     arrow = {"arrowstyle": "<-", "shrinkB": 0}
     axes.annotate(
         "allowed", (start, height), (start + (right - start) / 9, height), va="center", arrowprops=arrow
