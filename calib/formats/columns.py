@@ -1,7 +1,8 @@
 """What the names of columns say: which hold errors, and which are only bookkeeping."""
 
+import difflib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +17,15 @@ IDENTIFIER = re.compile(
 _BOOKKEEPING = re.compile(
     rf"|{IDENTIFIER.pattern}|index|idx|#|unnamed: \d+|(?:random_)?seed|(?:n_?|num_)?events", re.IGNORECASE
 )
-PERCENT = re.compile(r"[ _]*(?:%|\[%\]|\(%\)|(?<=[ _])(?:percent|pct))(?=$|[ _])", re.IGNORECASE)
+PERCENT = re.compile(r"%|\[%\]|\(%\)|(?<![a-z])(?:percent(?:age)?|pct)(?![a-z])", re.IGNORECASE)
+_RELATIVE = re.compile(r"(?<![a-z])(?:rel(?:ative)?|frac(?:tion(?:al)?)?)(?![a-z])", re.IGNORECASE)
 _SIDE = re.compile(
     r"(?:[ _,](plus|up|upper|high|hi)|[ _]?(\+)|[ _,](minus|down|lower|low|lo)|[ _]?(-))$", re.I
 )
 _ERROR_WORD = "(?:errors?|err|uncertainty|unc)"
-_OF_OBSERVABLE = re.compile(rf"(.+?)[ _]{_ERROR_WORD}(?:[ _](.+))?", re.IGNORECASE)
+_OF_OBSERVABLE = re.compile(rf"(.+?)[ _]{_ERROR_WORD}((?![a-z0-9]).*)", re.IGNORECASE)
 _OF_VALUE = re.compile(
-    rf"(?:value[ _])?{_ERROR_WORD}(?:[ _](.+))?|(stat|syst?|statistical|systematic)\.?(?:[ _]{_ERROR_WORD})?"
-    rf"|(?!x[ _])(.+)[ _]{_ERROR_WORD}|sigma|sd|std",
+    rf"(?:value[ _])?{_ERROR_WORD}(?:[ _](.+))?|(stat|syst?|statistical|systematic)\.?|(.+)[ _]{_ERROR_WORD}",
     re.IGNORECASE,
 )
 
@@ -41,23 +42,32 @@ def is_bookkeeping(name: str) -> bool:
     return _BOOKKEEPING.fullmatch(name) is not None
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The one of `known` for which `name` is probably a slip of the finger."""
+    by_lower = {each.lower(): each for each in known}
+    return next((by_lower[each] for each in difflib.get_close_matches(name.lower(), by_lower, 1, 0.75)), None)
+
+
 def _stem(name: str) -> tuple[str, int, bool]:
     """The name without its marks for a side and for per cent, and those marks."""
     stem, percent = PERCENT.subn("", name)
-    side = _SIDE.search(stem)
-    return (
-        (stem[: side.start()], 1 if side[1] or side[2] else -1, percent > 0)
-        if side
-        else (stem, 0, percent > 0)
-    )
+    side = _SIDE.search(stem := stem.rstrip(" _"))
+    sign = 0 if side is None else 1 if side[1] or side[2] else -1
+    return stem[: side.start() if side else None].strip(" _"), sign, percent > 0
 
 
-def error_of_value(name: str) -> ErrorColumn | None:
+def errors_of_value(table: Table) -> list[ErrorColumn]:
     """For a table with a row a point: `error`, `error_LABEL` and their like."""
-    stem, side, percent = _stem(name)
-    if match := _OF_VALUE.fullmatch(stem):
-        return ErrorColumn(name, match[1] or match[2] or match[3] or "error", side, percent)
-    return None
+    found = []
+    for name in table.names:
+        stem, side, percent = _stem(name)
+        match = _OF_VALUE.fullmatch(stem)
+        # The error of another column, such as x_error, is not the value's.
+        if match and not (match[3] and (match[3].lower() == "x" or table.find(match[3]))):
+            found.append(ErrorColumn(name, match[1] or match[2] or match[3] or "error", side, percent))
+    # Beside a named error, sigma is more likely a cross-section.
+    spread = [name for name in table.names if name.lower() in ("sigma", "sd", "std")]
+    return found or [ErrorColumn(name, "error", 0, False) for name in spread]
 
 
 def errors_by_observable(table: Table, known: Collection[str] = ()) -> dict[str, list[ErrorColumn]]:
@@ -68,18 +78,26 @@ def errors_by_observable(table: Table, known: Collection[str] = ()) -> dict[str,
     by_lower = {name.lower(): name for name in (*known, *table.names)}
     found: dict[str, list[ErrorColumn]] = {}
     for name in table.names:
-        if name in known or not (
-            match := _OF_OBSERVABLE.fullmatch(name.removesuffix("+").removesuffix("-"))
-            or _OF_OBSERVABLE.fullmatch(_stem(name)[0])
-        ):
-            continue
-        owner = (
-            match[1] if match[1] in table or match[1] in known else by_lower.get(match[1].lower(), match[1])
-        )
-        stem, side, percent = _stem(name[len(match[1]) :])
-        label = re.sub(rf"^[ _]{_ERROR_WORD}[ _]?", "", stem, flags=re.IGNORECASE)
-        found.setdefault(owner, []).append(ErrorColumn(name, label or "error", side, percent))
+        if name not in known and (match := _OF_OBSERVABLE.fullmatch(name)):
+            # The longest owner wins: fit_error_error belongs to fit_error.
+            again = _OF_OBSERVABLE.fullmatch(f"_{match[2]}")
+            owner, rest = (name[: -len(match[2])], again[2]) if again else (match[1], match[2])
+            if owner not in table and owner not in known:
+                owner = by_lower.get(owner.lower(), owner)
+            label, side, percent = _stem(rest)
+            found.setdefault(owner, []).append(ErrorColumn(name, label or "error", side, percent))
     return found
+
+
+def _sizes(table: Table, column: ErrorColumn, values: Array) -> Array:
+    if _RELATIVE.search(column.label) and not (column.percent or "%" in "".join(table.text(column.name))):
+        raise InputError(
+            "a relative error could be a fraction or a percentage",
+            file=table.source,
+            place=f"column {column.name!r}",
+            remedy="Write its cells as 5%, or give percentages in a column whose name ends in _percent.",
+        )
+    return table.errors(column.name, values, column.percent)
 
 
 def read_errors(table: Table, columns: list[ErrorColumn], values: Array) -> dict[str, tuple[Array, Array]]:
@@ -87,7 +105,7 @@ def read_errors(table: Table, columns: list[ErrorColumn], values: Array) -> dict
     shifts = {}
     for label in dict.fromkeys(column.label for column in columns):
         own = sorted((column for column in columns if column.label == label), key=lambda column: -column.side)
-        sizes = [table.errors(column.name, values, column.percent) for column in own]
+        sizes = [_sizes(table, column, values) for column in own]
         sides = [column.side for column in own]
         if sides == [0]:
             shifts[label] = sizes[0], -sizes[0]
@@ -105,9 +123,11 @@ def read_errors(table: Table, columns: list[ErrorColumn], values: Array) -> dict
 
 def total_error(table: Table, columns: list[ErrorColumn], values: Array) -> Array:
     """All labels in quadrature, each the mean of its two sides. NaN where none is given."""
+    shifts = read_errors(table, columns, values)
     for column in columns:
-        if not column.side:
-            negative = table.errors(column.name, values) < 0
-            table.refuse(negative, column.name, "an error is negative", "Correct it.")
-    sizes = np.array([up / 2 - down / 2 for up, down in read_errors(table, columns, values).values()])
+        table.refuse(shifts[column.label][0] < 0, column.name, "an error is negative", "Correct it.")
+    # Where one side is empty, the other stands for both.
+    sizes = np.array(
+        [np.where(np.isnan(up - down), np.fmax(up, -down), up / 2 - down / 2) for up, down in shifts.values()]
+    )
     return np.where(np.isnan(sizes).all(axis=0), np.nan, np.hypot.reduce(np.where(np.isnan(sizes), 0, sizes)))

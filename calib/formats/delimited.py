@@ -7,16 +7,17 @@ from collections.abc import Iterator, Sequence
 from calib.core.errors import InputError
 from calib.formats.cells import is_number
 from calib.formats.layout import Grid, Row, find_header, gather, is_comment
-from calib.formats.sources import MAX_CELLS, MAX_COLUMNS, require_within
+from calib.formats.sources import MAX_CELLS, require_within
 
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
-_REMARK = re.compile(r'(?<=[\d.])\s+#[^"]*$')
+_REMARK = re.compile(r"(?<=[\d.])\s+#.*")
 
 
 def split_text(lines: Sequence[str], names: Sequence[str] | None = None) -> Grid:
     separator = _choose_separator(lines, names)
-    if separator != " ":
-        require_within(sum(line.count(separator) for line in lines), MAX_CELLS, "cells")
+    # Counting first is quick, and takes none of the memory that the cells would.
+    cells = (len(line.split()) if separator == " " else line.count(separator) for line in lines)
+    require_within(sum(cells), MAX_CELLS, "cells")
     return split_at(lines, separator)
 
 
@@ -32,7 +33,8 @@ def _rows(lines: Sequence[str], separator: str, comments: list[tuple[int, str]])
             if is_comment(line):
                 comments.append((number, line.strip().lstrip('"#').lstrip(" ")))
                 continue
-            line = _REMARK.sub("", line)
+            if '"' not in line:
+                line = _REMARK.sub("", line)
         if '"' not in line:
             cells = line.split() if separator == " " else line.split(separator)
         elif separator == " ":
@@ -81,9 +83,6 @@ def _choose_separator(lines: Sequence[str], names: Sequence[str] | None) -> str:
             fits = False
         return fits and digits > 0, digits, several
 
-    require_within(
-        max(len(re.findall(r"[^\s,;]+", line)) for line in sample), 4 * MAX_COLUMNS, "words in a line"
-    )
     return max([*candidates, " "], key=merit)
 
 

@@ -12,9 +12,12 @@ from typing import Any
 from calib.core.errors import InputError, did_you_mean, located
 from calib.formats import documents
 from calib.formats.cells import Notation, is_missing, is_number
-from calib.formats.delimited import split_at
+from calib.formats.delimited import split_text
 from calib.formats.layout import Row
 from calib.formats.naming import Bin
+
+_KINDS: dict[type, str] = {list: "a list", dict: "a mapping", str: "a number or text"}
+_YAML_NUMBERS = {".inf": "inf", "+.inf": "inf", "-.inf": "-inf", ".nan": "", "~": ""}
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,7 @@ class HepDataTable:
 
 
 def _number(text: str) -> float:
-    return Notation().number(
-        re.sub(r"(?i)^([-+]?)\.(inf|nan)$|^~$", lambda match: match[0].strip("~").replace(".", ""), text)
-    )
+    return Notation().number(_YAML_NUMBERS.get(text.lower(), text))
 
 
 def _number_or_nan(text: str) -> float:
@@ -52,12 +53,14 @@ def _number_or_nan(text: str) -> float:
 
 
 def _bin(value: str, low: str = "", high: str = "") -> Bin:
-    edges = sorted((_number(low), _number(high)))
+    start, end = sorted((_number(low), _number(high)))
+    if is_missing(low) != is_missing(high):
+        raise InputError("a bin needs both a low and a high edge")
     if not is_missing(value):
         x = _number_or_nan(value)
-        return Bin(x, *edges, text=value if math.isnan(x) else "")
-    middle = edges[0] / 2 + edges[1] / 2
-    return Bin(middle if math.isfinite(middle) else math.nan, *edges)
+        return Bin(x, start, end, text=value if math.isnan(x) else "")
+    middle = start / 2 + end / 2
+    return Bin(middle if math.isfinite(middle) else math.nan, start, end)
 
 
 def _unique(names: Sequence[str]) -> list[str]:
@@ -92,9 +95,7 @@ def _get(node: Any, key: str, kind: type, default: Any = None) -> Any:
     if key not in node:
         raise InputError(f"the key {key!r} is missing", remedy=did_you_mean(key, node))
     if not isinstance(node[key], kind):
-        raise InputError(
-            f"{key!r} must be {({list: 'a list', dict: 'a mapping'}).get(kind, 'a number or text')}"
-        )
+        raise InputError(f"{key!r} must be {_KINDS[kind]}")
     return node[key].strip() if kind is str else node[key]
 
 
@@ -181,19 +182,20 @@ def read_export(path: Path, lines: Sequence[str]) -> HepDataTable:
 
 def _blocks(lines: Sequence[str]) -> Iterator[tuple[list[list[str]], list[Row]]]:
     """The cells of a block's qualifier lines, and its rows from the header on."""
-    grid = split_at(lines, ",")
+    grid = split_text(lines)
     remarks = {line: text[1:].strip() for line, text in grid.comments if text.startswith(":")}
     blocks: list[list[Row]] = []
     for row in grid.rows:
-        if not blocks or (row.line > blocks[-1][-1].line + 1 and not row.numbers):
+        apart = not blocks or row.line > blocks[-1][-1].line + 1
+        if not blocks or (not row.numbers and (apart or row.cells[row.width - 1].endswith(" -"))):
             blocks.append([])
         blocks[-1].append(row)
-    for rows in blocks:
+    for rows in (rows for rows in blocks if len(rows) > 1):
         qualifiers, line = [], rows[0].line - 1
         while line in remarks and not re.match(
             r"(?:table_doi|name|description|data_file|keyword [^,]*):", remarks[line]
         ):
-            qualifiers.append(next(csv.reader([remarks[line][:10_000]]), [""]))
+            qualifiers.append(next(csv.reader([remarks[line][:10_000]], delimiter=grid.separator), [""]))
             line -= 1
         yield qualifiers[::-1], rows
 

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-
 from calib.core.arrays import Array
 from calib.core.errors import InputError, located
 from calib.formats.delimited import split_at
@@ -32,7 +31,7 @@ class JetscapeFile:
 
     def table(self) -> Table:
         names = self.keywords.get("Parameter" if self.kind == "Design" else "Label", "").split()
-        numbered = [str(column + 1) for column in range(self.grid.rows[0].width)] if self.grid.rows else []
+        numbered = [f"#{column + 1}" for column in range(self.grid.rows[0].width)] if self.grid.rows else []
         with located(self.path):
             return from_grid(Grid(self.grid.rows, separator=" "), str(self.path), names or numbered)
 

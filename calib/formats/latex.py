@@ -7,17 +7,18 @@ _GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
     "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
 )
-_SYMBOLS = (
+_ORDINARY = (
     "varepsilon vartheta varrho varphi ell hbar infty partial nabla prime ast star dagger circ odot perp "
-    "parallel pm mp times cdot sim simeq approx propto equiv le leq ge geq ll gg ne neq to rightarrow langle "
-    "rangle sum int log ln exp max min sin cos tan rm it bf cal quad"
+    "parallel pm mp times cdot sim simeq approx propto equiv le leq ge geq ll gg to rightarrow"
 )
-_WITH_ARGUMENT = "mathrm mathit mathbf mathcal mathsf textrm hat bar tilde vec dot overline sqrt"
+_OTHER = "langle rangle ne neq sum int log ln exp max min sin cos tan rm it bf cal quad { } , ; ! % | _"
+_FONTS = "mathrm mathit mathbf mathcal mathsf"
 _ARGUMENTS = (
-    dict.fromkeys(f"{_GREEK} {_SYMBOLS} {{ }} , ; ! % | _".split(), 0)
-    | dict.fromkeys(_WITH_ARGUMENT.split(), 1)
-    | {" ": 0, "frac": 2}
+    dict.fromkeys([*f"{_GREEK} {_ORDINARY} {_OTHER}".split(), " "], 0)
+    | dict.fromkeys(f"{_FONTS} hat bar tilde vec dot overline sqrt".split(), 1)
+    | {"frac": 2}
 )
+_NEEDS_NO_BRACES = frozenset(f"{_GREEK} {_ORDINARY} {_FONTS}".split())
 _CHARACTERS = (
     {character: f"\\{character}" for character in "#$%&_{}"}
     | {character: f"${character}$" for character in "<>|"}
@@ -53,7 +54,9 @@ def latex_maths(text: str, maths: bool = True) -> str:
 def _parts(text: str, maths: bool) -> list[tuple[str, bool]]:
     """Pieces of the text, and whether each is a formula."""
     text = " ".join(text.split())
-    pieces = text.replace(r"\text{", r"\mathrm{").split("$")
+    pieces = re.sub(r"\\text(?:rm)?(?=\{)", r"\\mathrm", re.sub(r"\\(?:left|right)\b\.?", "", text)).split(
+        "$"
+    )
     if not (maths and len(pieces) % 2 and all(map(_is_plain_formula, pieces[1::2]))):
         pieces = [text]
     return [(piece, index % 2 == 1) for index, piece in enumerate(pieces) if piece]
@@ -62,7 +65,11 @@ def _parts(text: str, maths: bool) -> list[tuple[str, bool]]:
 def _character(character: str) -> str:
     if character in _CHARACTERS:
         return _CHARACTERS[character]
-    return character if character.isprintable() and ord(character) < 0x100 else "?"
+    # Basic LaTeX sets the letters of Western European languages, and no others.
+    known = character.isascii() or (
+        ord(character) < 0x100 and character.isalpha() and character not in "ðÐþÞ"
+    )
+    return character if known and character.isprintable() else "?"
 
 
 def _maths_character(character: str) -> str:
@@ -74,22 +81,30 @@ def _is_plain_formula(formula: str) -> bool:
     """Whether it has only known commands, each with its arguments, balanced braces and no double script."""
     tokens = _TOKEN.findall(formula)[::-1]
 
-    def argument() -> bool:
-        if not tokens:
-            return False
+    def item() -> bool:
         token = tokens.pop()
         if token == "{":
             return sequence() and bool(tokens) and tokens.pop() == "}"
         if token.startswith("\\"):
             count = _ARGUMENTS.get(token[1:])
-            return count is not None and all(argument() for _ in range(count))
+            return count is not None and all(argument(fonts=False) for _ in range(count))
         return token.isascii() and token.isprintable() and token not in "#%&^_}"
+
+    def argument(fonts: bool) -> bool:
+        token = tokens[-1] if tokens else "["
+        if token.startswith("\\"):
+            return token[1:] in _NEEDS_NO_BRACES and (fonts or not _ARGUMENTS[token[1:]]) and item()
+        return token not in "['~" and item()
 
     def sequence() -> bool:
         scripts = ""
         while tokens and tokens[-1] != "}":
-            scripts = scripts + tokens.pop() if tokens[-1] in ("^", "_") else ""
-            if len(set(scripts)) < len(scripts) or not argument():
+            scripts = scripts + tokens.pop() if tokens[-1] in ("^", "_", "'") else ""
+            # A prime is a superscript, which more primes and one ^ may follow at once.
+            raised = re.sub(r"'+\^?", "^", scripts)
+            if len(set(raised)) < len(raised):
+                return False
+            if not (scripts.endswith("'") or (argument(fonts=True) if scripts else item())):
                 return False
         return True
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from calib.core.errors import InputError, listing
 from calib.formats.cells import is_missing, is_number, unguarded
-from calib.formats.sources import MAX_CELLS, MAX_COLUMNS, require_within
+from calib.formats.sources import MAX_CELLS, MAX_COLUMNS, MAX_NAME, require_within
 
 _SAMPLE_ROWS = 60
 # Spreadsheets' error values begin with # too, and a row that starts with one is still a run.
 _COMMENT = re.compile(r'\s*(?:"# |#(?!N/A|NV\b|NAME\?|[A-Z/0]+!|#+(?:[,;\t]|\s+[-\d])))')
 _UNITS = re.compile(r"\[.*\]|\(.*\)|-?")
+_RULE = re.compile(r"[-=]{3,}")
 
 
 class Row(NamedTuple):
@@ -62,7 +63,7 @@ def gather(rows: Iterable[Row]) -> list[Row]:
         cells += len(row.cells)
         require_within(len(row.cells), MAX_COLUMNS, "columns")
         require_within(cells, MAX_CELLS, "cells")
-        if any(row.cells):
+        if any(row.cells) and not (_RULE.match(row.cells[0]) and all(map(_RULE.fullmatch, row.cells))):
             kept.append(row)
     return kept
 
@@ -78,8 +79,6 @@ class _Body:
 
     widths: range
     first: Row
-    indexed: bool
-    """Whether the first column counts the rows. R and pandas print no name above such a column."""
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "_Body | None":
@@ -92,16 +91,11 @@ class _Body:
         most = _commonest([len(row.cells) for row in typical])
         typical = [row for row in typical if row.width <= most]
         least = _commonest([row.width for row in typical])
-        index = [row.cells[0] for row in typical[:5]]
-        indexed = any(index == [str(start + n) for n in range(len(index))] for start in (0, 1))
-        return cls(range(least, most + 1), typical[0], indexed)
+        return cls(range(least, most + 1), typical[0])
 
     def names(self, row: Row) -> list[str] | None:
         """The row as a header, if it has the right width."""
-        names = row.cells[: row.width]
-        if len(names) in self.widths:
-            return names
-        return ["", *names] if self.indexed and len(names) > 1 and len(names) + 1 in self.widths else None
+        return row.cells[: row.width] if row.width in self.widths else None
 
 
 def find_header(grid: Grid, names: Sequence[str] | None) -> Header:
@@ -117,7 +111,7 @@ def find_header(grid: Grid, names: Sequence[str] | None) -> Header:
     if header := _commented_header(grid, body, names):
         return header
     top = grid.rows[0]
-    if _numbers_the_columns(grid.rows):
+    if grid.separator != " " and _numbers_the_columns(grid.rows):
         labels = top.cells[: top.width]
         return Header(labels if names is None else [""] * (labels[0] == "") + list(names), top.line)
     if names is not None and not any(cell in names for row in above for cell in row.cells):
@@ -134,7 +128,7 @@ def _plain_header(grid: Grid, above: Sequence[Row], body: _Body) -> Header | Non
         return None
     widest = max(sum(map(bool, row.cells)) for row, _ in fitting)
     fitting = [(row, names) for row, names in fitting if sum(map(bool, row.cells)) == widest]
-    if len(fitting) > 1 and all(map(_UNITS.fullmatch, fitting[-1][1])):
+    if len(fitting) > 1 and _are_units(fitting[-1][1]):
         fitting.pop()
     for (one, first), (other, second) in pairwise(fitting[-2:]):
         if other.line == one.line + 1 and first != second:
@@ -143,12 +137,14 @@ def _plain_header(grid: Grid, above: Sequence[Row], body: _Body) -> Header | Non
                 remedy="Put # in front of the one that is not, such as a title or a row of units.",
             )
     row, names = fitting[-1]
-    units = [each for each in above if each.line == row.line + 1 and _are_units(each.cells)]
+    units = [
+        each for each in grid.rows[:_SAMPLE_ROWS] if each.line == row.line + 1 and _are_units(each.cells)
+    ]
     return Header(names, row.line + len(units))
 
 
 def _are_units(cells: Sequence[str]) -> bool:
-    return all(map(_UNITS.fullmatch, cells)) and not all(map(is_missing, cells))
+    return all(map(_UNITS.fullmatch, cells))
 
 
 def _comment_cells(text: str, separator: str) -> list[list[str]]:
@@ -196,10 +192,12 @@ def _no_header(grid: Grid, above: Sequence[Row], body: _Body) -> InputError:
 def arrange(grid: Grid, names: Sequence[str] | None) -> tuple[dict[str, tuple[str, ...]], list[int]]:
     """The columns by name, and the line of each row. Only the first column can have no name."""
     header = find_header(grid, names)
+    require_within(max(map(len, header.names), default=0), MAX_NAME, "characters in a name")
     _refuse_reordered_columns(grid, header)
     width = len(header.names)
     # Files that were joined end to end repeat their header.
-    rows = [row for row in grid.rows if row.line > header.line and row.cells[:width] != header.names]
+    repeat = None if all(map(is_number, filter(None, header.names))) else header.names
+    rows = [row for row in grid.rows if row.line > header.line and row.cells[:width] != repeat]
     if not rows:
         raise InputError(
             "has no rows of numbers",
@@ -208,14 +206,13 @@ def arrange(grid: Grid, names: Sequence[str] | None) -> tuple[dict[str, tuple[st
     for row in rows:
         if len(row.cells) < width or any(row.cells[width:]):
             raise InputError(
-                f"there are {row.width} cells for {width} columns",
+                f"the table has {width} columns, but this {grid.unit} has {row.width}",
                 place=f"{grid.unit} {row.line}",
                 remedy="Complete or remove it. Write nan for a missing value, and # in front of a remark.",
             )
     columns: dict[str, tuple[str, ...]] = {}
-    for number, (name, cells) in enumerate(
-        zip(header.names, zip(*(row.cells for row in rows)), strict=False)
-    ):  # noqa: B905
+    by_column = zip(*(row.cells for row in rows), strict=False)
+    for number, (name, cells) in enumerate(zip(header.names, by_column, strict=False)):
         if not name and not any(cells):
             continue
         if not name and columns:
@@ -234,7 +231,11 @@ def _refuse_reordered_columns(grid: Grid, header: Header) -> None:
     for line, text in grid.comments:
         if line > header.line and header.names[-1] in text:
             for cells in _comment_cells(text, grid.separator):
-                if cells != header.names and sorted(cells) == sorted(header.names):
+                if (
+                    len(cells) == len(header.names)
+                    and cells != header.names
+                    and set(cells) == set(header.names)
+                ):
                     raise InputError(
                         f"the columns change their order to {listing(cells)}",
                         place=f"{grid.unit} {line}",

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from calib.core.arrays import Array
+from calib.core.checks import Check, Status
 from calib.core.errors import InputError, did_you_mean
 from calib.formats.columns import (
     ErrorColumn,
-    error_of_value,
     errors_by_observable,
+    errors_of_value,
     is_bookkeeping,
     read_errors,
     total_error,
@@ -33,6 +35,12 @@ class Point:
     bin: Bin = field(default_factory=Bin)
     fields: Mapping[str, str] = field(default_factory=dict)
     """What a pattern for names can use, besides the bin."""
+    published: bool = False
+    """Whether it is from a HEPData table, which its user is not expected to correct."""
+
+
+def notice(status: Status, source: str, message: str, remedy: str = "") -> Check:
+    return Check("data file", status, f"{Path(source).name}: {message}.", remedy)
 
 
 def is_long(table: Table) -> bool:
@@ -60,10 +68,6 @@ def value_column(table: Table) -> str:
     return found
 
 
-def error_columns(table: Table) -> list[ErrorColumn]:
-    return [column for name in table.names if (column := error_of_value(name))]
-
-
 def row_shifts(
     table: Table, columns: list[ErrorColumn], values: Array
 ) -> list[dict[str, tuple[float, float]]]:
@@ -77,7 +81,7 @@ def row_shifts(
 def long_points(table: Table) -> list[Point]:
     require_within(len(table), MAX_POINTS, "measurements")
     values = table.numbers(value_column(table))
-    shifts = row_shifts(table, error_columns(table), values)
+    shifts = row_shifts(table, errors_of_value(table), values)
     blank = ("",) * len(table)
     names, groups = (
         blank if name is None else table.text(name) for name in (name_column(table), table.find("group"))
@@ -117,7 +121,9 @@ def wide_columns(table: Table) -> Iterator[tuple[str, list[ErrorColumn]]]:
 
 def wide_points(table: Table) -> list[Point]:
     points = []
-    for name, columns in wide_columns(table):
+    observables = list(wide_columns(table))
+    require_within(len(observables), MAX_POINTS, "measurements")
+    for name, columns in observables:
         value = table.numbers(name)
         shifts = row_shifts(table, columns, value)[0]
         points.append(
@@ -138,7 +144,7 @@ def read_values(source: TableSource) -> dict[str, tuple[float, float]]:
                 float(total_error(table, columns, value)[0]) if columns else math.nan,
             )
         return found
-    values, columns = table.numbers(value_column(table)), error_columns(table)
+    values, columns = table.numbers(value_column(table)), errors_of_value(table)
     errors = total_error(table, columns, values) if columns else np.full(len(table), np.nan)
     column = "observable" if (named := name_column(table)) is None else named
     found = {}

@@ -3,6 +3,7 @@
 import glob
 import gzip
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ MAX_LINES = 2 * 10**6
 MAX_LINE_BYTES = 2 * 10**6
 MAX_COLUMNS = 50_000
 MAX_CELLS = 10**7
+MAX_NAME = 1000
 MAX_POINTS = 5_000
 """Measurements in one data set, whose covariance is a dense matrix."""
 
@@ -58,13 +60,15 @@ def decode(content: bytes, place: str = "") -> str:
     try:
         if b"\0" in content:
             raise UnicodeError
-        return content.decode().removeprefix("\ufeff")
+        text = content.decode().removeprefix("\ufeff")
     except UnicodeError as error:
         raise InputError(
             "is not UTF-8 text",
             place=place,
             remedy="Save it with the UTF-8 encoding. A workbook's name must end in .xlsx, a gzip file's in .gz.",
         ) from error
+    # Names that look the same must match, whichever system wrote them.
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def split_sheet(path: Path) -> tuple[Path, str]:

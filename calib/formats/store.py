@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from calib.core.errors import InputError, located
 from calib.core.files import atomic, content_hash
+from calib.formats.sources import unreadable
 
 MAX_STORE_BYTES = 4 * 10**9
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError)
@@ -84,9 +85,14 @@ def _storable(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype("i1" if array.dtype == bool else array.dtype.newbyteorder("<"), copy=False)
 
 
+def _allowed(name: str) -> str:
+    """A name that netCDF takes. The real one is kept in the table of contents."""
+    name = name.encode(errors="replace")[:200].decode(errors="ignore")
+    return re.sub(r"^(?!\w)| $|[/\x00-\x1f\x7f]", "_", name)
+
+
 def _unused_name(name: str, taken: set[str]) -> str:
-    """A name that netCDF allows. The real one is kept in the table of contents."""
-    name = re.sub(r"^(?!\w)|^(?=_nc)| $|[/\x00-\x1f\x7f\ud800-\udfff]", "_", name[:60])
+    name = _allowed(name)
     while name in taken:
         name += "_"
     taken.add(name)
@@ -96,7 +102,9 @@ def _unused_name(name: str, taken: set[str]) -> str:
 def _write_group(node: Any, group: Group) -> dict[str, Any]:
     """Write the arrays, and return the group's table of contents."""
     taken = set(group.dimensions)
-    keys = {name: _unused_name(name, taken) for name in group.arrays}
+    # A name that can stay as it is must not lose its place to one that had to change.
+    ordered = sorted(group.arrays, key=lambda name: name in taken or _allowed(name) != name)
+    keys = {name: _unused_name(name, taken) for name in ordered}
     arrays = {}
     for name, given in group.arrays.items():
         array = _storable(given)
@@ -123,11 +131,12 @@ def _write_group(node: Any, group: Group) -> dict[str, Any]:
 def _require_hdf5(path: Path, kind: str) -> None:
     try:
         size = path.stat().st_size
+        is_hdf5 = path.is_file() and h5py.is_hdf5(path)
     except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", remedy="Check the path.") from error
+        raise unreadable(error) from error
     if size > MAX_STORE_BYTES:
         raise InputError(f"is larger than the limit of {MAX_STORE_BYTES // 10**9} GB for a stored {kind}")
-    if not (path.is_file() and h5py.is_hdf5(path)):
+    if not is_hdf5:
         raise InputError(f"is not a stored {kind}: it is not a netCDF-4 file", remedy="Check the path.")
 
 

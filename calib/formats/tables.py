@@ -90,7 +90,7 @@ class Table:
     def errors(self, name: str, values: Array, percent: bool = False) -> Array:
         """Absolute errors. Cells that end in %, or all of them with `percent`, are relative to `values`."""
         column = self._column(name)
-        if not isinstance(column, tuple):
+        if not isinstance(column, tuple) or "%" not in "".join(column):
             return self.numbers(name) * (np.abs(values) / 100 if percent else 1)
         relative = [percent or cell.endswith("%") for cell in column]
         sizes = self._parse([cell.removesuffix("%").rstrip() for cell in column], name)
