@@ -29,7 +29,7 @@ _NO_DATA = Data.from_errors([], [], [])
 @dataclass(frozen=True, eq=False)
 class Experiment:
     model: Runs | StoredEmulator | ForwardModel | Callable[..., Any]
-    data: Data | DataSource | TableSource | None = None
+    data: "Data | DataSource | TableSource | None" = None
     hold_out: Sequence[str] = ()
     """Patterns for observables that are predicted, and compared if measured, but never fitted."""
     ignore: Sequence[str] = ()

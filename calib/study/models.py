@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeAlias
 
 from calib.core.errors import InputError, did_you_mean
 from calib.core.files import content_hash
@@ -17,7 +18,7 @@ from calib.emulation.storage import load_emulator, save_emulator
 from calib.formats.runs import RunFiles
 from calib.formats.tables import TableSource
 
-RunSource = TableSource | RunFiles | RunTable
+RunSource: TypeAlias = "TableSource | RunFiles | RunTable"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Runs:
     """A run table, to be put behind an emulator."""
 
     table: RunSource
-    test_runs: RunSource | None = None
+    test_runs: "RunSource | None" = None
     observables: Sequence[str] = ()
     """Patterns for what to emulate. By default, what the data and `hold_out` name."""
     emulator: EmulatorSettings = field(default_factory=EmulatorSettings)
@@ -36,7 +37,7 @@ class Runs:
 @dataclass(frozen=True, eq=False)
 class StoredEmulator:
     file: str | Path
-    test_runs: RunSource | None = None
+    test_runs: "RunSource | None" = None
     folder: Path = Path()
 
 
