@@ -7,13 +7,22 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from calib.core.arrays import Array, Indices
 from calib.nuclear.qmd.cross_sections import BOUND_FLOOR, BOUND_SLOPE, free_cross_section
 from calib.nuclear.qmd.eos import MASS, Interaction
 from calib.nuclear.qmd.jit import inline, kernel
-from calib.nuclear.qmd.lanes import WIDTH, as_bits, broadcast, fma, load, nearest_integer, sqrt, store
+from calib.nuclear.qmd.lanes import (
+    WIDTH,
+    as_bits,
+    broadcast,
+    fma,
+    load,
+    lowest_bit,
+    nearest_integer,
+    sqrt,
+    store,
+)
 from calib.nuclear.qmd.scattering import (
     Pair,
     Triple,
@@ -83,7 +92,7 @@ def _open_encounter(system: System, i: int, time: float, rules: Rules) -> float:
     for j in range(0, system.size if tag > 0 else 0, WIDTH):
         sharing = as_bits((load(system.work, TAG, j) == tag) & (load(system.work, COLUMN, j) != i))
         if sharing:
-            apart, closing = _separation(system, i, j + trailing_zeros(sharing), rules)
+            apart, closing = _separation(system, i, j + lowest_bit(sharing), rules)
             return tag if inner(mix(1.0, apart, time, closing), closing) < 0 else 0.0
     return 0.0
 
@@ -142,7 +151,7 @@ def _foresee(
         in_reach = (miss < cap * speed) & (miss < fma(speed, floor, slope))
         candidates = as_bits(in_time & in_reach & (load(work, TAG, j) != tag))
         while candidates:
-            k = j + trailing_zeros(candidates)
+            k = j + lowest_bit(candidates)
             candidates &= candidates - 1
             time = (
                 _meeting_time(system, i, k, rules)
@@ -165,9 +174,9 @@ def _foresee_all(system: System, agenda: Agenda, step: float, rules: Rules) -> i
         _RADIUS_SQUARED_PER_MB * rules.factor * max(rules.like_cap, rules.unlike_cap, rules.constant)
     )
     find_neighbours(system, system.phase, math.inf if rules.period > 0 else reach, step)
-    pending = np.intp(0)
+    pending = 0
     for i in system.columns:
-        pending = _foresee(system, agenda, pending, i, 0.0, step, rules)
+        pending = _foresee(system, agenda, pending, int(i), 0.0, step, rules)
     return pending
 
 

@@ -1,4 +1,4 @@
-"""Free elastic nucleon-nucleon scattering, after Cugnon, L'Hote and Vandermeulen (1996).
+"""Free elastic nucleon-nucleon scattering: Cugnon's parametrisation, in the form that SMASH 3.3 uses.
 
 `excess` is s - 4 m^2 in GeV^2, which is the squared relative momentum in the pair's frame.
 """
@@ -45,8 +45,6 @@ def draw_cosine(excess: float, like: bool, rng: np.random.Generator) -> float:
         slope = max(0.0, 16.53 * (p - 0.225)) if p < 0.6 else 7.16 - 1.63 * min(p, 1.6)
         backward = 1.0 if p < 0.8 else 0.64 / p**2
     steepness, uniform = slope * excess / 2, rng.random()
-    if steepness < 1e-6:
-        cosine = 1 - 2 * uniform
-    else:
-        cosine = 1 + math.log(1 - uniform * (1 - math.exp(-2 * steepness))) / steepness
+    reach = 1 - math.exp(-2 * steepness)
+    cosine = 1 - 2 * uniform if steepness < 1e-6 else 1 + math.log(1 - uniform * reach) / steepness
     return -cosine if rng.random() * (1 + backward) < backward else cosine

@@ -16,7 +16,7 @@ SATURATION_DENSITY = 0.16
 SATURATION_ENERGY = -16.0
 MOMENTUM_RANGE = 5e-4
 """t5, in (MeV/c)^-2."""
-FERMI_MOMENTUM = HBAR * (1.5 * math.pi**2 * SATURATION_DENSITY) ** (1 / 3)
+FERMI_MOMENTUM: float = HBAR * (1.5 * math.pi**2 * SATURATION_DENSITY) ** (1 / 3)
 
 
 class Interaction(NamedTuple):
@@ -63,7 +63,7 @@ def _pair_term(momentum: Array) -> Array:
 
 def _potential_slope() -> float:
     """dU/dp at the Fermi surface for t4 = 1: only the sphere's surface contributes to the derivative."""
-    return (
+    return float(
         3 / FERMI_MOMENTUM * _integrate(lambda x: 2 * x * (2 * x**2 - 1) * _pair_term(2 * FERMI_MOMENTUM * x))
     )
 
@@ -73,7 +73,7 @@ def _fermi_gas_energy(u: float, t4: float) -> float:
     fermi = FERMI_MOMENTUM * u ** (1 / 3)
     kinetic = _integrate(lambda x: 3 * x**2 * (fermi * x) ** 2 / (np.hypot(MASS, fermi * x) + MASS))
     pairs = _integrate(lambda x: 24 * x**2 * (1 - 1.5 * x + x**3 / 2) * _pair_term(2 * fermi * x))
-    return kinetic + t4 / 2 * u * pairs
+    return float(kinetic + t4 / 2 * u * pairs)
 
 
 def _derivatives(function: Callable[[float], float], step: float = 0.02) -> tuple[float, float, float]:

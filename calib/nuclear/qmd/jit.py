@@ -13,12 +13,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath, so that a seed gives the same event on every processor. No reference counting (_nrt),
 # which would cost more than the short loops do; kernels therefore allocate nothing.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINE: Any = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def inline(function: Function) -> Function:
     """A piece of an inner loop. Only compiled code can call it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **_INLINE)(function))
 
 
 def kernel(function: Function) -> Function:

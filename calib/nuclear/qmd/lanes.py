@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
@@ -56,7 +57,7 @@ def _define(name: Any, arity: int, result: Any, emit: Callable[..., Any]) -> Non
         ]
         return emit(builder, *vectors)
 
-    typers = {1: lambda a: infer(a), 2: lambda a, b: infer(a, b), 3: lambda a, b, c: infer(a, b, c)}
+    typers: Any = {1: lambda a: infer(a), 2: lambda a, b: infer(a, b), 3: lambda a, b, c: infer(a, b, c)}
     type_callable(name)(lambda context: typers[arity])
     if name.__module__ == "_operator":
         for pair in [(_LANES, _LANES), (_LANES, types.Number), (types.Number, _LANES), (_MASK, _MASK)]:
@@ -156,6 +157,10 @@ def total(builder: Any, x: Any) -> Any:
 def as_bits(builder: Any, mask: Any) -> Any:
     """Bit k is set where lane k is true."""
     return builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(64))
+
+
+lowest_bit: Any = trailing_zeros
+"""The place of an integer's lowest set bit."""
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """The transport model as a campaign's simulator."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
@@ -7,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from calib.core.errors import InputError, located, require_extra
+from calib.core.errors import InputError, require_extra
+from calib.core.parallel import Workers
 from calib.core.settings import parse
 from calib.core.simulator import Batch, Estimate, Record
 from calib.nuclear.events.event import Event
@@ -19,6 +21,9 @@ from calib.nuclear.qmd.settings import ModelSettings, Parameters
 
 if TYPE_CHECKING:
     from calib.nuclear.qmd.transport import Transport
+
+_PIECE = 50
+"""Events in one task of `QmdSimulator.tally`."""
 
 
 class SimulatorSettings(ModelSettings, ColumnSettings):
@@ -56,8 +61,7 @@ class QmdSimulator:
         self._columns = settings.columns()
 
     def check(self, batch: Batch) -> None:
-        with located(None, "parameters"):
-            parse(Parameters, batch.parameters)
+        parse(Parameters, batch.parameters)
         if not batch.events:
             raise InputError("the transport model needs a number of events", remedy="Set design.events.")
 
@@ -67,6 +71,16 @@ class QmdSimulator:
     def combine(self, records: Sequence[Record]) -> Mapping[str, Estimate]:
         tally = merge(map(Tally.from_record, records))
         return observables(tally, self.settings).select(self._columns).estimates()
+
+    def tally(self, parameters: Mapping[str, float], events: int, seed: int, workers: Workers) -> Tally:
+        """One run, shared among the workers. The result does not depend on how many there are."""
+        self.check(Batch(parameters, seed, events))
+        sizes = [len(part) for part in np.array_split(range(events), math.ceil(events / _PIECE))]
+        seeds = np.random.SeedSequence(seed).generate_state(len(sizes), np.uint64).tolist()
+        batches = [Batch(parameters, *each) for each in zip(seeds, sizes, strict=True)]
+        if workers.processes(len(batches)) > 1:
+            next(self.events(batches[0]))  # Compiles once, for every worker to load.
+        return merge(map(Tally.from_record, workers.map(self.run, batches, "Colliding")))
 
     def events(self, batch: Batch) -> Iterator[Event]:
         self.check(batch)

@@ -17,8 +17,8 @@ POSITION, MOMENTUM = 0, 3
 VELOCITY, ENERGY, COLUMN, DENSITY, BULK_ENERGY, BULK_SLOPE, NEAR_FIRST, NEAR_SECOND = 0, *range(3, 10)
 """Rows of `work`. COLUMN counts from 0."""
 TAG, OLDER_TAG = 10, 11
-"""More rows. A nucleon may not hit one whose TAG is either of its own. TAG numbers a nucleon's last collision, or is negative
-and stands for its nucleus. OLDER_TAG numbers the collision before, if those two were still approaching."""
+"""More rows. TAG numbers a nucleon's last collision, or is negative and stands for its nucleus. OLDER_TAG
+numbers the one before, if those two were still approaching. A nucleon may not hit one whose TAG is either."""
 _FAR = 1e5
 
 
@@ -28,6 +28,7 @@ class System(NamedTuple):
     rates: Table
     """The time derivative of `phase` that is due to the potential energy."""
     older_rates: Table
+    """`rates` one step earlier."""
     row_sums: Table
     """Kept apart from the column sums, because reading a block just after writing one of its numbers stalls."""
     work: Table
