@@ -61,7 +61,7 @@ class Recipe:
         theta = np.array([each.kernel_.theta for each in self.regressors])
         amplitude, white = np.exp(theta[:, 0]), np.exp(theta[:, -1])
         unused = np.full((count, TREND_GROUPS + 2), -np.inf)
-        vector = np.hstack([theta[:, 1:-1], np.zeros((count, 2 * inputs)), theta[:, :1], unused])
+        vector = np.hstack([theta[:, 1:-1], np.zeros((count, inputs)), theta[:, :1], unused])
         noise = (white + self.regressors[0].alpha - JITTER * amplitude)[:, None] * np.ones(len(unit))
         weights = np.array([each.alpha_ for each in self.regressors])[:, :, None]
         processes = Processes(unit, Form("rbf", 0, False), Hyperparameters(vector), noise, weights, count)

@@ -14,8 +14,10 @@ from calib.core.parallel import Workers
 from calib.core.prediction import FactoredCovariance, Prediction, Pullback, Sensitivity
 from calib.core.runs import RunTable
 from calib.emulation.blend import Blend
+from calib.emulation.box import design_box, design_reach
 from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
 from calib.emulation.members import Member
+from calib.emulation.records import record_hash
 from calib.emulation.scores import HeldOut
 from calib.emulation.selection import Bench, Choice, assign_folds, fit_candidate
 from calib.emulation.settings import EmulatorSettings
@@ -23,8 +25,6 @@ from calib.emulation.table import TableAccount, UnitCube, examine
 from calib.emulation.uncertainty import StatedNoise, mahalanobis
 
 _BATCH = 256
-_MARGIN_RUNS = 9.0
-"""A random design of n points leaves more than this over n of an edge empty once in e^9 times."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,17 +59,11 @@ class Emulator:
 
     @property
     def box(self) -> dict[str, tuple[float, float]]:
-        """The range of each parameter in the design."""
-        return {name: (float(values.min()), float(values.max())) for name, values in self.runs.points.items()}
+        return design_box(self.runs)
 
     @property
     def reach(self) -> dict[str, tuple[float, float]]:
-        """The box, and the margin that a Latin hypercube or random design of this size leaves empty."""
-        share = min(0.25, _MARGIN_RUNS / (self.table.points.max() + 1))
-        return {
-            name: (low - share * (high - low), high + share * (high - low))
-            for name, (low, high) in self.box.items()
-        }
+        return design_reach(self.runs)
 
     @property
     def folds(self) -> Indices:
@@ -77,8 +71,6 @@ class Emulator:
 
     @cached_property
     def fingerprint(self) -> str:
-        from calib.emulation.records import record_hash
-
         return content_hash(self.runs.fingerprint, record_hash(replace(self.blend, held_out=None)))
 
     def predict(self, points: Points) -> Prediction:

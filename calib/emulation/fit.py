@@ -5,11 +5,12 @@ from threadpoolctl import threadpool_limits
 
 from calib.core.errors import InputError
 from calib.core.parallel import Workers
+from calib.core.plugins import load_plugin
 from calib.core.runs import RunTable
 from calib.emulation.emulator import Emulator
 from calib.emulation.selection import Bench, explain
-from calib.emulation.settings import EmulatorSettings
-from calib.emulation.table import UnitCube, examine
+from calib.emulation.settings import BUILT_IN, EmulatorSettings
+from calib.emulation.table import UnitCube, examine, first_look
 
 MOST_RUNS = 5000
 MOST_OBSERVABLES = 2000
@@ -24,7 +25,7 @@ def fit_emulator(
 ) -> Emulator:
     """Choose, fit and calibrate an emulator. The numbers do not depend on `workers`."""
     settings = settings or EmulatorSettings()
-    _require_within_limits(runs, settings)
+    require_fittable(runs, settings)
     with threadpool_limits(1):
         table = examine(runs, settings)
         bench = Bench(table, UnitCube.around(runs), settings, seed, workers)
@@ -36,6 +37,15 @@ def fit_emulator(
         return Emulator(
             table, settings, seed, bench.cube, explain(bench, trials, weights), blend, alternative
         )
+
+
+def require_fittable(runs: RunTable, settings: EmulatorSettings | None = None) -> None:
+    """Raise at once what a fit would: the table is too large, too short or has nothing to emulate."""
+    settings = settings or EmulatorSettings()
+    _require_within_limits(runs, settings)
+    first_look(runs, settings)
+    if settings.kind != BUILT_IN:
+        load_plugin("emulators", settings.kind, (BUILT_IN,))
 
 
 def _require_within_limits(runs: RunTable, settings: EmulatorSettings) -> None:

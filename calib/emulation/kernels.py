@@ -16,13 +16,13 @@ _MOST_INPUTS_WITH_PRODUCTS = 20
 
 @dataclass(frozen=True, eq=False)
 class Hyperparameters:
-    """One row a process: log lengths, warps and tilts by input, then the logs of the variances."""
+    """One row a process: log lengths and warps by input, then the logs of the variances."""
 
     vector: Array
 
     @property
     def inputs(self) -> int:
-        return (self.vector.shape[1] - TREND_GROUPS - 3) // 3
+        return (self.vector.shape[1] - TREND_GROUPS - 3) // 2
 
     @cached_property
     def lengths(self) -> Array:
@@ -32,13 +32,9 @@ class Hyperparameters:
     def warps(self) -> Array:
         return self.vector[:, self.inputs : 2 * self.inputs]
 
-    @property
-    def tilts(self) -> Array:
-        return self.vector[:, 2 * self.inputs : 3 * self.inputs]
-
     @cached_property
     def amplitude(self) -> Array:
-        return np.exp(self.vector[:, 3 * self.inputs])
+        return np.exp(self.vector[:, 2 * self.inputs])
 
     @cached_property
     def trend(self) -> Array:
@@ -55,25 +51,30 @@ class Hyperparameters:
     def take(self, rows: Indices | slice) -> "Hyperparameters":
         return Hyperparameters(self.vector[rows])
 
-    def envelope(self, unit: Array) -> Array:
-        """The prior standard deviation of the stationary part, (processes, points)."""
-        return np.sqrt(self.amplitude)[:, None] * np.exp(self.tilts @ (unit - 0.5).T)
-
     @cached_property
-    def _rates(self) -> Array:
-        # The formulas are 0/0 at a rate of 0, where this value gives their limit.
-        return np.where(np.abs(self.warps) < 1e-12, 1e-12, self.warps)[:, None, :]
+    def _warp(self) -> tuple[Array, Array, Array]:
+        # The warp is 0/0 at a rate of 0, where this value gives its limit.
+        rates = np.where(np.abs(self.warps) < 1e-7, 1e-7, self.warps)[:, None, :]
+        return rates, np.expm1(rates), 1 / (rates * self.lengths[:, None, :])
 
     def coordinates(self, unit: Array) -> tuple[Array, Array]:
-        """Warped inputs in units of their length scales, and their slopes: (processes, points, inputs)."""
-        rates, lengths = self._rates, self.lengths[:, None, :]
-        grown, whole = np.expm1(rates * unit), np.expm1(rates) * lengths
-        return grown / whole - 0.5 / lengths, (grown + 1) * (rates / whole)
+        """Warped inputs in units of their length scales, and their slopes: (processes, points, inputs).
+
+        The warp is log(1 + (e^c - 1) u) / c on [0, 1], and goes on straight outside.
+        """
+        rates, bend, scale = self._warp
+        inside = unit.clip(0, 1)
+        bent = bend * inside
+        slope = bend * scale / (1 + bent)
+        return (np.log1p(bent) - 0.5 * rates) * scale + slope * (unit - inside), slope
 
     def coordinates_by_warp(self, unit: Array) -> Array:
-        rates = np.where(np.abs(self._rates) < 1e-6, 1e-6, self._rates)
-        grown, whole = np.expm1(rates * unit), np.expm1(rates)
-        return np.asarray((unit * (grown + 1) - grown * (1 + 1 / whole)) / (whole * self.lengths[:, None, :]))
+        rates, bend, scale = self._warp
+        inside = unit.clip(0, 1)
+        bent = bend * inside
+        within = (bend + 1) * inside / (1 + bent) - np.log1p(bent) / rates
+        beyond = ((bend + 1) / (1 + bent) - bend / rates) / (1 + bent)
+        return np.asarray((within + beyond * (unit - inside)) * scale)
 
 
 def as_left(coordinates: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy.optimize import nnls
 from calib.core.arrays import Array, Indices, Mask
 from calib.core.parallel import Workers
 from calib.emulation.processes import Evaluation, Processes, condition
+from calib.emulation.ridge import fit_ridge
 from calib.emulation.scikit import ScikitProcesses, fit_scikit
 from calib.emulation.table import Sample, is_constant
 from calib.emulation.training import Form, Targets, train
@@ -21,7 +22,7 @@ _UNEXPLAINED = 0.7
 """Scatter of unknown origin above this share of an observable's variance is not taken for noise."""
 from calib.emulation.training import TUNE
 
-TUNE.update(k=12, sc=0)
+TUNE.update(k=8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +34,14 @@ class Candidate:
     components: int | None = None
     kernel: Any = None
     """A scikit-learn kernel, which takes the place of `form`."""
+    weighted: bool = True
+    """Whether components are taken in units of each observable's scatter, or of its whole spread."""
 
     @property
     def name(self) -> str:
         shapes = {"matern52": "Matérn 5/2", "matern32": "Matérn 3/2", "rbf": "RBF"}
-        basis = "principal components" if self.basis == "components" else "one process an observable"
+        components = "weighted principal components" if self.weighted else "principal components"
+        basis = components if self.basis == "components" else "one process an observable"
         kernel = shapes[self.form.shape] if self.kernel is None else str(self.kernel)
         return f"{basis}, {kernel}" + ", log outputs" * bool(self.logged.any())
 
@@ -187,11 +191,14 @@ def _observables(sample: Sample) -> _Layout:
 def _components(sample: Sample, candidate: Candidate) -> list[_Layout]:
     """A process for each leading component, and one that all the others share."""
     runs = len(sample.unit)
-    left, sizes, directions = np.linalg.svd(sample.outputs, full_matrices=False)
+    # In units of what a quadratic leaves unexplained, noisy observables cannot take over the components.
+    rough = np.sqrt(fit_ridge(sample.unit, sample.outputs)[1] + 1e-4) if candidate.weighted else 1.0
+    left, sizes, directions = np.linalg.svd(sample.outputs / rough, full_matrices=False)
     rank = max(1, int(np.sum(sizes > 1e-9 * sizes[0])))
     directions = directions * sample.outputs.any(axis=0)
     scores, sd = left[:, :rank] * np.sqrt(runs), np.maximum(sizes[:rank], 1e-300) / np.sqrt(runs)
-    loading = sd[:, None] * directions[:rank]
+    loading = sd[:, None] * directions[:rank] * rough
+    directions = directions / rough
     stated, added = (
         np.minimum(directions[:rank] ** 2 @ variances.T, _IGNORED * sd[:, None] ** 2)
         / np.maximum(sd[:, None] ** 2, 1e-300)

@@ -60,12 +60,8 @@ class Processes:
         return as_right(self.hyper.coordinates(self.unit)[0])
 
     @cached_property
-    def _envelope(self) -> Array:
-        return self.hyper.envelope(self.unit)
-
-    @cached_property
-    def _enveloped_weights(self) -> Array:
-        return self.weights * self._envelope[:, :, None]
+    def _scaled_weights(self) -> Array:
+        return self.weights * self.hyper.amplitude[:, None, None]
 
     @cached_property
     def _coefficients(self) -> Array:
@@ -82,12 +78,11 @@ class Processes:
         """One process's prior covariance between points and the runs, and its variance at the points."""
         hyper = self.hyper.take(slice(row, row + 1))
         exponent = as_left(hyper.coordinates(unit)[0])[0] @ self._right[row]
-        cross, envelope = correlate(self.form.shape, exponent, False)[0], hyper.envelope(unit)[0]
-        cross *= envelope[:, None]
-        cross *= self._envelope[row]
+        cross = correlate(self.form.shape, exponent, False)[0]
+        cross *= hyper.amplitude
         terms = self._trend.terms(unit)
         cross += (terms * self._term_variances[row]) @ self._terms.T
-        return cross, envelope**2 + terms**2 @ self._term_variances[row]
+        return cross, hyper.amplitude + terms**2 @ self._term_variances[row]
 
     def _factor(self, row: int) -> Array:
         matrix, prior = self.covariance(row, self.unit)
@@ -125,40 +120,35 @@ class _Batch:
     def __init__(self, processes: Processes, unit: Array, gradients: bool) -> None:
         self.processes, self.unit, self.gradients = processes, unit, gradients
         self.coordinates, self.stretch = processes.hyper.coordinates(unit)
-        self.envelope = processes.hyper.envelope(unit)
         self.terms = processes._trend.terms(unit)
-        count, runs, outputs = processes.weights.shape
+        count, runs, _ = processes.weights.shape
         varied = processes.with_variance
-        self.stationary = np.empty((count, len(unit), outputs))
+        self.mean = self.terms @ processes._coefficients
         self.explained = np.empty((varied, len(unit)))
+        self.variance_by_terms = np.empty((varied * gradients, *self.terms.shape))
         self.pieces: list[tuple[slice, Array, Array | None]] = []
-        if gradients:
-            self.variance_by_terms = np.empty((varied, *self.terms.shape))
-            self.variance_by_envelope = np.empty((varied, len(unit)))
         left, size = as_left(self.coordinates), max(1, _CACHE_CELLS // max(1, len(unit) * runs))
         for start, end in ((0, varied), (varied, count)):
             for first in range(start, end, size):
                 self._predict(slice(first, min(first + size, end)), left)
-        self.stationary *= self.envelope[:, :, None]
-        self.mean = self.stationary + self.terms @ processes._coefficients
-        prior = self.envelope[:varied] ** 2 + processes._term_variances[:varied] @ (self.terms**2).T
-        self.variance = _remaining(prior, self.explained)
+        prior = processes._term_variances[:varied] @ (self.terms**2).T
+        self.variance = _remaining(prior + processes.hyper.amplitude[:varied, None], self.explained)
 
     def _predict(self, rows: slice, left: Array) -> None:
         processes = self.processes
         value, slope = correlate(processes.form.shape, left[rows] @ processes._right[rows], self.gradients)
-        np.matmul(value, processes._enveloped_weights[rows], out=self.stationary[rows])
+        self.mean[rows] += value @ processes._scaled_weights[rows]
         solved = self._explain(rows, value) if rows.start < processes.with_variance else None
         if self.gradients:
             self.pieces.append((rows, slope, solved))
 
     def _explain(self, rows: slice, correlation: Array) -> Array | None:
-        """Record the variance that the runs explain. For gradients, return K^-1 k times the envelope."""
-        processes, envelope = self.processes, self.envelope[rows]
+        """Record the variance that the runs explain. For gradients, return K^-1 k."""
+        processes = self.processes
         term_variances = processes._term_variances[rows, None, :]
-        cross = correlation * processes._envelope[rows, None, :]
-        cross *= envelope[:, :, None]
-        cross += (self.terms * term_variances) @ processes._terms.T
+        cross = correlation * processes.hyper.amplitude[rows, None, None]
+        if term_variances.any():
+            cross += (self.terms * term_variances) @ processes._terms.T
         for whitener, each in zip(processes._whiteners[rows], cross, strict=True):
             dtrmm(1.0, whitener, each.T, lower=True, overwrite_b=True)
         self.explained[rows] = np.vecdot(cross, cross)
@@ -167,28 +157,24 @@ class _Batch:
         for whitener, each in zip(processes._whiteners[rows], cross, strict=True):
             dtrmm(1.0, whitener, each.T, lower=True, trans_a=True, overwrite_b=True)
         self.variance_by_terms[rows] = 2 * term_variances * (self.terms - cross @ processes._terms)
-        cross *= processes._envelope[rows, None, :]
-        self.variance_by_envelope[rows] = 2 * envelope * (envelope - np.vecdot(cross, correlation))
         return cross
 
     def pull_back(self, by_mean: Array, by_variance: Array) -> Array:
         processes, inputs = self.processes, self.unit.shape[1]
-        sums = np.empty((*self.envelope.shape, inputs + 1))
+        by_explained = -2 * by_variance * processes.hyper.amplitude[: len(by_variance), None]
+        sums = np.empty((*self.mean.shape[:2], inputs + 1))
         for rows, slope, solved in self.pieces:
-            weights, right = processes._enveloped_weights[rows], processes._right[rows, : inputs + 1]
+            weights, right = processes._scaled_weights[rows], processes._right[rows, : inputs + 1]
             if weights.shape[2] == 1:
-                sums[rows] = (slope @ (right.mT * weights)) * by_mean[rows]
+                sums[rows] = (slope @ (right * weights.mT).mT) * by_mean[rows]
             else:
                 sums[rows] = (slope * (by_mean[rows] @ weights.mT)) @ right.mT
             if solved is not None:
-                sums[rows] -= 2 * by_variance[rows, :, None] * ((slope * solved) @ right.mT)
+                sums[rows] += by_explained[rows, :, None] * ((slope * solved) @ right.mT)
         by_coordinates = sums[:, :, :inputs] - sums[:, :, inputs:] * self.coordinates
-        by_envelope = np.vecdot(by_mean, self.stationary)
-        by_envelope[: len(by_variance)] += by_variance * self.variance_by_envelope
         by_terms = np.tensordot(by_mean, processes._coefficients, ([0, 2], [0, 2]))
         by_terms += np.einsum("pb,pbf->bf", by_variance, self.variance_by_terms)
         return np.asarray(
-            np.einsum("pb,pbi->bi", self.envelope, by_coordinates * self.stretch)
-            + by_envelope.T @ processes.hyper.tilts
+            np.einsum("pbi,pbi->bi", by_coordinates, self.stretch)
             + processes._trend.pull_back(self.unit, by_terms)
         )

@@ -17,7 +17,7 @@ _FAR_IF_PRESUMED = 4.0
 _WORTH_A_LOOK = 4.0
 _HARMLESS = 0.25
 """A residual below this share of the observable's spread cannot ruin a fit."""
-_WHOLE_RUN = 0.25
+_WHOLE_RUN = 0.1
 _NOISE_RATIOS = np.logspace(-8, 3, 23)
 
 

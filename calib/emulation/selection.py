@@ -19,6 +19,7 @@ from calib.emulation.training import Form
 _PROBES = 200
 _EXACT = 1e-4
 """With a held-out nrmse below this, no other candidate is tried."""
+_SMALL = 2e6
 _WORTH_WORKERS = 200
 """Runs from which a fit outlasts the start of other processes."""
 
@@ -137,14 +138,22 @@ class Bench:
             assert isinstance(candidate, Candidate)
             return candidate
 
-        for logged in self._transforms():
-            yield Candidate(basis, logged, form, settings.components, custom)
+        transforms = self._transforms()
+        for logged in transforms:
+            yield Candidate(basis, logged, form, settings.components, custom, settings.weighted is not False)
+        if basis == "components" and settings.weighted is None and self.jury.varied.sum() > 1:
+            yield replace(best(), weighted=False)
         if custom is None and settings.kernel == "auto":
             yield replace(best(), form=replace(form, shape="rbf"))
             if best().form.shape != "rbf":
                 yield replace(best(), form=replace(form, shape="matern32"))
-        if settings.basis == "auto" and settings.components is None and self.affords_observables:
-            yield replace(best(), basis="observables")
+        pinned = settings.basis != "auto" or settings.components is not None or settings.weighted is not None
+        if not pinned and self.affords_observables:
+            leader = replace(best(), basis="observables")
+            yield leader
+            # The blend can then take each observable's own best transform.
+            if best().basis == "observables" and self.table.values.size * len(self.table.runs) <= _SMALL:
+                yield from (replace(leader, logged=each) for each in transforms if each is not leader.logged)
 
     @property
     def affords_observables(self) -> bool:

@@ -19,6 +19,7 @@ class EmulatorSettings(Settings):
     """"auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
     basis: Literal["auto", "components", "observables"] = "auto"
     components: int | None = Field(None, ge=1)
+    weighted: bool | None = None
     transform: Literal["auto", "none", "log"] = "auto"
     trend: Literal["auto", "constant", "linear", "quadratic"] = "auto"
     warp: bool = True
@@ -47,12 +48,14 @@ class EmulatorSettings(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.components is not None and self.basis == "observables":
-            raise ValueError('`components` has no meaning with basis = "observables". Remove one of them.')
+        if self.basis == "observables":
+            self._refuse(("components", "weighted"), 'basis = "observables"')
         if self.kind == BUILT_IN and self.options:
             raise ValueError("`options` are for a plug-in. Name it with `kind`, or remove them.")
         if self.kind != BUILT_IN:
-            self._refuse(("kernel", "basis", "components", "transform", "trend", "warp"), f"{self.kind!r}")
+            self._refuse(
+                ("kernel", "basis", "components", "weighted", "transform", "trend", "warp"), f"{self.kind!r}"
+            )
         if not isinstance(self.kernel, str):
             self._refuse(("trend",), "a scikit-learn kernel, which is used as it is")
         return self

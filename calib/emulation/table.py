@@ -39,8 +39,6 @@ class UnitCube:
     @classmethod
     def around(cls, runs: RunTable) -> "UnitCube":
         varied = ~is_constant(runs.inputs)
-        if not varied.any():
-            raise InputError("no parameter varies between the runs", file=runs.source)
         names = tuple(name for name, kept in zip(runs.parameters, varied, strict=True) if kept)
         return cls(names, runs.inputs.min(axis=0)[varied], np.ptp(runs.inputs, axis=0)[varied])
 
@@ -208,11 +206,17 @@ def _equations(values: dict[str, float]) -> list[str]:
     return [f"{name} = {value:g}" for name, value in values.items()]
 
 
-def examine(runs: RunTable, settings: EmulatorSettings) -> TableAccount:
+def first_look(runs: RunTable, settings: EmulatorSettings) -> TableAccount:
+    """The account without the search for suspect runs. Raises if the table cannot be emulated."""
     nothing = np.zeros(runs.outputs.shape, dtype=bool)
     account = TableAccount(runs, nothing, settings.suspect_runs == "set_aside", settings.noise == "none")
     _require_enough(account)
-    varied, suspect = ~is_constant(account.values), nothing.copy()
+    return account
+
+
+def examine(runs: RunTable, settings: EmulatorSettings) -> TableAccount:
+    account = first_look(runs, settings)
+    varied, suspect = ~is_constant(account.values), account.suspect.copy()
     cells = np.ix_(~account.missing.all(axis=1), varied)
     unit = UnitCube.around(runs).scale(runs.points)[~account.missing.all(axis=1)]
     errors = np.zeros_like(runs.outputs) if runs.errors is None else runs.errors

@@ -62,20 +62,19 @@ class Hyperprior:
     high: Array
 
 
-TUNE = dict(lc=0.5, lw=1.0, ww=1.5, tw=0.5, amp=0.3, aw=2.0, q=0.02, nug=1e-3, nw=3.0, fw=0.7, lin=0.3)
+TUNE = dict(lc=1.0, lw=1.0, ww=1.5, amp=0.3, aw=2.0, q=0.05, nug=5e-3, nw=3.0, fw=0.7, lin=0.3, tol=0.1)
 
 
 def hyperprior(unit: Array, form: Form) -> Hyperprior:
     inputs = unit.shape[1]
     # Shorter than the step between a grid's levels, a process cannot be told from noise.
     steps = [np.median(np.diff(np.union1d(column.round(6), [0, 1]))) for column in unit.T]
-    bend = 6.0 if form.warp else 0.0
+    bend = 7.0 if form.warp else 0.0
     used = trend_of(inputs, form.degree).groups
     T = TUNE
     rows = [
         *((np.log(T["lc"] * np.sqrt(inputs)), T["lw"], np.log(0.7 * step), np.log(1e3)) for step in steps),
         *[(0.0, T["ww"], -bend, bend)] * inputs,
-        *[(0.0, T["tw"], -bend, bend)] * inputs,
         (np.log(T["amp"]), T["aw"], -25.0, 10.0),
         (0.0, 1.0, 0.0, 0.0),
         *(
@@ -112,10 +111,8 @@ class Objective:
         hyper, targets = Hyperparameters(vector), self.targets.take(rows)
         coordinates, _ = hyper.coordinates(targets.unit)
         stationary, slope = correlate(self.form.shape, as_left(coordinates) @ as_right(coordinates), True)
-        envelope = hyper.envelope(targets.unit)
-        outer = envelope[:, :, None] * envelope[:, None, :]
-        slope = slope * outer
-        stationary *= outer
+        slope = slope * hyper.amplitude[:, None, None]
+        stationary *= hyper.amplitude[:, None, None]
         _diagonal(stationary)[:] *= 1 + JITTER
         _diagonal(slope)[:] = 0
         inverse = np.tensordot(hyper.trend, self._trend_matrices, 1)
@@ -156,11 +153,6 @@ class _Derivatives:
         return np.tile(self.coordinates, 2), np.concatenate([-self.coordinates, by_warp], axis=2)
 
     @cached_property
-    def _log_envelope(self) -> Array:
-        """Its derivatives by the tilts and the log amplitude."""
-        return np.column_stack([self.targets.unit - 0.5, np.full(len(self.targets.unit), 0.5)])
-
-    @cached_property
     def _noises(self) -> Array:
         stated = self.hyper.error_factor[:, None] * self.targets.stated
         return np.stack([stated, np.broadcast_to(self.hyper.nugget[:, None], stated.shape)], axis=2)
@@ -168,13 +160,13 @@ class _Derivatives:
     def contract(self, matrices: Array) -> Array:
         """The trace of each derivative times a symmetric matrix, which is overwritten."""
         place, motion = self._motion
-        by_envelope = 2 * np.einsum("pij,pij->pi", matrices, self.stationary) @ self._log_envelope
+        by_amplitude = np.einsum("pij,pij->p", matrices, self.stationary)[:, None]
         by_trend = matrices.reshape(len(matrices), -1) @ self.trends.reshape(len(self.trends), -1).T
         by_noise = np.einsum("pi,pik->pk", _diagonal(matrices), self._noises)
         matrices *= self.slope
         pulled = np.tile(matrices @ self.coordinates, 2) - matrices.sum(axis=2)[:, :, None] * place
         by_motion = 2 * np.sum(motion * pulled, axis=1)
-        return np.concatenate([by_motion, by_envelope, by_trend * self.hyper.trend, by_noise], axis=1)
+        return np.concatenate([by_motion, by_amplitude, by_trend * self.hyper.trend, by_noise], axis=1)
 
     def apply(self, vectors: Array) -> Array:
         """Each derivative times a vector: (processes, runs, hyperparameters)."""
@@ -183,10 +175,9 @@ class _Derivatives:
         stack = np.concatenate([place * motion, motion, self.coordinates, np.ones_like(column)], axis=2)
         both, moved, placed, plain = np.split(self.slope @ (stack * column), [count, 2 * count, -1], axis=2)
         by_motion = place * moved + motion * np.tile(placed, 2) - both - place * motion * plain
-        spread = self.stationary @ (self._log_envelope * column)
-        by_envelope = spread + 2 * self._log_envelope * spread[:, :, -1:]
+        by_amplitude = self.stationary @ column
         by_trend = (self.trends @ vectors.T).T * self.hyper.trend[:, None, :]
-        return np.concatenate([by_motion, by_envelope, by_trend, self._noises * column], axis=2)
+        return np.concatenate([by_motion, by_amplitude, by_trend, self._noises * column], axis=2)
 
 
 def _diagonal(matrices: Array) -> Array:
@@ -243,12 +234,13 @@ def _search_batches(objective: Objective, start: Array | None, batches: list[Ind
 def _cold_search(objective: Objective, rows: Indices) -> Array:
     start = np.tile(objective.prior.centre, (len(rows), 1))
     start[:, -1] = np.log(0.03)
+    start[:, : objective.targets.unit.shape[1]] -= np.log(2)
     best, value = _descend(objective, rows, start)
     # From long length scales, quick variation ends up as noise; so look again from short ones.
     hyper, stated = Hyperparameters(best), objective.targets.stated[rows].mean(axis=1)
     again = np.flatnonzero(hyper.nugget + (hyper.error_factor - 2) * stated > 0.05)
     if again.size and hyper.inputs <= 8:
-        start[:, : hyper.inputs] -= np.log(6)
+        start[:, : hyper.inputs] -= np.log(5)
         other, other_value = _descend(objective, rows[again], start[again])
         better = other_value < value[again]
         best[again[better]] = other[better]
@@ -266,7 +258,7 @@ def _descend(objective: Objective, rows: Indices, start: Array) -> tuple[Array, 
     active = np.flatnonzero(np.isfinite(value))
     for _ in range(_MOST_STEPS):
         step = _step(prior, vector[active], gradient[active], hessian[active], damping[active])
-        promising = -0.5 * np.sum(step * gradient[active], axis=1) > _TOLERANCE
+        promising = -0.5 * np.sum(step * gradient[active], axis=1) > TUNE["tol"]
         active, step = active[promising], step[promising]
         if not active.size:
             break

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 
 from calib.core.arrays import Array, Indices, Mask
-from calib.emulation.kernels import trend_of
+from calib.emulation.ridge import fit_ridge, quadratic_terms
 
 Pair: TypeAlias = tuple[Array, Array]
 """Something of the emulator's error, and the same of the run noise."""
@@ -153,24 +153,8 @@ class StatedNoise:
         typical = stated.mean(axis=0)
         relative = np.where(typical > 0, stated / np.where(typical > 0, typical, 1), 1.0)
         logs = np.log(np.maximum(relative, 1e-2 * np.median(relative, axis=0) + 1e-12))
-        logs -= logs.mean(axis=0)
-        terms = trend_of(unit.shape[1], 2).terms(unit)
-        left, sizes, right = np.linalg.svd(terms, full_matrices=False)
-        # Ridge regression, with each observable's penalty chosen by leaving one run out.
-        penalties = np.logspace(-2, 4, 7)
-        filters = sizes**2 / (sizes**2 + penalties[:, None])
-        losses = [
-            np.sum(((logs - (left * f) @ (left.T @ logs)) / (1 - left**2 @ f)[:, None]) ** 2, axis=0)
-            for f in filters
-        ]
-        coefficients = right.T @ (
-            sizes[:, None] / (sizes[:, None] ** 2 + penalties[np.argmin(losses, axis=0)]) * (left.T @ logs)
-        )
-        return cls(np.mean(stated / np.exp(terms @ coefficients), axis=0), coefficients)
+        coefficients, _ = fit_ridge(unit, logs - logs.mean(axis=0))
+        return cls(np.mean(stated / np.exp(quadratic_terms(unit) @ coefficients), axis=0), coefficients)
 
     def variance(self, unit: Array) -> Array:
-        terms = trend_of(unit.shape[1], 2).terms(unit.clip(0, 1))
-        return np.asarray(self.level * np.exp(terms @ self.coefficients))
-
-    def select(self, columns: Indices) -> "StatedNoise":
-        return StatedNoise(self.level[columns], self.coefficients[:, columns])
+        return np.asarray(self.level * np.exp(quadratic_terms(unit.clip(0, 1)) @ self.coefficients))
