@@ -128,6 +128,6 @@ def total_error(table: Table, columns: list[ErrorColumn], values: Array) -> Arra
         table.refuse(shifts[column.label][0] < 0, column.name, "an error is negative", "Correct it.")
     # Where one side is empty, the other stands for both.
     sizes = np.array(
-        [np.where(np.isnan(up - down), np.fmax(up, -down), up / 2 - down / 2) for up, down in shifts.values()]
+        [np.where(np.isnan(up + down), np.fmax(up, -down), up / 2 - down / 2) for up, down in shifts.values()]
     )
     return np.where(np.isnan(sizes).all(axis=0), np.nan, np.hypot.reduce(np.where(np.isnan(sizes), 0, sizes)))

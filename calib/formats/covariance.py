@@ -70,7 +70,7 @@ def _table_block(grid: Grid, source: str, points: Sequence[Point]) -> Block:
 def _labelled(grid: Grid, source: str, names: list[str]) -> tuple[Table, list[str], list[str]]:
     """The table, and the names of its rows and columns. Without any, they follow the measurements."""
     width = grid.rows[-1].width if grid.rows else 0
-    indexed = bool(grid.rows) and grid.rows[0].cells[0] == ""
+    indexed = width > 1 and grid.rows[0].cells[0] == ""
     bare = names if width - indexed == len(names) else [f"#{number}" for number in range(width - indexed)]
     table = from_grid(grid, source, bare)
     columns = [name for name in table.numeric_names if name]

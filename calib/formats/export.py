@@ -25,6 +25,7 @@ def write_latex_table(
 ) -> None:
     """A tabular that needs no package. `marginals` saves working them out again."""
     lines = [
+        r"{\renewcommand{\arraystretch}{1.4}%",
         r"\begin{tabular}{llccc}",
         r"\hline",
         r"Parameter & Unit & Mode, 68\% HPD & Median, central 68\% & Mean $\pm$ sd \\",
@@ -42,7 +43,7 @@ def write_latex_table(
         # The braces keep a leading [ or * from being read as part of the line break before it.
         cells = [f"{{{label}}}", latex_text(quantity.unit), *(f"${number}$" for number in numbers)]
         lines.append(" & ".join(cells) + r" \\")
-    write_text(path, "\n".join([*lines, r"\hline", r"\end{tabular}", ""]))
+    write_text(path, "\n".join([*lines, r"\hline", r"\end{tabular}}", ""]))
 
 
 def write_getdist(posterior: Posterior, root: str | Path) -> list[Path]:

@@ -108,4 +108,4 @@ def _is_plain_formula(formula: str) -> bool:
                 return False
         return True
 
-    return 0 < len(tokens) < 200 and sequence() and not tokens
+    return 0 < len(tokens) < 200 and not re.search(r"'\s+['^]", formula) and sequence() and not tokens

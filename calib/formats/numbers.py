@@ -50,7 +50,9 @@ def _exponent(value: float, digits: int) -> int:
 def _rounded(values: list[float], error: float, digits: int) -> tuple[list[str], int]:
     """The values' texts, and the power of ten that was taken out of them."""
     leading = _exponent(max(error, *map(abs, values)), 15)
-    last = max(_exponent(error, digits) - digits + 1, leading - 15)
+    last = max(_exponent(error, digits) - digits + 1, leading - 14)
+    # Rounding may carry into the next power of ten.
+    leading = _exponent(round(max(error, *map(abs, values)), -last), 15)
     power = 0 if -4 <= leading < 6 else max(leading, -300)
     places = power - last
     return [f"{round(value / 10.0**power, places):z.{max(places, 0)}f}" for value in values], power

@@ -1,6 +1,6 @@
 """Reading a table of simulator runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -39,10 +39,16 @@ def read_runs(
     )
 
 
-def numeric_columns(source: "TableSource | RunFiles", folder: str | Path = ".") -> dict[str, Array]:
-    """Parameters and observables alike, for a caller that does not yet know which is which."""
-    runs = open_runs(source, Path(folder), ())
-    return {name: runs.values[name].numbers(name) for name in runs.numeric_names}
+def numeric_columns(
+    source: "TableSource | RunFiles", folder: str | Path = ".", known: Collection[str] = ()
+) -> dict[str, Array]:
+    """Parameters and observables alike, for a caller that does not yet know which is which.
+
+    A column that is `known` to be one of them counts even if it is named like bookkeeping.
+    """
+    runs = open_runs(source, Path(folder), known)
+    wanted = {*runs.numeric_names, *known}
+    return {name: table.numbers(name) for name, table in runs.values.items() if name in wanted}
 
 
 def _require_columns(runs: RunColumns, parameters: Sequence[str], observables: Sequence[str]) -> None:

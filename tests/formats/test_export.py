@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +44,7 @@ def draws(chains):
         (significant(0.0123456), "0.0123"),
         (significant(999.9), "1000"),
         (significant(0), "0"),
+        (significant(9.7e-6, 1), "1e-5"),
     ],
 )
 def test_numbers_are_rounded_to_their_errors(text, expected):
@@ -59,7 +63,7 @@ def test_the_latex_table(tmp_path):
     write_latex_table(draws(2), tmp_path / "table.tex", {"K0": marginal})
     lines = (tmp_path / "table.tex").read_text().splitlines()
     assert r"{$K_0$} & MeV & $192^{+16}_{-12}$ & $198^{+18}_{-13}$ & $200 \pm 15$ \\" in lines
-    assert lines[6].startswith(r"{=a\_b\#!} &")
+    assert lines[7].startswith(r"{=a\_b\#!} &")
 
 
 @pytest.mark.parametrize(
@@ -93,6 +97,18 @@ def test_anything_else_is_printed_as_text(label):
 
 def test_text_is_escaped():
     assert latex_text("ρ₀ 5% a_b \\x ~\n雪") == r"$\rho$$_{0}$ 5\% a\_b $\backslash$x $\sim$ ?"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_table_compiles_whatever_the_labels(tmp_path):
+    labels = ["[a]_%", r"*\input{x}", "$F' ^2$", r"$\rho_\text{sat}$ in fm⁻³", "é & 雪 ^ ~ {"]
+    quantities = {str(number): Quantity(label, label) for number, label in enumerate(labels)}
+    chains = np.random.default_rng(1).normal(size=(1, 50, 5)) * [1, 1e-7, 1e9, 1, 1]
+    posterior = Posterior(tuple(quantities), chains, draws(1).diagnostics, quantities=quantities)
+    write_latex_table(posterior, tmp_path / "table.tex")
+    (tmp_path / "page.tex").write_text(r"\documentclass{article}\begin{document}\input{table}\end{document}")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "page"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_getdist_reads_the_chains_and_none_of_an_earlier_run(tmp_path):

@@ -54,6 +54,7 @@ def test_a_dataframe(tmp_path):
     (tmp_path / "runs.csv").write_text(TABLE)
     assert_expected(read_runs(pd.read_csv(tmp_path / "runs.csv"), ["a", "b"]))
     assert list(numeric_columns("runs.csv", tmp_path)) == ["a", "b", "y", "z"]
+    assert list(numeric_columns({"seed": [1], "index": [2], "y": [3]}, known=["index"])) == ["index", "y"]
     assert run_files("book.xlsx#runs", tmp_path) == [tmp_path / "book.xlsx"]
 
 
