@@ -1,0 +1,142 @@
+"""An emulator's error against the data's where the posterior lives, and what a smaller one would gain."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from calib.core.arrays import Array, Points, as_matrix
+from calib.core.parameters import Parameters
+from calib.core.posterior import Posterior
+from calib.core.renaming import own_points
+from calib.emulation.emulator import Emulator
+from calib.validation.calibration import Term
+from calib.validation.lookahead import Lookahead
+
+_DRAWS, _TARGETS, _CORRELATION_DRAWS = 1000, 256, 16
+
+
+@dataclass(frozen=True)
+class Forecast:
+    error_ratio: float
+    """The emulator's error over the data's: sqrt(tr(C^-1 S) / n) for their covariances S and C."""
+    widths: Mapping[str, float]
+    """Each parameter's posterior standard deviation, over its present one."""
+
+
+def discrepancy_size(term: Term, points: Points) -> Array:
+    """At each point, or one value for all."""
+    size = term.discrepancy.size if term.discrepancy else 0.0
+    return np.asarray(points[size] if isinstance(size, str) else [size], dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """One emulator, seen from a posterior."""
+
+    term: Term
+    emulator: Emulator
+    """Of the fitted observables, in the data's order."""
+    parameters: Parameters
+    draws: Array
+    """Of the free parameters, in random order."""
+
+    @classmethod
+    def of(
+        cls, term: Term, parameters: Parameters, posterior: Posterior, rng: np.random.Generator
+    ) -> "Outlook":
+        assert term.emulator is not None
+        draws = rng.permutation(as_matrix(posterior.points, parameters.names))[:_DRAWS]
+        return cls(term, term.emulator.select(term.data.observables), parameters, draws)
+
+    def own(self, values: Array) -> dict[str, Array]:
+        """Values of the free parameters as the emulator's inputs, under its names."""
+        given = own_points(self.parameters.points(values), self.term.renames)
+        return {name: np.asarray(given[name]) for name in self.emulator.parameters if name in given}
+
+    @cached_property
+    def lookahead(self) -> Lookahead:
+        return Lookahead.of(self.emulator)
+
+    @cached_property
+    def observable_ratios(self) -> dict[str, float]:
+        """Each observable's emulator error over the data's."""
+        ratios = np.sqrt(self._variances.mean(axis=0) / self._data_covariance.diagonal())
+        return dict(zip(self.emulator.observables, ratios.tolist(), strict=True))
+
+    @cached_property
+    def now(self) -> Forecast:
+        return self._forecast(np.ones_like(self._variances))
+
+    @cached_property
+    def exact(self) -> Forecast:
+        """With the simulator itself in place of the emulator."""
+        return self._forecast(np.zeros_like(self._variances))
+
+    def with_runs(self, added: Points) -> Forecast:
+        return self._forecast(self.lookahead.left_by_runs(self.own(self.draws[:_TARGETS]), added))
+
+    def with_events(self, factor: float) -> Forecast:
+        return self._forecast(self.lookahead.left_by_events(self.own(self.draws[:_TARGETS]), factor))
+
+    def choose(self, candidates: Mapping[str, Array], count: int) -> dict[str, Array]:
+        """The candidates that most reduce the error ratio, best first."""
+        # Other draws than the forecast's, which would otherwise flatter the choice.
+        targets = self.own(self.draws[-_TARGETS:])
+        error = self._error(np.ones_like(self._variances))
+        shares = np.maximum(np.sum(self._data_precision * error, axis=1), 0)
+        relative = self.emulator.predict(targets).sd ** 2 / np.maximum(error.diagonal(), 1e-300)
+        rows = self.lookahead.choose(targets, shares * relative, candidates, count)
+        return {name: values[rows] for name, values in candidates.items()}
+
+    @cached_property
+    def _variances(self) -> Array:
+        return self.emulator.predict(self.own(self.draws[:_TARGETS])).sd ** 2
+
+    @cached_property
+    def _data_covariance(self) -> Array:
+        """With the discrepancy, which hides an emulator's error as the data's errors do."""
+        data, discrepancy = self.term.data, self.term.discrepancy
+        size = discrepancy_size(self.term, self.parameters.points(self.draws))
+        return data.covariance + (np.mean(size**2) * discrepancy.shape(data) if discrepancy else 0)
+
+    @cached_property
+    def _data_precision(self) -> Array:
+        return _inverse(self._data_covariance)
+
+    @cached_property
+    def _correlation(self) -> Array:
+        covariance = self.emulator.predict(self.own(self.draws[:_CORRELATION_DRAWS])).covariance
+        assert covariance is not None
+        mean = covariance.dense().mean(axis=0)
+        sd = np.sqrt(np.where(mean.diagonal() > 0, mean.diagonal(), np.inf))
+        return np.asarray(mean / np.outer(sd, sd))
+
+    def _error(self, remaining: Array) -> Array:
+        sd = np.sqrt(np.mean(self._variances * remaining, axis=0))
+        return self._correlation * np.outer(sd, sd)
+
+    @cached_property
+    def _linearised(self) -> tuple[Array, Array]:
+        """The posterior's precision and the model's slopes across it, for parameters of unit variance."""
+        standard = (self.draws - self.draws.mean(axis=0)) / np.maximum(self.draws.std(axis=0), 1e-300)
+        mean = self.emulator.predict(self.own(self.draws)).mean
+        precision = np.linalg.inv(standard.T @ standard / len(standard) + 1e-9 * np.eye(standard.shape[1]))
+        return precision, precision @ standard.T @ (mean - mean.mean(axis=0)) / len(standard)
+
+    def _forecast(self, remaining: Array) -> Forecast:
+        precision, slopes = self._linearised
+        present, later = self._error(np.ones_like(remaining)), self._error(remaining)
+        change = _inverse(self._data_covariance + later) - _inverse(self._data_covariance + present)
+        values, vectors = np.linalg.eigh(slopes @ change @ slopes.T)
+        gained = (vectors * np.maximum(values, 0)) @ vectors.T
+        widths = np.sqrt(np.linalg.inv(precision + gained).diagonal() / np.linalg.inv(precision).diagonal())
+        ratio = np.sqrt(np.sum(self._data_precision * later) / len(later))
+        return Forecast(float(ratio), dict(zip(self.parameters.names, widths.tolist(), strict=True)))
+
+
+def _inverse(covariance: Array) -> Array:
+    """Through the correlation form, which treats observables of very different size alike."""
+    sizes = np.outer(*[np.sqrt(covariance.diagonal())] * 2)
+    return np.asarray(np.linalg.inv(covariance / sizes) / sizes)

@@ -1,0 +1,168 @@
+"""What further runs would do to an emulator's variance.
+
+A Gaussian process's variance depends on where the runs are and not on what they give, so with the
+hyperparameters held it is known before anything is simulated.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.blas import dger
+from scipy.spatial import KDTree
+
+from calib.core.arrays import Array, Indices, Points
+from calib.emulation.emulator import Emulator
+from calib.emulation.fit import fit_emulator
+from calib.emulation.kernels import JITTER
+from calib.emulation.members import Member
+from calib.emulation.processes import Processes
+from calib.emulation.settings import EmulatorSettings
+
+_NEIGHBOURS = 5
+_MOST_PROCESSES = 16
+"""That steer the choice of points. The others' variances rise and fall much like theirs."""
+_STAND_IN = EmulatorSettings(kernel="matern52", basis="components", transform="none")
+
+
+@dataclass(frozen=True, eq=False)
+class _Process:
+    single: Processes
+
+    def prior(self, first: Array, second: Array) -> Array:
+        return replace(self.single, unit=second).covariance(0, first)[0]
+
+    def noise_at(self, unit: Array) -> Array:
+        """A new run is taken to be as noisy as its neighbours."""
+        runs = self.single.unit
+        nearest = KDTree(runs).query(unit, k=min(_NEIGHBOURS, len(runs)))[1]
+        return np.asarray(np.median(self.single.noise[0][nearest], axis=1))
+
+    def with_runs(self, added: Array) -> "_Process":
+        noise = np.concatenate([self.single.noise[0], self.noise_at(added)])
+        return _Process(replace(self.single, unit=np.vstack([self.single.unit, added]), noise=noise[None]))
+
+    def with_events(self, factor: float) -> "_Process":
+        return _Process(replace(self.single, noise=self.single.noise / factor))
+
+    @cached_property
+    def _factor(self) -> Array:
+        matrix, prior = self.single.covariance(0, self.single.unit)
+        np.fill_diagonal(matrix, prior * (1 + JITTER) + self.single.noise[0])
+        return np.asarray(cholesky(matrix, lower=True, overwrite_a=True, check_finite=False))
+
+    def conditioned(self, unit: Array) -> tuple[Array, Array]:
+        """The variance at the points, and the root (runs, points) of the covariance that the runs explain."""
+        cross, prior = self.single.covariance(0, unit)
+        root = solve_triangular(self._factor, cross.T, lower=True, check_finite=False)
+        return np.maximum(prior - np.sum(root**2, axis=0), 0) + JITTER * prior, root
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """One member of the emulator's blend."""
+
+    processes: tuple[_Process, ...]
+    spread: Array
+    """(processes, observables)"""
+    floor: Array
+    """The variance of what the processes do not resolve."""
+    weight: Array
+
+    def variance(self, unit: Array, change: Callable[[_Process], _Process] = lambda each: each) -> Array:
+        """Of the processes alone, (points, observables)."""
+        variances = [change(each).conditioned(unit)[0] for each in self.processes]
+        return np.asarray(np.maximum(np.reshape(variances, (-1, len(unit))).T @ self.spread, 1e-300))
+
+
+class _Ledger:
+    """One process's covariance between targets and candidates, kept up as candidates are taken."""
+
+    def __init__(self, process: _Process, targets: Array, weights: Array, candidates: Array) -> None:
+        self.process, self.candidates = process, candidates
+        variance, self.root = process.conditioned(candidates)
+        self.noise = process.noise_at(candidates) + 1e-6 * variance
+        self.variance = variance
+        cross = process.prior(targets, candidates) - process.conditioned(targets)[1].T @ self.root
+        self.cross = np.asfortranarray(np.sqrt(weights)[:, None] * cross)
+
+    def gains(self) -> Array:
+        """How much of the targets' weighted variance a run at each candidate would remove."""
+        return np.asarray(np.einsum("tc,tc->c", self.cross, self.cross) / (self.variance + self.noise))
+
+    def take(self, index: int) -> None:
+        size = np.sqrt(self.variance[index] + self.noise[index])
+        prior = self.process.prior(self.candidates, self.candidates[index : index + 1])[:, 0]
+        row = (prior - self.root[:, index] @ self.root) / size
+        self.cross = dger(-1.0, self.cross[:, index] / size, row, a=self.cross, overwrite_a=True)
+        self.variance = np.maximum(self.variance - row**2, 0)
+        self.root = np.vstack([self.root, row])
+
+
+@dataclass(frozen=True, eq=False)
+class Lookahead:
+    emulator: Emulator
+    parts: tuple[_Part, ...]
+
+    @classmethod
+    def of(cls, emulator: Emulator) -> "Lookahead":
+        """A plug-in or a scikit-learn kernel gets a built-in emulator of the same runs as its stand-in."""
+        parts = []
+        for member, weight in zip(emulator.blend.members, emulator.blend.weights, strict=True):
+            if not isinstance(member, Member):
+                return cls.of(fit_emulator(emulator.runs, _STAND_IN))
+            processes = []
+            for block in member.blocks:
+                if not isinstance(block.processes, Processes):
+                    return cls.of(fit_emulator(emulator.runs, _STAND_IN))
+                rows = np.arange(block.processes.with_variance)[:, None]
+                processes += [_Process(block.processes.take(row, 0)) for row in rows]
+            spread = np.vstack([block.spread for block in member.blocks])
+            parts.append(_Part(tuple(processes), spread, member.floor, weight))
+        return cls(emulator, tuple(parts))
+
+    def left_by_runs(self, targets: Points, added: Points) -> Array:
+        """The share of the variance (targets, observables) that is left. What is unresolved falls with the rest."""
+        unit, new = (self.emulator.cube.scale(each) for each in (targets, added))
+        shares = [
+            part.weight * part.variance(unit, lambda each: each.with_runs(new)) / part.variance(unit)
+            for part in self.parts
+        ]
+        return np.asarray(np.sum(shares, axis=0))
+
+    def left_by_events(self, targets: Points, factor: float) -> Array:
+        """The same for `factor` times the events in every run, which resolve nothing new."""
+        unit = self.emulator.cube.scale(targets)
+        shares = [
+            part.weight
+            * (part.variance(unit, lambda each: each.with_events(factor)) + part.floor)
+            / (part.variance(unit) + part.floor)
+            for part in self.parts
+        ]
+        return np.asarray(np.sum(shares, axis=0))
+
+    def choose(self, targets: Points, losses: Array, candidates: Points, count: int) -> Indices:
+        """The candidates that most reduce `losses` (targets, observables), each given those before it.
+
+        Each loss is taken to be proportional to the emulator's variance there.
+        """
+        unit, offered = (self.emulator.cube.scale(each) for each in (targets, candidates))
+        weighted = [
+            (process, weights)
+            for part in self.parts
+            for process, weights in zip(
+                part.processes, part.spread @ (losses * part.weight / part.variance(unit)).T, strict=True
+            )
+        ]
+        weighted.sort(key=lambda pair: -float(pair[1] @ pair[0].conditioned(unit)[0]))
+        ledgers = [_Ledger(each, unit, weights, offered) for each, weights in weighted[:_MOST_PROCESSES]]
+        chosen: list[int] = []
+        for _ in range(count):
+            gains = sum((each.gains() for each in ledgers), np.zeros(len(offered)))
+            gains[chosen] = -np.inf
+            chosen.append(int(np.argmax(gains)))
+            for each in ledgers:
+                each.take(chosen[-1])
+        return np.array(chosen, dtype=np.intp)

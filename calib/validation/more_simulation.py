@@ -1,0 +1,109 @@
+"""Would more simulation help, and where: more points, or more events a point?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from calib.core.checks import Check
+from calib.core.posterior import Posterior
+from calib.validation.calibration import Calibration
+from calib.validation.forecast import Forecast, Outlook
+from calib.validation.next_runs import Allowed, Suggestion, emulated_terms, propose
+
+_MOST_ADDED = 200
+_NEGLIGIBLE, _DOMINANT = 0.95, 0.5
+"""Posterior widths with an exact model, over the present ones."""
+_ALIKE = 0.75
+_LOCAL = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    """Two ways to spend the same simulation time: more points, or more events in every run."""
+
+    experiment: str
+    observable_ratios: Mapping[str, float]
+    suggestion: Suggestion
+    with_events: Forecast
+    exact: Forecast
+    noise_is_known: bool
+    """Whether errors or replicates say how much the runs scatter."""
+
+    @property
+    def events(self) -> float:
+        """The factor on every run's events that costs as much as the added points."""
+        return 1 + len(self.suggestion) / len(self.suggestion.runs)
+
+    @property
+    def parameter(self) -> str:
+        """The one that the emulator's error widens most."""
+        return min(self.exact.widths, key=self.exact.widths.__getitem__)
+
+    @property
+    def best(self) -> Literal["nothing", "points", "events", "either"]:
+        if self.exact.widths[self.parameter] > _NEGLIGIBLE:
+            return "nothing"
+        points, events = (
+            1 - each.widths[self.parameter] for each in (self.suggestion.after, self.with_events)
+        )
+        return "points" if events < _ALIKE * points else "events" if points < _ALIKE * events else "either"
+
+    @property
+    def region(self) -> dict[str, tuple[float, float]]:
+        """The central 80% of the suggested points, in the inputs where that is a small part of the design."""
+        points, runs = self.suggestion.points, self.suggestion.runs.points
+        ends = {name: np.quantile(values, [0.1, 0.9]) for name, values in points.items() if np.ptp(values)}
+        shares = {name: np.ptp(ends[name]) / np.ptp(runs[name]) for name in ends}
+        local = sorted((name for name in ends if shares[name] < _LOCAL), key=shares.__getitem__)
+        return {name: (float(ends[name][0]), float(ends[name][1])) for name in local}
+
+    @property
+    def check(self) -> Check:
+        name, best = self.parameter, self.best
+        exact, points, events = (
+            f"{max(0, 1 - each.widths[name]):.0%}"
+            for each in (self.exact, self.suggestion.after, self.with_events)
+        )
+        error = f"Where the posterior lives, the emulator's error is {self.suggestion.now.error_ratio:.2g} times the data's"
+        if best == "nothing":
+            gain = "any interval by under 1%" if exact == "0%" else f"no interval by more than {exact}"
+            message = (
+                f"More simulation would gain little. {error}, and even an exact model would narrow {gain}."
+            )
+            return Check("more_simulation", "pass", message)
+        verdict = {
+            "points": "More points would help, and more so than more events.",
+            "events": "More events a point would help, and more so than more points.",
+            "either": "More simulation would help, as more points or as more events a point.",
+        }[best]
+        ranges = [f"{each} from {low:.3g} to {high:.3g}" for each, (low, high) in self.region.items()]
+        where = f"most with {' and '.join(ranges[:3])}" if ranges else "spread over the design"
+        message = (
+            f"{verdict} {error}, and an exact model would narrow {name} by {exact}. {len(self.suggestion)} more points, "
+            f"{where}, would narrow it by about {points}; {self.events:.2g} times the events, at the same cost, by {events}."
+        )
+        remedies = {
+            "points": "Get the points from `calib suggest`, and run them with `calib simulate --add`.",
+            "events": "Raise `events` in the campaign file, and run `calib simulate` again.",
+        }
+        remedy = remedies.get(best, " Or: ".join(remedies.values()))
+        return Check(
+            "more_simulation", "warn" if self.exact.widths[name] < _DOMINANT else "pass", message, remedy
+        )
+
+
+def more_simulation(calibration: Calibration, posterior: Posterior, *, seed: int) -> list[Advice]:
+    """One piece of advice for each emulator that is fitted to data."""
+    rng, advice = np.random.default_rng(seed), []
+    for term in emulated_terms(calibration):
+        outlook = Outlook.of(term, calibration.parameters, posterior, rng)
+        runs = len(outlook.emulator.runs)
+        suggestion = propose(outlook, min(runs, _MOST_ADDED), Allowed(), rng)
+        with_events = outlook.with_events(1 + len(suggestion) / runs)
+        known = bool(np.isfinite(outlook.emulator.table.stated).any())
+        advice.append(
+            Advice(term.name, outlook.observable_ratios, suggestion, with_events, outlook.exact, known)
+        )
+    return advice
