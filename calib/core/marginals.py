@@ -91,11 +91,14 @@ class JointDensity:
     x: Array
     y: Array
     heights: Array
+    shares: Array
+    """The share of the draws in each cell. Smoothing widens the heights, so levels are set from these."""
 
     def heights_holding(self, shares: Sequence[float]) -> list[float]:
-        """The contour heights that enclose each of these falling shares of the mass."""
-        ordered = np.sort(self.heights.ravel())[::-1]
-        heights = ordered[np.searchsorted(np.cumsum(ordered), np.array(shares) * ordered.sum())]
+        """The contour heights that enclose each of these falling shares of the draws."""
+        order = np.argsort(-self.heights.ravel())
+        enclosed = np.cumsum(self.shares.ravel()[order])
+        heights = self.heights.ravel()[order][np.searchsorted(enclosed, np.minimum(shares, enclosed[-1]))]
         return [float(height * (1 + 1e-9 * index)) for index, height in enumerate(heights)]
 
 
@@ -115,8 +118,10 @@ def joint_density(x: Array, y: Array, bounds: Sequence[Interval], cells: int = 5
     if min(np.ptp(ranges, axis=1) / [x.std(), y.std()]) < 1e-9:
         return None
     counts = np.histogram2d(x, across, cells, ranges)[0]
-    grid_x, grid_across = np.meshgrid(*(np.linspace(*each, cells) for each in ranges), indexing="ij")
+    # Cell centres, with the outer ones moved to the edge so that a contour reaches a bound.
+    steps = np.r_[0, np.arange(1.5, cells - 1), cells] / cells
+    grid_x, grid_across = np.meshgrid(*(low + (high - low) * steps for low, high in ranges), indexing="ij")
     grid_y = grid_across + slope * grid_x
     inside = (grid_y >= bounds[1][0]) & (grid_y <= bounds[1][1])
     smooth, reach = (ndimage.gaussian_filter(each, 1.8) for each in (counts, inside.astype(float)))
-    return JointDensity(grid_x, grid_y, inside * smooth / np.maximum(reach, 0.25))
+    return JointDensity(grid_x, grid_y, inside * smooth / np.maximum(reach, 0.25), counts / len(x))

@@ -1,21 +1,17 @@
 """A study that calibrates parameters against data: its inputs are checked, then its stages run in order."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from calib.core.checks import Check, merged
-from calib.core.errors import InputError, collected, did_you_mean, located, raise_together
-from calib.core.functions import BoundFunction
+from calib.core.errors import InputError, did_you_mean, located, raise_together
 from calib.core.parallel import Workers
-from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.priors import Fixed
 from calib.core.runs import RunTable
 from calib.emulation.emulator import Emulator
-from calib.inference.likelihood import FunctionLikelihood
 from calib.inference.sample import sample
 from calib.inference.settings import SamplerSettings
 from calib.report.blocks import Section
@@ -24,9 +20,9 @@ from calib.report.parameters import sampling_section
 from calib.report.predictions import prediction_section
 from calib.study.base import BaseStudy, Context
 from calib.study.derived import Derived
-from calib.study.design_limits import design_problems
-from calib.study.entries import UNKNOWN, Entry, resolve
-from calib.study.experiment import Experiment, Loaded, load_exact, load_with_runs, rests_on_runs
+from calib.study.entries import Entry
+from calib.study.experiment import Experiment, Loaded, load_with_runs
+from calib.study.inputs import Inputs, read_inputs, unused
 from calib.study.models import Runs, fitted_emulator
 from calib.study.trust import assess
 from calib.validation.calibration import Calibration, Term
@@ -36,15 +32,6 @@ from calib.validation.predictive import compare
 from calib.validation.standard import standard_checks
 
 _PRIOR_DRAWS, _PREDICTED_DRAWS = 50_000, 1000
-
-
-@dataclass(frozen=True)
-class _Inputs:
-    parameters: Parameters
-    experiments: Sequence[Loaded]
-    log_likelihood: BoundFunction | None
-    derived: BoundFunction | None
-    notices: Sequence[Check]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,9 +64,9 @@ class Study(BaseStudy):
                 raise InputError("name the experiment to emulate", remedy=did_you_mean(experiment, tables))
             chosen = tables.get(experiment) or next(iter(tables.values()))
             loaded = load_with_runs(replace(chosen, data=None, hold_out=()), list(self.parameters))
-            if len(self.experiments) == 1 and not (self.log_likelihood or self.derived):
-                free = [name for name, entry in self.parameters.items() if not isinstance(entry, Fixed)]
-                raise_together(list(_unused(free, [loaded], ())))
+            alone = len(self.experiments) == 1 and not (self.log_likelihood or self.derived)
+            free = [name for name, entry in self.parameters.items() if alone and not isinstance(entry, Fixed)]
+            raise_together([*loaded.problems, *unused(free, [loaded])])
             emulator = _term(loaded, Context(self.seed, Workers(jobs))).emulator
         assert emulator is not None
         return emulator, loaded.test_runs
@@ -112,64 +99,18 @@ class Study(BaseStudy):
                 sections.append(emulator_section(term.name, term.emulator, findings.emulators[term.name]))
         return findings, [*sections, *trust_sections, sampling_section(posterior, posterior.names)]
 
-    def _read(self, *, may_sample: bool) -> _Inputs:
-        """Read every input, and raise all that is wrong with them at once."""
-        problems: list[InputError] = []
-        loaded: dict[Experiment, Loaded] = {}
-        for experiment in filter(rests_on_runs, self.experiments):
-            with collected(problems, place=_place(experiment)):
-                loaded[experiment] = load_with_runs(experiment, list(self.parameters))
-        parameters = resolve(self.parameters, list(loaded.values()), problems, may_sample=may_sample)
-        probe = parameters.points(
-            parameters.draw(7, np.random.default_rng(0)) if parameters.names else np.empty((7, 0))
-        )
-        for experiment in self.experiments:
-            with collected(problems, place=_place(experiment)):
-                if not rests_on_runs(experiment):
-                    loaded[experiment] = load_exact(experiment, probe)
-                elif experiment in loaded and (runs := loaded[experiment].runs) is not None:
-                    raise_together(
-                        list(design_problems(parameters, runs, experiment.parameters, experiment.extrapolate))
-                    )
-        log_likelihood = derived = None
-        with collected(problems):
-            if self.log_likelihood:
-                log_likelihood = BoundFunction.bind(self.log_likelihood, list(probe))
-                log_likelihood.require_batching(probe)
-        with collected(problems):
-            derived = self.derived.bind(probe) if self.derived else None
-        experiments = [loaded[each] for each in self.experiments if each in loaded]
-        functions = [each for each in (log_likelihood, derived) if each]
-        if len(experiments) == len(self.experiments) and len(functions) == bool(self.log_likelihood) + bool(
-            self.derived
-        ):
-            problems += _unused(parameters.names, experiments, functions)
-        problems += self._incomplete(experiments, parameters)
-        raise_together(problems)
-        notices = merged((each.experiment.name, notice) for each in experiments for notice in each.notices)
-        known = [name for name, entry in parameters.fixed.items() if not np.isnan(entry)]
-        notices += [Check("inputs", "warn", f"{each}") for each in _unused(known, experiments, functions)]
-        return _Inputs(
-            parameters, experiments, log_likelihood, derived, merged(("", each) for each in notices)
+    def _read(self, *, may_sample: bool) -> Inputs:
+        return read_inputs(
+            self.parameters, self.experiments, self.log_likelihood, self.derived, may_sample=may_sample
         )
 
-    def _incomplete(self, experiments: Sequence[Loaded], parameters: Parameters) -> Iterator[InputError]:
-        if not parameters.names and not any(each is UNKNOWN for each in parameters.entries.values()):
-            yield InputError("no parameter has a prior, so there is nothing to calibrate", place="parameters")
-        for each in experiments:
-            for name in each.parameters[len(each.model.parameters) :]:
-                if name not in parameters.entries:
-                    remedy = did_you_mean(name, parameters.entries)
-                    yield InputError(f"{name!r} is not a parameter", place="discrepancy.size", remedy=remedy)
-
-    def _calibration(self, inputs: _Inputs, context: Context) -> Calibration:
+    def _calibration(self, inputs: Inputs, context: Context) -> Calibration:
         with context.timer("emulate"):
             terms = tuple(_term(each, context) for each in inputs.experiments)
-        own = inputs.log_likelihood and FunctionLikelihood(inputs.log_likelihood)
-        return Calibration(inputs.parameters, terms, own, self.sampler)
+        return Calibration(inputs.parameters, terms, inputs.log_likelihood, self.sampler)
 
     def _findings(
-        self, inputs: _Inputs, calibration: Calibration, posterior: Posterior, rng: np.random.Generator
+        self, inputs: Inputs, calibration: Calibration, posterior: Posterior, rng: np.random.Generator
     ) -> Findings:
         parameters = calibration.parameters
         prior_draws = parameters.draw(_PRIOR_DRAWS, rng)
@@ -211,24 +152,6 @@ class Study(BaseStudy):
             emulators,
             {"as_run": as_run},
         )
-
-
-def _place(experiment: Experiment) -> str:
-    return f"experiments.{experiment.name}" if experiment.name else ""
-
-
-def _unused(
-    names: Sequence[str], experiments: Sequence[Loaded], functions: Sequence[BoundFunction]
-) -> Iterator[InputError]:
-    """A parameter that nothing takes is nearly always a misspelt one."""
-    used = {name for each in (*experiments, *functions) for name in each.parameters}
-    columns = [name for each in experiments for name in each.columns if name not in used]
-    for name in names:
-        if name not in used and (experiments or functions):
-            cause = "no run table has this column" if columns else "no model or function takes this parameter"
-            yield InputError(
-                cause, place=f"parameters.{name}", remedy=did_you_mean(name, columns) or "Remove it."
-            )
 
 
 def _term(loaded: Loaded, context: Context) -> Term:

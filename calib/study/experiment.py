@@ -8,7 +8,7 @@ from typing import Any
 from calib.core.arrays import Array
 from calib.core.checks import Check
 from calib.core.data import Data
-from calib.core.errors import InputError, did_you_mean, raise_together
+from calib.core.errors import InputError, collected, did_you_mean
 from calib.core.functions import FunctionModel
 from calib.core.prediction import ForwardModel
 from calib.core.renaming import own_points
@@ -23,6 +23,7 @@ from calib.inference.likelihood import Discrepancy
 from calib.study.design_limits import undeclared_parameters
 from calib.study.models import Runs, RunSource, StoredEmulator, matching
 
+_MOST_NAMED = 20
 _NO_DATA = Data.from_errors([], [], [])
 
 
@@ -70,6 +71,8 @@ class Loaded:
     notices: tuple[Check, ...] = ()
     columns: tuple[str, ...] = ()
     """All of the run table's, for suggesting a spelling."""
+    problems: tuple[InputError, ...] = ()
+    """Names that did not match. They are raised together with the study's other faults."""
 
     @property
     def runs(self) -> RunTable | None:
@@ -101,10 +104,12 @@ def load_with_runs(experiment: Experiment, names: Sequence[str]) -> Loaded:
         loaded = _matched(experiment, emulator, data, emulator.observables)
         if needed := _needed(loaded, emulator.observables):
             loaded = replace(loaded, model=emulator.select(needed))
+    problems = list(loaded.problems)
     if isinstance(source, Runs | StoredEmulator) and source.test_runs is not None:
-        tests = _read(source.test_runs, loaded.model.parameters, loaded.model.observables, source.folder)
-        loaded = replace(loaded, test_runs=tests, notices=loaded.notices + tests.notices)
-    return loaded
+        with collected(problems):
+            tests = _read(source.test_runs, loaded.model.parameters, loaded.model.observables, source.folder)
+            loaded = replace(loaded, test_runs=tests, notices=loaded.notices + tests.notices)
+    return replace(loaded, problems=tuple(problems))
 
 
 def load_exact(experiment: Experiment, probe: Mapping[str, Array]) -> Loaded:
@@ -166,25 +171,26 @@ def _matched(
     experiment: Experiment, model: RunTable | ForwardModel, data: Data, offered: Sequence[str]
 ) -> Loaded:
     unused = [name for name in offered if name not in data.observables]
-    raise_together(
-        [
-            InputError(
-                f"the model has no observable {name!r}",
-                file=data.source,
-                remedy=f"{did_you_mean(name, unused or offered)} To leave it out, list it under `ignore` in [data].",
-            )
-            for name in data.observables
-            if name not in offered
-        ][:20]
-    )
-    for own in experiment.parameters:
-        if own not in model.parameters:
-            raise InputError(
-                f"the model has no parameter {own!r}",
-                place="model.parameters",
-                remedy=did_you_mean(own, model.parameters),
-            )
-    held = matching(experiment.hold_out, [*data.observables, *offered], "data.hold_out")
+    problems = [
+        InputError(
+            f"the model has no observable {name!r}",
+            file=data.source,
+            remedy=f"{did_you_mean(name, unused or offered)} To leave it out, add it to `ignore` in [data].",
+        )
+        for name in [name for name in data.observables if name not in offered][:_MOST_NAMED]
+    ]
+    problems += [
+        InputError(
+            f"the model has no parameter {own!r}",
+            place="model.parameters",
+            remedy=did_you_mean(own, model.parameters),
+        )
+        for own in experiment.parameters
+        if own not in model.parameters
+    ]
+    held = []
+    with collected(problems):
+        held = matching(experiment.hold_out, [*data.observables, *offered], "data.hold_out")
     return Loaded(
         experiment,
         model,
@@ -192,4 +198,5 @@ def _matched(
         data.select([name for name in data.observables if name in held]),
         tuple(name for name in held if name not in data.observables),
         notices=data.notices,
+        problems=tuple(problems),
     )

@@ -26,6 +26,7 @@ from calib.study.calibration import Study
 from calib.study.derived import Derived
 from calib.study.entries import UNKNOWN, Entry
 from calib.study.experiment import Experiment
+from calib.study.inputs import UnusedParameter
 from calib.study.models import Runs, StoredEmulator
 from calib.study.schema import (
     DataSpec,
@@ -91,9 +92,8 @@ class _Loader:
             later: list[InputError] = []
             with collected(later):
                 study.check()
-            # With a part missing, the parameters that it would have used are not at fault.
             self.problems += [
-                each for each in InputErrors(later).problems if not each.cause.startswith("no model or")
+                each for each in InputErrors(later).problems if not isinstance(each, UnusedParameter)
             ]
             raise_together(self.problems)
 

@@ -128,7 +128,10 @@ def check_goodness_of_fit(fit: Agreement) -> Check:
             f"The model is in tension with the data, so the intervals may be too narrow: {fit.statement}"
         )
         return Check("goodness_of_fit", "warn", message, remedy)
-    return Check("goodness_of_fit", "pass", f"The model describes the data: {fit.statement}")
+    message = f"The model describes the data: {fit.statement}"
+    if fit.p_value > 0.999:
+        message += " A fit this close suggests that the errors are correlated or overstated."
+    return Check("goodness_of_fit", "pass", message)
 
 
 def check_held_out(held_out: Agreement) -> Check:

@@ -39,5 +39,7 @@ def test_contours_enclose_their_share(correlation):
     exact = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]])
     joint = joint_density(*exact.rvs(30_000, random_state=4).T, [(-np.inf, np.inf)] * 2)
     mass = exact.pdf(np.dstack([joint.x, joint.y]))
-    shares = [mass[joint.heights >= height].sum() / mass.sum() for height in joint.heights_holding([0.95, 0.68])]
+    shares = [
+        mass[joint.heights >= height].sum() / mass.sum() for height in joint.heights_holding([0.95, 0.68])
+    ]
     assert shares == pytest.approx([0.95, 0.68], abs=0.03)

@@ -53,10 +53,12 @@ def test_check_finds_every_problem_at_once(line):
     line.edit("low = 0, high = 2", "low = 2, high = 0")
     line.edit("low = -1, high = 1", "low = -9, high = 1")
     line.edit("y_3,", "y3,", "data.csv")
-    line.add('[sampler]\nesss = 10')
+    line.add("[sampler]\nesss = 10")
     outcome = line.cli("check", line.study)
     assert outcome.returncode == 2
-    assert all(part in outcome.stderr for part in ("parameters.a", "parameters.b", "'y3'", "'esss'")), outcome.stderr
+    assert all(part in outcome.stderr for part in ("parameters.a", "parameters.b", "'y3'", "'esss'")), (
+        outcome.stderr
+    )
 
 
 def test_a_misspelt_parameter_gets_the_nearest_column(line):
@@ -72,10 +74,11 @@ def test_emulate_does_not_overwrite_another_kind_of_file(line):
     assert (line.folder / "runs.csv").read_bytes() == before
 
 
-WORDS = st.sampled_from(
-    "prior low high mean sd mu sigma value a b uniform normal lognormal loguniform scipy.gamma scipy.norm posterior "
-    "file function runs kind options size hold_out ignore parameters ess model data data.csv pressure unit name".split()
+KEYS = (
+    "prior low high mean sd mu sigma value a b uniform normal lognormal loguniform scipy.gamma scipy.norm "
+    "posterior file function runs kind options size hold_out ignore parameters ess model data data.csv pressure"
 )
+WORDS = st.sampled_from(KEYS.split())
 VALUES = st.recursive(
     WORDS | st.text(max_size=3) | st.floats() | st.integers(-(2**63), 2**63) | st.booleans(),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(WORDS, inner, max_size=4),
@@ -84,7 +87,9 @@ VALUES = st.recursive(
 TABLES = "parameters model data sampler discrepancy emulator likelihood derived report experiments variants mixture"
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 @given(table=st.sampled_from(TABLES.split() + ["parameters"] * 4), key=WORDS, value=VALUES)
 def test_any_study_file_gives_a_study_or_a_clear_error(line, monkeypatch, table, key, value):
     content = calib.core.settings.read_toml(line.study)

@@ -61,7 +61,10 @@ def test_a_log_likelihood_adds_to_the_data(line):
 
 
 def test_derived_quantities_join_the_parameters(line):
-    line.write("extra.py", "import numpy as np\ndef more(a, b):\n    return {'end': a + 6 * b, 'bad': np.where(a > 1, a, np.nan)}\n")
+    line.write(
+        "extra.py",
+        "from numpy import *\ndef more(a, b): return {'end': a + 6 * b, 'bad': where(a > 1, a, nan)}",
+    )
     line.add('[derived]\nfunction = "extra.py:more"\nquantities.end = { unit = "m" }')
     result = line.result()
     assert_matches(result, 2.2, [[[1, 6] @ line.exact()[1] @ [1, 6]]], names=["end"])
@@ -87,7 +90,9 @@ def test_experiments_share_some_parameters_and_rename_others(line):
         """,
     )
     times = np.arange(1, 7)
-    line.write("falling.csv", "observable,value,error\n" + "".join(f"y_{t},{1 - 0.3 * t},0.1\n" for t in times))
+    line.write(
+        "falling.csv", "observable,value,error\n" + "".join(f"y_{t},{1 - 0.3 * t},0.1\n" for t in times)
+    )
     design = np.vstack([np.column_stack([times**0, times * first, times * (1 - first)]) for first in (1, 0)])
     result = line.result()
     assert_matches(result, [1, 0.2, -0.3], 0.01 * np.linalg.inv(design.T @ design), ("a", "b", "other_b"))
@@ -95,13 +100,21 @@ def test_experiments_share_some_parameters_and_rename_others(line):
 
 
 def test_a_variant_replaces_a_parameter_whole(line):
-    line.add('[variants.gamma]\nparameters.a = { prior = "scipy.gamma", a = 25, scale = 0.25 }\ndata.hold_out = ["*"]')
-    assert stats.kstest(line.result("gamma").posterior["a"][::10], stats.gamma(25, scale=0.25).cdf).statistic < 0.04
+    line.add(
+        '[variants.gamma]\nparameters.a = { prior = "scipy.gamma", a = 25, scale = 0.25 }\ndata.hold_out = "*"'
+    )
+    assert (
+        stats.kstest(line.result("gamma").posterior["a"][::10], stats.gamma(25, scale=0.25).cdf).statistic
+        < 0.04
+    )
 
 
 def test_a_stored_posterior_is_a_joint_prior(line):
     calib.save_posterior(line.result().posterior, line.folder / "first.nc")
-    line.add("[variants.again]\n" + "".join(f'parameters.{n} = {{ prior = "posterior", file = "first.nc" }}\n' for n in "ab"))
+    line.add(
+        "[variants.again]\n"
+        + "".join(f'parameters.{n} = {{ prior = "posterior", file = "first.nc" }}\n' for n in "ab")
+    )
     mean, covariance = line.exact()
     assert_matches(line.result("again"), mean, covariance / 2)
 
@@ -113,7 +126,9 @@ def test_a_stored_emulator_predicts_and_calibrates(line):
     line.edit('[data]\nfile = "data.csv"', "")
     assert line.cli("emulate", line.study, "--out", stored).returncode == 0
     line.write("points.csv", "b,note,a\n0.5,x,1\n0,y,7\n")
-    plain, noisy = (line.cli("predict", stored, line.folder / "points.csv", *more) for more in ([], ["--with-noise"]))
+    plain, noisy = (
+        line.cli("predict", stored, line.folder / "points.csv", *more) for more in ([], ["--with-noise"])
+    )
     table = pd.read_csv(io.StringIO(plain.stdout))
     assert table.y_4[0] == pytest.approx(3, abs=1e-3)
     assert np.all(pd.read_csv(io.StringIO(noisy.stdout)).y_4_error >= table.y_4_error)
@@ -123,7 +138,9 @@ def test_a_stored_emulator_predicts_and_calibrates(line):
 
 
 def test_compare_gives_the_bayes_factor_of_a_wider_prior(line):
-    line.add('[variants."wide/../a"]\nparameters.a = { low = -7, high = 13 }\n[variants.fewer]\ndata.ignore = "y_1"')
+    line.add(
+        '[variants."wide/../a"]\nparameters.a = { low = -7, high = 13 }\n[variants.fewer]\ndata.ignore = "y_1"'
+    )
     assert line.cli("compare", line.study, "--out", line.out).returncode == 0
     table = pd.read_csv(line.out / "comparison.csv").groupby("variant").first()
     assert table.log_bayes_factor["wide/../a"] == pytest.approx(-np.log(10), abs=0.05)

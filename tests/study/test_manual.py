@@ -15,7 +15,9 @@ from calib.study.schema import StudyFile
 
 
 def blocks(path, language=r"\w+"):
-    return re.findall(rf"^```({language})\n(.*?)^```", path.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        rf"^```({language})\n(.*?)^```", path.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.fixture
@@ -23,7 +25,12 @@ def two_tables(root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     k0, f = (each.ravel() for each in np.meshgrid(np.linspace(180, 380, 6), np.linspace(0.6, 1, 5)))
-    runs = {"K0": k0, "F": f, "v1": rng.normal(0.001 * k0 + 0.15 * f, 0.004), "v2": rng.normal(-0.09 * f, 0.002)}
+    runs = {
+        "K0": k0,
+        "F": f,
+        "v1": rng.normal(0.001 * k0 + 0.15 * f, 0.004),
+        "v2": rng.normal(-0.09 * f, 0.002),
+    }
     pd.DataFrame(runs | {"v1_error": 0.004, "v2_error": 0.002}).to_csv("runs.csv", index=False)
     (tmp_path / "data.csv").write_text(blocks(root / "docs/new-study.md", "text")[1][1])
 
@@ -51,7 +58,9 @@ def test_python_api(root, two_tables):
 
 def test_study_file_fragments_use_real_tables(root):
     fragments = [tomllib.loads(text) for _, text in blocks(root / "docs/study-file.md", "toml")]
-    assert [parse(StudyFile, each).model_fields_set for each in fragments] == [set(each) for each in fragments]
+    assert [parse(StudyFile, each).model_fields_set for each in fragments] == [
+        set(each) for each in fragments
+    ]
 
 
 def test_the_pressure_script(root, tmp_path, monkeypatch):
@@ -63,6 +72,10 @@ def test_the_pressure_script(root, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere(root):
     pages = [*root.glob("*.md"), *root.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))]
+    links = [
+        (page, link)
+        for page in pages
+        for link in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text("utf-8"))
+    ]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

@@ -25,7 +25,9 @@ def test_the_outputs_agree_and_survive_bad_input_and_a_rerun(line, monkeypatch):
     assert summary["parameters"]["a"]["central95"] == pytest.approx(list(samples.a.quantile([0.025, 0.975])))
     assert {"nrmse", "coverage68", "coverage95", "nlpd"} <= set(summary["emulator"])
     assert summary["cpu_seconds"]["total"] > summary["cpu_seconds"]["sample"] > 0
-    assert float(arviz.from_netcdf(line.out / "posterior.nc").posterior["b"].mean()) == pytest.approx(samples.b.mean())
+    assert float(arviz.from_netcdf(line.out / "posterior.nc").posterior["b"].mean()) == pytest.approx(
+        samples.b.mean()
+    )
     page = (line.out / "report.html").read_text()
     assert page.count("data:image/png") == len(list(line.out.glob("figures/*.pdf"))) >= 5
     assert not re.search(r'(src|href)="(?!data:|#)', page)
@@ -59,7 +61,12 @@ def test_publishing_loses_nothing(tmp_path):
     with pytest.raises(TypeError):
         publish(tmp_path, draws="3", page=None)
     kept = {str(name): text for name, text in contents(tmp_path).items() if not name.name.startswith(".")}
-    assert kept == {"draws": b"2", "earlier/1/page": b"the user's own", "earlier/2/draws": b"1", "earlier/2/page": b"repeat"}
+    assert kept == {
+        "draws": b"2",
+        "earlier/1/page": b"the user's own",
+        "earlier/2/draws": b"1",
+        "earlier/2/page": b"repeat",
+    }
 
 
 def test_awkward_names_stay_text(tmp_path):
@@ -68,7 +75,9 @@ def test_awkward_names_stay_text(tmp_path):
     a, b = rng.random((2, 25))
     runs = {names[0]: a, names[1]: b, names[2]: a + b, names[3]: a - b}
     data = calib.Data.from_errors(names[2:], [1, 0], 0.05, groups=names[:2])
-    parameters = {name: calib.DesignRange(label="$\\nosuch$" * index, unit="$") for index, name in enumerate(names[:2])}
+    parameters = {
+        name: calib.DesignRange(label="$\\nosuch$" * index, unit="$") for index, name in enumerate(names[:2])
+    }
     experiments = [calib.Experiment(calib.Runs(runs), data, name=names[3])]
     out = tmp_path / "deep" / "er" / "out"
     calib.Study(name=names[0], parameters=parameters, experiments=experiments).run(out, jobs=1)
@@ -95,6 +104,12 @@ def test_new_finds_the_parameters_of_real_tables(cli, shared, tmp_path, name):
     assert cli("new", tmp_path, "--runs", runs).returncode == 0
     study = calib.load_study(tmp_path / "study.toml", with_data=False)
     table = pd.read_csv(runs)
-    assert list(study.parameters) == list(table)[: {"jetscape_qhat": 5, "jetscape_pbpb": 17, "imqmd_spectra": 4}[name]]
-    assert all(prior.low <= table[key].min() < table[key].max() <= prior.high for key, prior in study.parameters.items())
+    assert (
+        list(study.parameters)
+        == list(table)[: {"jetscape_qhat": 5, "jetscape_pbpb": 17, "imqmd_spectra": 4}[name]]
+    )
+    assert all(
+        prior.low <= table[key].min() < table[key].max() <= prior.high
+        for key, prior in study.parameters.items()
+    )
     assert study.check() == []

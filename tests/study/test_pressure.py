@@ -20,7 +20,9 @@ def exact_marginals(root, variant):
     design = (rho**2 / (rho - 0.16) * np.array([x**2, x**3 / 2, x**4 / 6]) / data.error.to_numpy()).T
     weights = np.array([0 if variant == f"uniform_{name}" else 1 for name in NAMES]) / NORMALS[:, 1] ** 2
     precision = design.T @ design + np.diag(weights)
-    centre = np.linalg.solve(precision, design.T @ (data.value / data.error).to_numpy() + weights * NORMALS[:, 0])
+    centre = np.linalg.solve(
+        precision, design.T @ (data.value / data.error).to_numpy() + weights * NORMALS[:, 0]
+    )
     reach = 7 * np.sqrt(np.diag(np.linalg.inv(precision)))
     box = np.vstack([[220, 260], BOX[1:]]) if variant == "uniform_K0" else BOX
     edges = np.linspace(np.maximum(box[:, 0], centre - reach), np.minimum(box[:, 1], centre + reach), 161).T

@@ -29,7 +29,9 @@ def test_data_far_outside_the_runs_fail_with_results_written(line):
     line.use_runs()
     line.measure([1.2, 1.4, 1.6, 1.8, 2.0, 60])
     assert line.run().returncode == 3
-    failed = {check["name"]: check["message"] for check in line.summary()["checks"] if check["status"] == "fail"}
+    failed = {
+        check["name"]: check["message"] for check in line.summary()["checks"] if check["status"] == "fail"
+    }
     assert "y_6" in failed["data_range"]
     assert "goodness_of_fit" in failed
     assert "do not trust" in (line.out / "report.html").read_text()
