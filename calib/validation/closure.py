@@ -1,0 +1,176 @@
+"""Does the method recover parameters that are known?"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from calib.core.checks import Check
+from calib.core.parallel import Workers
+from calib.core.posterior import Posterior
+from calib.inference.sample import sample
+from calib.inference.settings import SamplerSettings
+from calib.validation.calibration import Calibration
+from calib.validation.mocks import Mock, RunMocks, prior_mocks
+from calib.validation.ranks import Flaw, Recoveries, Recovery
+from calib.validation.refits import FALSE_ALARM, NOTHING_FITTED, Skipped, seed_for, short_settings
+
+TOLERATED_NARROWNESS, TOLERATED_BIAS = 1.15, 0.25
+"""No emulator's errors are exact, and all fits share one emulator, so runs are held to these limits."""
+HOPELESS_NARROWNESS = 2.5
+MOST_UNCONVERGED = 0.1
+_FEW_PARAMETERS = 8
+_FITS_PER_TASK = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    from_runs: tuple[Recoveries, ...]
+    """Simulator runs as mock data: a test of the emulator and the likelihood."""
+    from_prior: Recoveries | None
+    """Simulation-based calibration: a test of the likelihood and the study's sampler."""
+    notes: tuple[str, ...]
+    check: Check
+
+    @property
+    def tests(self) -> tuple[Recoveries, ...]:
+        return self.from_runs if self.from_prior is None else (*self.from_runs, self.from_prior)
+
+
+def closure(
+    calibration: Calibration,
+    posterior: Posterior,
+    *,
+    seed: int = 0,
+    workers: Workers | None = None,
+    run_fits: int | None = None,
+    prior_fits: int | None = None,
+) -> Closure | Skipped:
+    """By default 100 fits of each kind, or 50 with more than eight parameters. No run is used twice."""
+    if not any(term.likelihood for term in calibration.terms):
+        return (
+            Skipped("A log-likelihood function cannot simulate mock data.")
+            if calibration.log_likelihood
+            else NOTHING_FITTED
+        )
+    workers, names = workers or Workers(1), calibration.parameters.names
+    usual = 100 if len(names) <= _FEW_PARAMETERS else 50
+    run_fits, prior_fits = (usual if each is None else each for each in (run_fits, prior_fits))
+    rng = np.random.default_rng(seed_for(seed, "closure"))
+    fit = partial(_recover_all, seed, workers)
+    from_runs = tuple(
+        fit(short_settings(calibration, posterior), *each)
+        for each in _run_mocks(calibration, run_fits, rng, workers)
+    )
+    from_prior = None
+    if prior_fits and (mocks := prior_mocks(calibration, prior_fits, rng)):
+        settings = short_settings(calibration, posterior, own_sampler=True)
+        from_prior = fit(settings, "draws from the prior", names, mocks)
+    if not from_runs and from_prior is None:
+        return Skipped("No mock data could be made.")
+    notes = []
+    if calibration.log_likelihood:
+        notes.append("The log-likelihood function cannot simulate mock data, so these fits leave it out.")
+    if run_fits and not from_runs and any(term.emulator and len(term.data) for term in calibration.terms):
+        notes.append("No run could be held out, so these fits do not test the emulator.")
+    return Closure(from_runs, from_prior, tuple(notes), _verdict(from_runs, from_prior, notes))
+
+
+def _run_mocks(
+    calibration: Calibration, count: int, rng: np.random.Generator, workers: Workers
+) -> Iterator[tuple[str, Sequence[str], list[Mock]]]:
+    """Test runs, and cross-validation folds as well where the test runs are few."""
+    for term in calibration.terms:
+        if not (count and term.emulator and len(term.data)):
+            continue
+        maker = RunMocks(calibration, term, term.emulator)
+        if not maker.varied:
+            continue
+        tests = maker.of_test_runs(count, rng)
+        folds = maker.of_folds(count - len(tests), rng, workers) if 2 * len(tests) < count else []
+        for kind, mocks in (("test runs", tests), ("cross-validated runs", folds)):
+            if mocks:
+                yield (
+                    f"{kind} of {term.name}" if term.name else kind,
+                    maker.shown(mocks[0].parameters.names),
+                    mocks,
+                )
+
+
+def _recover_all(
+    seed: int,
+    workers: Workers,
+    settings: SamplerSettings,
+    source: str,
+    names: Sequence[str],
+    mocks: Sequence[Mock],
+) -> Recoveries:
+    seeded = [(seed_for(seed, source, index), mock) for index, mock in enumerate(mocks)]
+    # Fits travel in small batches, which share one copy of the emulator.
+    batches = [seeded[start : start + _FITS_PER_TASK] for start in range(0, len(seeded), _FITS_PER_TASK)]
+    done = workers.map(partial(_recover, settings), batches, f"Closure with {source}")
+    return Recoveries.of(source, names, [each for batch in done for each in batch])
+
+
+def _recover(settings: SamplerSettings, batch: Sequence[tuple[int, Mock]]) -> list[Recovery]:
+    recoveries = []
+    for seed, mock in batch:
+        fit = sample(mock.parameters, mock.likelihood, settings, seed=seed)
+        at_truth = float(mock.likelihood.log_likelihood(mock.parameters.points(mock.truth[None]))[0])
+        recoveries.append(Recovery.of(fit, mock.truth, at_truth, np.random.default_rng(seed)))
+    return recoveries
+
+
+def _verdict(from_runs: Sequence[Recoveries], from_prior: Recoveries | None, notes: Sequence[str]) -> Check:
+    tests = [*from_runs, *([] if from_prior is None else [from_prior])]
+    lost = sum(each.unconverged for each in tests)
+    total = lost + sum(map(len, tests))
+    ending = " ".join(
+        [
+            f"{lost} of {total} fits did not converge and are left out."
+            if lost
+            else f"All {total} fits converged.",
+            *notes,
+        ]
+    )
+    judged = [each for each in tests if len(each)]
+    flaws: list[tuple[Flaw, Recoveries]] = [
+        (
+            each.worst_flaw()
+            if each is from_prior
+            else each.worst_flaw(TOLERATED_NARROWNESS, TOLERATED_BIAS),
+            each,
+        )
+        for each in judged
+    ]
+    if found := [(flaw, each) for flaw, each in flaws if flaw.chance < FALSE_ALARM / len(flaws)]:
+        faults = " ".join(f"In {len(each)} fits to {each.source}, {flaw.statement}." for flaw, each in found)
+        remedy = (
+            "Check that all runs come from the same simulator. Add runs, or a [discrepancy] term."
+            if any(each is not from_prior for _, each in found)
+            else 'Try kind = "auto" under [sampler]. If it persists, check that the model is deterministic.'
+        )
+        hopeless = any(
+            each.worst_flaw(HOPELESS_NARROWNESS, HOPELESS_NARROWNESS).chance < FALSE_ALARM
+            for _, each in found
+        )
+        return Check(
+            "closure",
+            "fail" if hopeless else "warn",
+            f"Known parameters are not recovered. {faults} {ending}",
+            remedy,
+        )
+    held = "".join(
+        f"In {len(each)} fits to {each.source}, 95% intervals hold the truth in {_span(each)}. "
+        for each in judged
+    )
+    if lost > MOST_UNCONVERGED * total:
+        remedy = "Raise [sampler] max_evaluations, or narrow the priors."
+        return Check("closure", "warn", f"Too many closure fits failed for a verdict. {held}{ending}", remedy)
+    return Check("closure", "pass", f"Known parameters are recovered. {held}{ending}")
+
+
+def _span(test: Recoveries) -> str:
+    held = test.coverage(0.95)[:-1]
+    return " to ".join(dict.fromkeys(f"{each:.0%}" for each in (held.min(), held.max())))

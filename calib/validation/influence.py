@@ -1,0 +1,77 @@
+"""Does one measurement drive the result?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.checks import Check
+from calib.core.errors import listing
+from calib.core.parallel import Workers
+from calib.core.posterior import Posterior
+from calib.validation.calibration import Calibration
+from calib.validation.omission import Omission, Part, largest_shift, leave_out, unjudged
+from calib.validation.refits import FALSE_ALARM, NOTHING_FITTED, Skipped, qualified
+
+SMALL_SHIFT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    parameters: tuple[str, ...]
+    omissions: tuple[Omission, ...]
+    """One for each fitted observable."""
+    check: Check
+
+
+def influence(
+    calibration: Calibration, posterior: Posterior, *, seed: int = 0, workers: Workers | None = None
+) -> Influence | Skipped:
+    """Leave out each observable in turn."""
+    parts = [
+        Part(qualified(term, name), term, np.array([row]))
+        for term in calibration.terms
+        for row, name in enumerate(term.data.observables)
+    ]
+    if not parts:
+        return (
+            Skipped("A log-likelihood function has no single observables to leave out.")
+            if calibration.log_likelihood
+            else NOTHING_FITTED
+        )
+    omissions = leave_out(
+        calibration, posterior, parts, refit=False, seed=seed, workers=workers or Workers(1)
+    )
+    names = calibration.parameters.names
+    return Influence(names, omissions, _verdict(names, omissions))
+
+
+def _verdict(names: Sequence[str], omissions: Sequence[Omission]) -> Check:
+    """A precise point may rightly decide a parameter. It is a fault only if the other points contradict it."""
+    judged = sorted(
+        (e for e in omissions if e.change.reliable), key=lambda each: -np.abs(each.change.shift).max()
+    )
+    if not judged:
+        message = f"The influence of single observables is not known.{unjudged(omissions)}"
+        return Check("influence", "warn", message, "Raise [sampler] max_evaluations.")
+    drivers = [
+        each
+        for each in sorted(judged, key=lambda each: each.p_value)
+        if each.p_value < FALSE_ALARM / len(judged) and np.abs(each.change.shift).max() > SMALL_SHIFT
+    ]
+    first = (drivers or judged)[0]
+    effect = f"without {first.change.label}, {largest_shift(names, first)}.{unjudged(omissions)}"
+    if drivers:
+        named = listing((f"{each.change.label} ({each.sigmas:.1f}σ)" for each in drivers), 4)
+        message = (
+            f"The result is pulled by measurements that the others contradict: {named}. For one, {effect}"
+        )
+        return Check(
+            "influence",
+            "warn",
+            message,
+            "Check those values and errors, and quote the result with and without them.",
+        )
+    return Check(
+        "influence", "pass", f"No measurement pulls the result against the others. At most, {effect}"
+    )

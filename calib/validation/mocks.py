@@ -1,0 +1,196 @@
+"""Mock studies with a known truth: made from the prior and the model, or from runs that the emulator never saw."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from calib.core.arrays import Array, Indices, Mask, positions
+from calib.core.errors import InputError
+from calib.core.parallel import Workers
+from calib.core.parameters import Parameters
+from calib.core.prediction import draw_normal
+from calib.core.priors import Fixed, Prior
+from calib.core.runs import RunTable
+from calib.emulation.emulator import Emulator
+from calib.emulation.fit import fit_emulator
+from calib.inference.likelihood import GaussianLikelihood, Likelihood, LikelihoodSum
+from calib.validation.calibration import Calibration, Term
+from calib.validation.emulator import validate_emulator
+
+_RUNS_PER_STEP, _MOST_STEPS = 20, 5
+_FEWEST_VALUES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Mock:
+    parameters: Parameters
+    likelihood: Likelihood
+    truth: Array
+
+
+def prior_mocks(calibration: Calibration, count: int, rng: np.random.Generator) -> list[Mock]:
+    """Truths at which a model is infinite are ruled out, here as in the fits."""
+    parameters, likelihoods = (
+        calibration.parameters,
+        [term.likelihood for term in calibration.terms if term.likelihood],
+    )
+    truths = parameters.draw(10 * count, rng)
+    possible = np.isfinite(LikelihoodSum(tuple(likelihoods)).log_likelihood(parameters.points(truths)))
+    mocks = []
+    for truth in truths[possible][:count]:
+        point = parameters.points(truth[None])
+        parts = tuple(each.with_values(each.simulate(point, rng)[0]) for each in likelihoods)
+        mocks.append(Mock(parameters, LikelihoodSum(parts), truth))
+    return mocks
+
+
+@dataclass(frozen=True, eq=False)
+class DesignPrior(Prior):
+    """The spread of one parameter over a design, as a histogram."""
+
+    edges: Array
+    shares: Array
+    """The probability below each edge."""
+
+    @classmethod
+    def of(cls, values: Array) -> "DesignPrior":
+        """Each value stands for the stretch that reaches halfway to its neighbours, so none lies on a bound."""
+        distinct, counts = np.unique(values, return_counts=True)
+        below, steps = (
+            np.cumsum(counts)[:-1] / len(values),
+            int(np.clip(len(values) // _RUNS_PER_STEP, 2, _MOST_STEPS)),
+        )
+        cuts = np.unique(np.abs(below[:, None] - np.arange(1, steps) / steps).argmin(axis=0))
+        first, last = max(cuts[0], 1), min(cuts[-1] + 1, len(distinct) - 2)
+        low = distinct[0] - (distinct[first] - distinct[0]) / (2 * first)
+        high = distinct[-1] + (distinct[-1] - distinct[last]) / (2 * (len(distinct) - 1 - last))
+        return cls(np.r_[low, (distinct[cuts] + distinct[cuts + 1]) / 2, high], np.r_[0, below[cuts], 1])
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return float(self.edges[0]), float(self.edges[-1])
+
+    def from_unit(self, unit: Array) -> Array:
+        return np.asarray(np.interp(unit, self.shares, self.edges))
+
+    def to_unit(self, values: Array) -> Array:
+        return np.asarray(np.interp(values, self.edges, self.shares))
+
+    def _log_density_inside(self, values: Array) -> Array:
+        heights = np.diff(self.shares) / np.diff(self.edges)
+        return np.asarray(np.log(heights)[np.searchsorted(self.edges[1:-1], values)])
+
+    def slope(self, values: Array) -> Array:
+        return np.zeros(values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class RunMocks:
+    """Makes mock data of one term's runs. It works in the emulator's own parameter names."""
+
+    calibration: Calibration
+    term: Term
+    emulator: Emulator
+
+    @property
+    def varied(self) -> tuple[str, ...]:
+        """The emulator's parameters that the study fits."""
+        free = self.calibration.parameters.priors
+        return tuple(own for own in self.emulator.cube.names if self.term.renames.get(own, own) in free)
+
+    def of_test_runs(self, count: int, rng: np.random.Generator) -> list[Mock]:
+        if self.term.test_runs is None:
+            return []
+        validation = validate_emulator(self.emulator, self.term.test_runs)
+        runs, sound = validation.runs, np.isfinite(validation.pulls)
+        rows = self._usable(sound, rng)
+        return list(self._mocks(self.emulator, runs, sound, rows[:count], self._priors(runs.take(rows)), rng))
+
+    def of_folds(self, count: int, rng: np.random.Generator, workers: Workers) -> list[Mock]:
+        """As few folds as give `count` runs. One of each set of replicates is taken."""
+        runs, table, folds = self.emulator.runs, self.emulator.table, self.emulator.folds
+        sound = np.isfinite(table.values) & ~table.suspect & table.used[:, None]
+        rows = self._usable(sound, rng)
+        rows = rows[np.sort(np.unique(table.points[rows], return_index=True)[1])]
+        priors, rows = self._priors(runs.take(rows)), rows[np.argsort(folds[rows], kind="stable")][:count]
+        needed = np.unique(folds[rows]).tolist()
+        blind = workers.map(partial(_without_fold, self.emulator), needed, "Fitting emulators for closure")
+        return [
+            mock
+            for fold, emulator in zip(needed, blind, strict=True)
+            if emulator
+            for mock in self._mocks(emulator, runs, sound, rows[folds[rows] == fold], priors, rng)
+        ]
+
+    def _usable(self, sound: Mask, rng: np.random.Generator) -> Indices:
+        """The runs with a value of some fitted observable, in random order."""
+        fitted = positions(self.term.data.observables, self.emulator.observables)
+        return rng.permutation(np.flatnonzero(sound[:, fitted].any(axis=1)))
+
+    def _priors(self, truths: RunTable) -> dict[str, Prior]:
+        """Coverage is nominal only under the prior that the truths come from, which here is their design."""
+        priors: dict[str, Prior] = {}
+        for name in self.varied:
+            values = truths.points[name]
+            if len(values) < _FEWEST_VALUES or not np.ptp(values):
+                values = np.append(values, self.emulator.runs.points[name])
+            priors[name] = DesignPrior.of(values)
+        return priors
+
+    def _mocks(
+        self,
+        emulator: Emulator,
+        runs: RunTable,
+        sound: Mask,
+        rows: Indices,
+        priors: dict[str, Prior],
+        rng: np.random.Generator,
+    ) -> Iterator[Mock]:
+        term, noise = self.term, emulator.held_out(runs).noise_sd
+        for row in rows:
+            kept = set(np.array(runs.observables, dtype=object)[sound[row]])
+            data = term.data.select([name for name in term.data.observables if name in kept])
+            columns = positions(data.observables, runs.observables)
+            of_run = emulator.blend.noise_correlation * np.outer(noise[row], noise[row])
+            noisy = replace(data, covariance=data.covariance + of_run[np.ix_(columns, columns)])
+            known = dict(zip(runs.parameters, runs.inputs[row].tolist(), strict=True))
+            fixed = {name: Fixed(value) for name, value in known.items() if name not in priors}
+            entries: dict[str, Prior | Fixed] = {**priors, **fixed}
+            added = data.covariance
+            if term.discrepancy:
+                size = term.discrepancy.size
+                if isinstance(size, str):
+                    entry = entries[size] = self.calibration.parameters.entries[size]
+                    known[size] = (
+                        entry.value if isinstance(entry, Fixed) else float(entry.from_unit(rng.random(1))[0])
+                    )
+                added = added + (
+                    known[size] if isinstance(size, str) else size
+                ) ** 2 * term.discrepancy.shape(noisy)
+            likelihood = GaussianLikelihood(
+                emulator.select(data.observables), noisy, term.discrepancy, term.name
+            )
+            values = runs.outputs[row, columns] + draw_normal(added[None], rng)[0]
+            parameters = Parameters(entries)
+            yield Mock(
+                parameters, likelihood.with_values(values), np.array([known[n] for n in parameters.names])
+            )
+
+    def shown(self, names: Sequence[str]) -> list[str]:
+        return [self.term.renames.get(name, name) for name in names]
+
+
+def _without_fold(emulator: Emulator, fold: int) -> Emulator | None:
+    """A fit from the start: `refit` would keep choices and error scales that were learnt from this fold too."""
+    try:
+        blind = fit_emulator(
+            emulator.runs.take(emulator.folds != fold),
+            emulator.settings,
+            seed=emulator.seed,
+            workers=Workers(1),
+        )
+    except InputError:
+        return None
+    return blind if blind.cube.names == emulator.cube.names else None

@@ -1,0 +1,146 @@
+"""How much the data add to the prior, and how far the result follows a change of the prior."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.checks import Check
+from calib.core.errors import listing
+from calib.core.posterior import Posterior
+from calib.core.priors import OnLogarithm, Prior
+from calib.inference.diagnostics import PARETO_LIMIT, pareto_smooth, weights_ess
+from calib.validation.calibration import Calibration
+from calib.validation.refits import NOTHING_FITTED, Change, Skipped, free_draws
+
+MOST_SHIFT, MOST_WIDENING = 0.5, 0.25
+LITTLE_GAIN = 0.3
+"""In bits. A normal prior that the data narrow to 60% of its width, about the same mean, gives this much."""
+_FEWEST_EFFECTIVE = 100
+_DRAWS_PER_STEP, _MOST_STEPS = 40, 100
+
+
+@dataclass(frozen=True, eq=False)
+class PriorChange:
+    parameter: str
+    change: Change
+    pareto_k: float
+    """Minus infinity where the weights have no tail, as after a cut."""
+    effective_draws: float
+    edge: float | None = None
+    """The prior's bound, if it was that which moved."""
+
+    @property
+    def severity(self) -> Array:
+        shifts = np.abs(self.change.shift) / MOST_SHIFT
+        return np.asarray(np.maximum(shifts, np.abs(self.change.widening) / MOST_WIDENING))
+
+
+@dataclass(frozen=True, eq=False)
+class PriorSensitivity:
+    parameters: tuple[str, ...]
+    changes: tuple[PriorChange, ...]
+    gains: Mapping[str, float]
+    """The Kullback-Leibler divergence of each marginal posterior from its prior, in bits."""
+    width_ratios: Mapping[str, float]
+    """The central 68% interval of the posterior over that of the prior."""
+    check: Check
+
+
+def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSensitivity | Skipped:
+    if not calibration.likelihood.terms:
+        return NOTHING_FITTED
+    priors, draws = calibration.parameters.priors, free_draws(calibration, posterior)
+    sizes = {term.discrepancy.size for term in calibration.terms if term.discrepancy}
+    changes, gains, ratios = [], {}, {}
+    for (name, prior), values in zip(priors.items(), draws.T, strict=True):
+        gains[name] = information_gain(prior, values)
+        levels = np.array([0.16, 0.84])
+        ratios[name] = float(np.ptp(np.quantile(values, levels)) / np.ptp(prior.from_unit(levels)))
+        for label, logs, edge in _other_priors(name, prior, values):
+            # That the data need no discrepancy is a finding, and its bound at zero is no choice.
+            if not (name in sizes and edge == 0) and np.isfinite(logs).any():
+                changes.append(_reweighted(name, label, draws, logs, edge))
+    names = calibration.parameters.names
+    return PriorSensitivity(names, tuple(changes), gains, ratios, _verdict(names, changes, gains))
+
+
+def information_gain(prior: Prior, values: Array) -> float:
+    """From the prior's probability of each of many intervals that hold equal shares of the posterior."""
+    steps = int(np.clip(len(values) // _DRAWS_PER_STEP, 2, _MOST_STEPS))
+    edges = np.quantile(values, np.linspace(0, 1, steps + 1))
+    shares = np.diff(prior.to_unit(edges))
+    # Far out in a tail the distribution function rounds to one, and the density takes over.
+    by_density = prior.log_density((edges[1:] + edges[:-1]) / 2) + np.log(np.maximum(np.diff(edges), 1e-300))
+    logs = np.where(shares > 1e-12, np.log(np.maximum(shares, 1e-12)), by_density)
+    return max(0.0, float(-np.mean(logs + np.log(steps)) / np.log(2)))
+
+
+def _other_priors(name: str, prior: Prior, values: Array) -> Iterator[tuple[str, Array, float | None]]:
+    """A label, log weights, and the edge concerned. A prior stated for a logarithm is changed in that."""
+    bounds = prior.bounds
+    if isinstance(prior, OnLogarithm):
+        prior, values = prior.of_logarithm, np.log(values)
+    logs = prior.log_density(values)
+    if np.ptp(logs) > 1e-9:
+        yield f"prior of {name} widened", -0.5 * logs, None
+        yield f"prior of {name} narrowed", logs, None
+    for side, inward, bound, edge in zip(("lower", "upper"), (1, -1), prior.bounds, bounds, strict=True):
+        if np.isfinite(bound):
+            kept = inward * (values - bound) > values.std()
+            with np.errstate(all="ignore"):
+                sharp = prior.log_density([bound])[0] > -np.inf
+            if sharp and not kept.all():
+                yield f"{side} edge of {name} moved in", np.where(kept, 0.0, -np.inf), edge
+
+
+def _reweighted(name: str, label: str, draws: Array, logs: Array, edge: float | None) -> PriorChange:
+    smoothed, shape = pareto_smooth(logs) if edge is None else (logs, -np.inf)
+    worth = weights_ess(smoothed)
+    reliable = shape <= PARETO_LIMIT and worth >= _FEWEST_EFFECTIVE
+    return PriorChange(
+        name, Change.between(label, draws, draws, np.exp(smoothed), reliable), shape, worth, edge
+    )
+
+
+def _verdict(names: Sequence[str], changes: Sequence[PriorChange], gains: Mapping[str, float]) -> Check:
+    little = [name for name in names if gains[name] < LITTLE_GAIN]
+    findings = []
+    if little:
+        amounts = listing((f"{name} ({gains[name]:.2f} bits)" for name in little), 20)
+        findings.append(f"The data say little about {amounts}, so the prior sets the result there.")
+    for name in names:
+        own = [each for each in changes if each.parameter == name]
+        worst = max(own, key=lambda each: each.severity.max(), default=None)
+        if worst and name not in little:
+            if worst.severity.max() > 1:
+                findings.append(_finding(names, worst))
+            elif not all(each.change.reliable for each in own):
+                findings.append(f"Reweighting cannot tell what another prior on {name} would give.")
+    if findings:
+        remedy = "State the prior with the result, and run a variant of the study with another prior."
+        return Check("prior_sensitivity", "warn", " ".join(findings), remedy)
+    least = min(names, key=gains.__getitem__)
+    message = (
+        f"The data, not the prior, set the result: the least gain is {gains[least]:.1f} bits, on {least}."
+    )
+    if changes:
+        message += f" At worst, {_effect(names, max(changes, key=lambda each: each.severity.max()))}."
+    return Check("prior_sensitivity", "pass", message)
+
+
+def _finding(names: Sequence[str], worst: PriorChange) -> str:
+    if worst.edge is None:
+        return f"The prior of {worst.parameter} shapes the result: {_effect(names, worst)}."
+    return f"{worst.parameter} is set by its prior's edge at {worst.edge:g}: {_effect(names, worst)}."
+
+
+def _effect(names: Sequence[str], each: PriorChange) -> str:
+    column, change = int(each.severity.argmax()), each.change
+    shift, widening = abs(change.shift[column]), change.widening[column]
+    effect = f"moves by {shift:.2f} standard deviations"
+    if abs(widening) / MOST_WIDENING > shift / MOST_SHIFT:
+        effect = f"becomes {abs(widening):.0%} {'wider' if widening > 0 else 'narrower'}"
+    label = change.label if each.edge is None else f"{change.label} by one standard deviation"
+    return f"with the {label}, {names[column]} {effect}" + " (an unreliable estimate)" * (not change.reliable)

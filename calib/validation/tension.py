@@ -1,0 +1,71 @@
+"""Do the data sets ask for the same parameters?"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.checks import Check
+from calib.core.errors import listing
+from calib.core.parallel import Workers
+from calib.core.posterior import Posterior
+from calib.validation.calibration import Calibration
+from calib.validation.omission import Omission, Part, largest_shift, leave_out, unjudged
+from calib.validation.refits import FALSE_ALARM, NOTHING_FITTED, Skipped, qualified
+
+
+@dataclass(frozen=True, eq=False)
+class Tension:
+    parameters: tuple[str, ...]
+    omissions: tuple[Omission, ...]
+    """One for each data set. The user's log-likelihood has a shift, but NaN for its p-value."""
+    check: Check
+
+
+def tension(
+    calibration: Calibration, posterior: Posterior, *, seed: int = 0, workers: Workers | None = None
+) -> Tension | Skipped:
+    """Leave out each experiment and each group of the data, and predict it from the rest."""
+    if not calibration.likelihood.terms:
+        return NOTHING_FITTED
+    if not (parts := list(_data_sets(calibration))):
+        return Skipped(
+            "There is only one data set. A `group` column in the data, or several experiments, make more."
+        )
+    omissions = leave_out(calibration, posterior, parts, refit=True, seed=seed, workers=workers or Workers(1))
+    names = calibration.parameters.names
+    return Tension(names, omissions, _verdict(names, omissions))
+
+
+def _data_sets(calibration: Calibration) -> Iterator[Part]:
+    for term in calibration.terms:
+        groups = dict.fromkeys(term.data.groups)
+        if groups and len(calibration.likelihood.terms) > 1:
+            yield Part(term.name or "the data table", term, np.arange(len(term.data)))
+        for group in groups if len(groups) > 1 else ():
+            rows = np.flatnonzero([each == group for each in term.data.groups])
+            yield Part(qualified(term, group or "the points without a group"), term, rows)
+    if calibration.log_likelihood and len(calibration.likelihood.terms) > 1:
+        yield Part("the log-likelihood function", None, np.arange(0))
+
+
+def _verdict(names: Sequence[str], omissions: Sequence[Omission]) -> Check:
+    judged = sorted(
+        (e for e in omissions if e.change.reliable and not np.isnan(e.p_value)), key=lambda each: each.p_value
+    )
+    if not judged:
+        message = f"Whether the data sets agree is not known.{unjudged(omissions)}"
+        return Check("tension", "warn", message, "Raise [sampler] max_evaluations.")
+    worst = judged[0]
+    effect = f"Without {worst.change.label}, {largest_shift(names, worst)}.{unjudged(omissions)}"
+    if apart := [each for each in judged if each.p_value < FALSE_ALARM / len(judged)]:
+        named = listing((f"{each.change.label} ({each.sigmas:.1f}σ)" for each in apart), 4)
+        remedy = "The joint result is a compromise. Fit them apart, check their normalisations, or add a [discrepancy] term."
+        return Check(
+            "tension",
+            "warn",
+            f"These data sets ask for other parameters than the rest do: {named}. {effect}",
+            remedy,
+        )
+    message = f"The data sets agree: the furthest from the rest is {worst.change.label}, at {worst.sigmas:.1f}σ. {effect}"
+    return Check("tension", "pass", message)
