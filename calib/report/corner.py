@@ -96,9 +96,10 @@ def _diagonal(axes: Axes, name: str, posteriors: Sequence[Posterior], prior: Arr
             axes.plot(grid, heights, linewidth=1.4, **_line(index))
             if len(posteriors) == 1:
                 axes.fill_between(grid, heights, color=SERIES[0], alpha=0.2, linewidth=0)
-    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    top = axes.get_ylim()[1]
     if prior is not None and len(prior := prior[np.isfinite(prior)]):
         axes.plot(*density(prior, quantity.low, quantity.high), color=GREY, linestyle="--")
+    axes.set_ylim(0, 1.02 * min(axes.get_ylim()[1], 3 * top))
     axes.spines["left"].set_visible(False)
 
 

@@ -41,7 +41,7 @@ def emulator_section(name: str, emulator: Emulator, validation: EmulatorValidati
         blocks.append(Table(header, rows[1:], "Each observable's scores."))
     if len(emulator.table.failed) or len(emulator.table.incomplete):
         blocks.append(_failure_map(name, emulator))
-    blocks.append(Text(" ".join(emulator.choice.summary)))
+    blocks.append(Text(emulator.choice.summary))
     if len(candidates := emulator.choice.candidates) > 1:
         scored = [
             (each.name, f"{each.nrmse:.3g}", f"{each.nlpd:.2f}", f"{each.weight:.0%}") for each in candidates

@@ -144,7 +144,7 @@ def _load_table(experiment: Experiment, source: Runs, data: Data, names: Sequenc
     if isinstance(table, RunTable):
         columns = table.points | dict(zip(table.observables, table.outputs.T, strict=True))
     else:
-        columns = numeric_columns(table, source.folder)
+        columns = numeric_columns(table, source.folder, known=[*names, *data.observables])
     # In the table's order, so that the order of the study and of the data does not change the fit.
     parameters = [name for name in columns if name in names]
     if not parameters:

@@ -1,7 +1,7 @@
 """Reading all that a study names, and finding all that is wrong with it in one pass."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,7 +81,9 @@ def read_inputs(
         problems += unused(parameters.names, loaded, used)
     raise_together(problems)
     fixed = [name for name in parameters.fixed if parameters.entries[name] is not UNKNOWN]
-    notices = [(each.experiment.name, notice) for each in loaded for notice in each.notices]
+    notices = [
+        (each.experiment.name, replace(notice, name="inputs")) for each in loaded for notice in each.notices
+    ]
     notices += [("", Check("inputs", "warn", str(problem))) for problem in unused(fixed, loaded, used)]
     return Inputs(parameters, loaded, own, bound, merged(notices))
 

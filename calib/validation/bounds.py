@@ -39,7 +39,9 @@ def check_bounds(calibration: Calibration, posterior: Posterior) -> Check:
                 f"{name} {'<' if lower else '>'} {limit:.4g} at 95%."
             )
     if flat:
-        findings.append(f"The prior's range, not the data, sets the interval of {listing(flat)}.")
+        findings.append(
+            f"The posterior of {listing(flat)} reaches both bounds, so the prior's range sets the interval."
+        )
     if not findings:
         return Check("bounds", "pass", "No parameter lies against a bound.")
     remedy = (
