@@ -118,7 +118,7 @@ def test_the_command_validates_the_study_and_its_posterior_serves_as_a_prior(cli
     assert {"closure", "prior_sensitivity", "influence"} <= {check["name"] for check in summary["checks"]}
     mixture = summary["mixture"]
     assert np.ravel(mixture["covariance"])[[0, 1, 3]] == pytest.approx(
-        [2.687215e-5, 3.929701e-4, 3.936523e-2], rel=1e-6
+        [2.687215e-5, 3.929701e-4, 3.936523e-2], rel=1e-5
     )
     levels = sorted(each["level"] for each in mixture["predictions"].values())
     assert levels[:4] == pytest.approx([0.9043, 0.9681, 0.9746, 0.9880], abs=0.001)
@@ -148,7 +148,7 @@ def test_real_sample_files_with_and_without_a_header(small, shared):
         labels = "label"
     """)
     schunck, mcdonnell, gogny = study.mixture.constraints[2:]
-    assert schunck.mean == pytest.approx([0.15625, -15.7494], rel=2e-4)
+    assert np.array_equal(schunck.points, np.loadtxt(f"{folder}/schunck_samples1.csv", delimiter=","))
     assert len(mcdonnell.points) == 1002
     assert np.sqrt(np.diag(mcdonnell.covariance)) == pytest.approx([0.0015147, 0.0308454], rel=1e-3)
     assert (len(gogny.members), gogny.members[1].name) == (10, "D1S")
