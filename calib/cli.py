@@ -1,10 +1,10 @@
 """The `calib` command."""
 
-import importlib
 import sys
 
 import typer
 
+from calib.commands import emulator, flow, qmd, simulate, study, suggest
 from calib.core.errors import InputError
 
 app = typer.Typer(
@@ -15,17 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
-@app.callback()
-def _group() -> None:
-    pass
-
-
-for _name in ("study", "emulator", "simulate", "suggest", "flow", "qmd"):
-    try:
-        _module = importlib.import_module(f"calib.commands.{_name}")
-    except ModuleNotFoundError:
-        continue
+for _module in (study, emulator, simulate, suggest, flow, qmd):
     for _command in _module.COMMANDS:
         app.command()(_command)
 
