@@ -49,8 +49,9 @@ class BatchTask:
 
     def _record(self, job: Job, place: Path, tries: int) -> Record:
         cause = "its output is no longer kept, so it cannot be read again"
-        earlier = self.runner.recover(job.batch, place, job.stamp)
-        for attempt in [*earlier, *[partial(self._run, job, place)] * tries]:
+        attempts = self.runner.recover(job.batch, place, job.stamp)
+        attempts += [partial(self._run, job, place) for _ in range(tries)]
+        for attempt in attempts:
             try:
                 record = attempt()
             except RunFailed as failure:
