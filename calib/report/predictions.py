@@ -50,7 +50,7 @@ def prediction_section(comparison: Comparison) -> Section:
             point.role,
             with_errors(point.value, point.error) if np.isfinite(point.value) else "–",
             with_interval(point.posterior[2], (point.posterior[1], point.posterior[3])),
-            f"{point.pull:+.1f}" if np.isfinite(point.pull) else "–",
+            f"{point.pull:+z.1f}" if np.isfinite(point.pull) else "–",
         )
         for point in points
     ]

@@ -36,7 +36,7 @@ class Agreement:
         return [self.describe(row) for row in np.argsort(-np.abs(self.pulls)) if abs(self.pulls[row]) > limit]
 
     def describe(self, row: int) -> str:
-        return f"{self.data.observables[row]} ({self.pulls[row]:+.1f}σ)"
+        return f"{self.data.observables[row]} ({self.pulls[row]:+z.1f}σ)"
 
     @property
     def in_tension(self) -> bool:
