@@ -17,9 +17,8 @@ from calib.emulation.uncertainty import Pair, Pulls, mahalanobis, variance_gains
 
 _MOST_MEMBERS = 3
 _SMALLEST_WEIGHT = 0.1
-from calib.emulation.training import TUNE
-
-TUNE.update(ridge=10.0, het=1.0, mm=3)
+_PRIOR_RUNS = 25.0
+"""How many runs' worth of evidence ties an observable's weights to the common ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,19 +122,19 @@ class Jury:
         best = min(trials, key=self.nrmse)
         total = np.add(*self._mix([best], np.ones((1, len(self.spread))))[1])[rows]
         # Halfway to inverse variances: poorly predicted runs count, but do not decide alone.
-        scale = np.sqrt(np.where(self.varied, TUNE["het"] * total + np.median(total, axis=0), 1.0))
+        scale = np.sqrt(np.where(self.varied, total + np.median(total, axis=0), 1.0))
         misses = np.nan_to_num(np.array([(self.values - trial.mean)[rows] / scale for trial in trials]))
         products = misses.transpose(2, 0, 1) @ misses.transpose(2, 1, 0)
         products /= np.maximum(np.einsum("mcc->mc", products).min(axis=1), 1e-300)[:, None, None]
         pooled, kept = np.mean(products[self.varied], axis=0), np.arange(len(trials))
         while True:
             common = _on_simplex(pooled[np.ix_(kept, kept)])
-            if len(kept) <= TUNE["mm"] and common.min() >= _SMALLEST_WEIGHT:
+            if len(kept) <= _MOST_MEMBERS and common.min() >= _SMALLEST_WEIGHT:
                 break
             kept = np.delete(kept, common.argmin())
         # Each observable may depart from the common weights, as far as its own runs justify.
         away = np.eye(len(kept)) - common[:, None]
-        penalty = TUNE["ridge"] / rows.sum() * away.T @ away
+        penalty = _PRIOR_RUNS / rows.sum() * away.T @ away
         weights = np.zeros((len(trials), len(self.spread)))
         weights[kept] = np.transpose([_on_simplex(each[np.ix_(kept, kept)] + penalty) for each in products])
         return weights

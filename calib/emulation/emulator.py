@@ -128,7 +128,7 @@ class Emulator:
             return self.blend.held_out
         bench = Bench(self.table, self.cube, self.settings, self.seed, Workers(1))
         with threadpool_limits(1):
-            trials = [bench.trial(member.candidate, member) for member in self.blend.members]
+            trials = [bench.trial(member.candidate) for member in self.blend.members]
             held_out = bench.jury.blend(trials, trials[0])[0].held_out
         assert held_out is not None
         return held_out

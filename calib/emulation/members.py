@@ -14,15 +14,13 @@ from calib.emulation.scikit import ScikitProcesses, fit_scikit
 from calib.emulation.table import Sample, is_constant
 from calib.emulation.training import Form, Targets, train
 
+_COMPONENTS = 8
 _IGNORED = 1e6
 """The noise variance that takes a standardised cell out of a fit."""
 _VARIANCE_CELLS = 1_000_000
 _MOST_VARIANCES = 16
 _UNEXPLAINED = 0.7
 """Scatter of unknown origin above this share of an observable's variance is not taken for noise."""
-from calib.emulation.training import TUNE
-
-TUNE.update(k=8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,7 +204,7 @@ def _components(sample: Sample, candidate: Candidate) -> list[_Layout]:
     )
     # Noise that is shared between observables leaves far less in the late components than its errors say.
     stated /= np.maximum(1, np.median(stated, axis=1, keepdims=True))
-    count = min(rank, candidate.components or TUNE["k"])
+    count = min(rank, candidate.components or _COMPONENTS)
     leading = Targets(sample.unit, scores.T[:count, :, None], stated[:count], added[:count])
     layouts = [_Layout(leading, loading[:count, None, :])]
     if count < rank:

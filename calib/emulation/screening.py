@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from calib.core.arrays import Array, Mask
+from calib.core.arrays import Array, Indices, Mask
 from calib.core.parallel import Workers
 from calib.emulation.processes import Processes
 from calib.emulation.training import Form, Targets, train
@@ -14,7 +14,12 @@ _SENTINELS = (-99.0, -999.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 _FAR = 7.0
 """A suspect's residual over the root mean square of the other runs' residuals."""
 _FAR_IF_PRESUMED = 4.0
-_WORTH_A_LOOK = 4.0
+_WORTH_A_LOOK = 6.0
+"""A pull over the median pull: four standard deviations."""
+_FAR_LOCALLY = 6.0
+_STEEPER = 3.0
+_BEYOND_DOUBT = 20.0
+_FEWEST = 6
 _HARMLESS = 0.25
 """A residual below this share of the observable's spread cannot ruin a fit."""
 _WHOLE_RUN = 0.1
@@ -45,14 +50,15 @@ class Smoother:
         """Each run's value and variance as predicted from the other runs that are not `absent`."""
         centre, spread = values[~absent].mean(), _positive(values[~absent].std())
         filled = np.where(absent, 0.0, (values - centre) / spread)
-        rows = self.vectors[absent]
+        grid, level = self.spectrum + _NOISE_RATIOS[:, None], -1
         # The noise level and the filled-in values depend on each other.
-        for _ in range(4 if absent.any() else 1):
-            rotated = filled @ self.vectors
-            grid = self.spectrum + _NOISE_RATIOS[:, None]
-            amplitudes = np.mean(rotated**2 / grid, axis=1) + 1e-300
-            best = np.argmin(np.log(amplitudes) + np.log(grid).mean(axis=1))
-            columns = self.vectors @ (rows / grid[best]).T
+        for _ in range(5):
+            amplitudes = np.mean((filled @ self.vectors) ** 2 / grid, axis=1) + 1e-300
+            best = int(np.argmin(np.log(amplitudes) + np.log(grid).mean(axis=1)))
+            if best == level:
+                break
+            level = best
+            columns = self.vectors @ (self.vectors[absent] / grid[best]).T
             gap = np.linalg.inv(columns[absent])
             filled[absent] -= gap @ (filled @ columns)
         weights = self.vectors @ (filled @ self.vectors / grid[best])
@@ -71,50 +77,86 @@ def _positive(sizes: Array | np.floating) -> Array:
 def find_suspects(unit: Array, outputs: Array, variances: Array) -> Mask:
     """The cells that the other runs contradict. `outputs` has no constant column."""
     missing = np.isnan(outputs)
-    zeros = np.all((outputs == 0) | missing, axis=1) & (np.sum(~missing, axis=1) >= 2)
+    zeros = np.all((outputs == 0) | missing, axis=1) & (not _fades_to_zero(outputs))
     presumed = (np.isin(outputs, _SENTINELS) | zeros[:, None]) & ~missing
-    presumed &= np.sum(~presumed & ~missing, axis=0) >= 4
+    presumed &= np.sum(~presumed & ~missing, axis=0) >= _FEWEST
     smoother = Smoother.fit(unit, np.where(presumed, np.nan, outputs))
     neighbours = KDTree(unit).query(unit, min(len(unit), 2 * unit.shape[1] + 3))[1]
     suspect = np.zeros_like(missing)
     for column, values in enumerate(outputs.T):
-        stated = np.nan_to_num(variances[:, column])
-        far = _far_cells(smoother, values, stated, presumed[:, column])
-        if far.any() and np.mean(values[~missing[:, column] & ~presumed[:, column]] > 0) > 0.9:
+        stated, marked = np.nan_to_num(variances[:, column]), presumed[:, column]
+        far = _Column(values, stated, marked, smoother, neighbours).far_cells()
+        positive = np.where(values > 0, values, np.nan)
+        if far.any() and np.mean(values[~missing[:, column] & ~marked] > 0) > 0.9:
             # The tail of a quantity that spans decades is no fault.
-            logs = np.log(np.where(values > 0, values, np.nan))
-            relative = stated / np.where(values > 0, values, 1) ** 2
-            far &= ~(values > 0) | _far_cells(smoother, logs, relative, presumed[:, column] & (values > 0))
-        for row in np.flatnonzero(far & ~presumed[:, column]):
-            # Nor is a step, where a run agrees with its neighbours on one side.
-            near = values[neighbours[row]][~(far | missing[:, column])[neighbours[row]]]
-            far[row] = not (near.size and near.min() <= values[row] <= near.max())
+            logs = _Column(
+                np.log(positive), stated / positive**2, marked & (values > 0), smoother, neighbours, False
+            )
+            far &= np.isnan(positive) | logs.far_cells()
         suspect[:, column] = far
     count = suspect.sum(axis=1)
     whole = (count >= np.maximum(2, _WHOLE_RUN * np.sum(~missing, axis=1))) | (zeros & (count > 0))
     return np.asarray((suspect | whole[:, None]) & ~missing)
 
 
-def _far_cells(smoother: Smoother, values: Array, stated: Array, presumed: Mask) -> Mask:
-    """Take out the worst runs one by one, so that none can hide another, and then judge them."""
-    missing = np.isnan(values)
-    out, verdict = presumed.copy(), np.zeros_like(presumed)
-    for _ in range(1 + max(1, min(int(np.sum(~missing)) // 8, 40))):
-        rest = ~(out | missing)
-        if rest.sum() < 6:
-            return verdict | presumed & (values != 0)
-        predicted, variance = smoother.leave_one_out(values, ~rest)
-        miss = np.abs(values - predicted)
-        pull = miss / np.sqrt(variance + stated + 1e-300)
+def _fades_to_zero(outputs: Array) -> bool:
+    """Whether every observable keeps its sign and comes close to zero, as below a threshold."""
+    others = np.ma.masked_equal(np.ma.masked_invalid(outputs), 0)
+    one_sign = (others.min(axis=0) > 0) | (others.max(axis=0) < 0)
+    return bool(np.all(one_sign & (abs(others).min(axis=0) <= 0.5 * others.std(axis=0))))
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    values: Array
+    stated: Array
+    presumed: Mask
+    """Cells that look like a placeholder, of which there may be any number."""
+    smoother: Smoother
+    neighbours: Indices
+    lenient: bool = True
+
+    def far_cells(self) -> Mask:
+        """Take out the worst runs in turn, so that none can hide another; then put back the innocent."""
+        present = ~np.isnan(self.values)
+        out, accused = self.presumed.copy(), np.zeros_like(present)
+        if np.sum(present & ~out) < _FEWEST:
+            return accused
+        for _ in range(1 + np.clip(present.sum() // 8, 1, 40)):
+            far, oddness = self._judge(out)
+            accused |= far
+            if not oddness.any() or np.sum(present & ~out) <= _FEWEST:
+                break
+            out[np.argsort(-oddness)[: min(np.count_nonzero(oddness), 1 + len(out) // 200)]] = True
+        while accused.any() and not np.array_equal(confirmed := self._judge(accused)[0], accused):
+            accused = confirmed
+        return accused
+
+    def _judge(self, out: Mask) -> tuple[Mask, Array]:
+        """Which of the runs `out` the rest contradict, and the pulls of those of the rest that stand out."""
+        values, rest = self.values, ~(out | np.isnan(self.values))
+        predicted, variance = self.smoother.leave_one_out(values, ~rest)
+        miss, spread = np.abs(values - predicted), values[rest].std()
+        pull = miss / np.sqrt(variance + self.stated + 1e-300)
+        harmful = miss > _HARMLESS * spread
         # With few runs to compare with, chance alone gives larger ratios.
-        limit = np.where(presumed, _FAR_IF_PRESUMED, _FAR) * (1 + 10 / rest.sum())
-        far = (pull > limit * _rms(pull[rest])) & (miss > limit * _rms(miss[rest]))
-        verdict |= out & far & (miss > _HARMLESS * values[rest].std())
-        worst = np.argmax(np.where(rest, pull, -1))
-        if not pull[worst] > _WORTH_A_LOOK * 1.48 * np.median(pull[rest]):
-            break
-        out[worst] = True
-    return verdict
+        limit = np.where(self.presumed, _FAR_IF_PRESUMED, _FAR) * (1 + 10 / rest.sum())
+        far = out & harmful & (pull > limit * _rms(pull[rest])) & (miss > limit * _rms(miss[rest]))
+        for row in np.flatnonzero(
+            far & self.lenient & ~self.presumed & (miss < _BEYOND_DOUBT * np.ptp(values[rest]))
+        ):
+            far[row] = not self._has_excuse(row, predicted, rest)
+        odd = rest & harmful & (pull > _WORTH_A_LOOK * np.median(pull[rest]))
+        return far, np.where(odd, pull, 0)
+
+    def _has_excuse(self, row: int, predicted: Array, rest: Mask) -> bool:
+        """Real functions have steps, steep flanks and noisy corners, where a run misses but is right."""
+        near = self.neighbours[row][self.neighbours[row] != row]
+        sound, misses = self.values[near[rest[near]]], self.values - predicted
+        on_a_step = sound.size > 0 and sound.min() <= self.values[row] <= sound.max()
+        rise = (predicted[row] - np.median(self.values[rest])) * np.sign(misses[row])
+        local_miss = np.quantile(np.nan_to_num(np.abs(misses[near])), 0.75)
+        return bool(on_a_step or abs(misses[row]) < max(_STEEPER * rise, _FAR_LOCALLY * local_miss))
 
 
 def _rms(values: Array) -> float:

@@ -20,8 +20,7 @@ _PROBES = 200
 _EXACT = 1e-4
 """With a held-out nrmse below this, no other candidate is tried."""
 _SMALL = 2e6
-_WORTH_WORKERS = 200
-"""Runs from which a fit outlasts the start of other processes."""
+"""Below this many runs squared times observables, a fit takes a second or two."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +61,6 @@ def fit_candidate(
     return Fitted(member, mean, variance, member.noise(mean), None)
 
 
-def _fit_fold(
-    candidate: Candidate | PluginCandidate, start: Member | None, task: tuple[Sample, Array]
-) -> Fitted:
-    return replace(fit_candidate(candidate, start, Workers(1), task), member=None)
-
-
 @dataclass(frozen=True, eq=False)
 class Bench:
     """A table divided into folds, on which candidates are tried."""
@@ -80,7 +73,8 @@ class Bench:
 
     @property
     def workers(self) -> Workers:
-        return (self.given_workers or Workers()) if len(self.table.runs) >= _WORTH_WORKERS else Workers(1)
+        runs, observables = self.table.values.shape
+        return (self.given_workers or Workers()) if runs**2 * (observables + 20) > _SMALL else Workers(1)
 
     @cached_property
     def jury(self) -> Jury:
@@ -100,18 +94,14 @@ class Bench:
             for fold in range(folds.max() + 1)
         ]
 
-    def trial(
-        self, candidate: Candidate | PluginCandidate, start: Member | PluginMember | None = None
-    ) -> Trial:
-        whole = fit_candidate(candidate, start, self.workers, self.whole)
-        warm = whole.member if isinstance(candidate, Candidate) else None
-        fits = self.workers.map(
-            partial(_fit_fold, candidate, warm), self._fold_tasks, f"Cross-validating {candidate.name}"
-        )
+    def trial(self, candidate: Candidate | PluginCandidate) -> Trial:
+        # No fold starts from the whole table's hyperparameters, which have seen its runs.
+        fit = partial(fit_candidate, candidate, None, Workers(1))
+        whole, *fits = self.workers.map(fit, [self.whole, *self._fold_tasks], f"Trying {candidate.name}")
         parts = np.empty((3, *self.table.values.shape))
-        for fold, fit in enumerate(fits):
-            parts[:, self.jury.folds == fold] = fit.mean, fit.variance, fit.noise
-        return Trial(candidate, whole, parts[0], parts[1], parts[2], tuple(fit.shapes for fit in fits))
+        for fold, each in enumerate(fits):
+            parts[:, self.jury.folds == fold] = each.mean, each.variance, each.noise
+        return Trial(candidate, whole, parts[0], parts[1], parts[2], tuple(each.shapes for each in fits))
 
     def search(self) -> list[Trial]:
         """Settle the transform, then the kernel, then the basis, each from the best trial so far."""

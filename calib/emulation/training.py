@@ -17,7 +17,8 @@ from calib.emulation.kernels import JITTER, Hyperparameters, as_left, as_right, 
 MOST_RUNS = 600
 """Hyperparameters of a longer table are fitted to this many of its runs."""
 _MOST_STEPS = 40
-_TOLERANCE = 0.05
+_TOLERANCE = 0.2
+"""The search ends when a step promises less than this in log posterior."""
 _LONGEST_STEP = 2.0
 _BATCH_CELLS = 60_000
 _SKETCH_COLUMNS = 4
@@ -62,27 +63,23 @@ class Hyperprior:
     high: Array
 
 
-TUNE = dict(lc=1.0, lw=1.0, ww=1.5, amp=0.3, aw=2.0, q=0.05, nug=5e-3, nw=3.0, fw=0.7, lin=0.3, tol=0.1)
-
-
 def hyperprior(unit: Array, form: Form) -> Hyperprior:
     inputs = unit.shape[1]
     # Shorter than the step between a grid's levels, a process cannot be told from noise.
     steps = [np.median(np.diff(np.union1d(column.round(6), [0, 1]))) for column in unit.T]
     bend = 7.0 if form.warp else 0.0
     used = trend_of(inputs, form.degree).groups
-    T = TUNE
     rows = [
-        *((np.log(T["lc"] * np.sqrt(inputs)), T["lw"], np.log(0.7 * step), np.log(1e3)) for step in steps),
-        *[(0.0, T["ww"], -bend, bend)] * inputs,
-        (np.log(T["amp"]), T["aw"], -25.0, 10.0),
+        *((np.log(np.sqrt(inputs)), 1.0, np.log(0.7 * step), np.log(1e3)) for step in steps),
+        *[(0.0, 1.5, -bend, bend)] * inputs,
+        (np.log(0.3), 2.0, -25.0, 10.0),
         (0.0, 1.0, 0.0, 0.0),
         *(
             (np.log(variance), 2.0, -25.0, 5.0) if group in used else (-25.0, 1.0, -25.0, -25.0)
-            for group, variance in ((1, T["lin"]), (2, T["q"]), (3, T["q"]))
+            for group, variance in ((1, 0.3), (2, 0.05), (3, 0.05))
         ),
-        (0.0, T["fw"], -7.0, 7.0),
-        (np.log(T["nug"]), T["nw"], -25.0, 2.0),
+        (0.0, 0.7, -7.0, 7.0),
+        (np.log(0.005), 3.0, -25.0, 2.0),
     ]
     return Hyperprior(*np.array(rows).T)
 
@@ -247,9 +244,6 @@ def _cold_search(objective: Objective, rows: Indices) -> Array:
     return best
 
 
-COUNT = [0]
-
-
 def _descend(objective: Objective, rows: Indices, start: Array) -> tuple[Array, Array]:
     prior = objective.prior
     vector = np.clip(start, prior.low, prior.high)
@@ -258,13 +252,12 @@ def _descend(objective: Objective, rows: Indices, start: Array) -> tuple[Array, 
     active = np.flatnonzero(np.isfinite(value))
     for _ in range(_MOST_STEPS):
         step = _step(prior, vector[active], gradient[active], hessian[active], damping[active])
-        promising = -0.5 * np.sum(step * gradient[active], axis=1) > TUNE["tol"]
+        promising = -0.5 * np.sum(step * gradient[active], axis=1) > _TOLERANCE
         active, step = active[promising], step[promising]
         if not active.size:
             break
         step /= np.maximum(1, np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP)
         trial = np.clip(vector[active] + step, prior.low, prior.high)
-        COUNT[0] += len(active)
         new_value, new_gradient, new_hessian = objective(trial, rows[active])
         promised = -np.sum(step * gradient[active], axis=1)
         gained = value[active] - new_value
