@@ -57,4 +57,4 @@ def compare(campaign: Path, events: int) -> None:
 
 if __name__ == "__main__":
     for file in sorted((Path(__file__).resolve().parent.parent / "simulations").glob("qmd-*/campaign.toml")):
-        compare(file, int(sys.argv[1]) if len(sys.argv) > 1 else 5000)
+        compare(file, int(sys.argv[1]) if len(sys.argv) > 1 else 4000)

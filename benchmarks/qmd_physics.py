@@ -43,12 +43,12 @@ def conservation(rng: np.random.Generator) -> None:
 def box(rng: np.random.Generator) -> None:
     print("Collisions per fm/c in a periodic box, 60 boxes")
     for temperature, boltzmann in (0, 111.4), (5, 115.4):
-        rates = [box_rates(temperature, rng)[0] for _ in range(60)]
+        rates = [box_rates(temperature, rng) for _ in range(60)]
         mean, error = np.mean(rates), np.std(rates, ddof=1) / np.sqrt(len(rates))
         print(
             f"  T = {temperature} MeV  {mean:.1f} +- {error:.1f}, {mean / boltzmann - 1:+.1%} from {boltzmann}"
         )
-        blocked = np.mean([box_rates(temperature, rng, blocking=True)[0] for _ in range(5)])
+        blocked = np.mean([box_rates(temperature, rng, blocking=True) for _ in range(5)])
         print(f"             {blocked:.0f} with Pauli blocking (5 boxes)")
 
 

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from scipy.special import erf
 
-from calib.nuclear.qmd.cascade import BLOCKED, DONE, Rules, empty_agenda, fly
+from calib.nuclear.qmd.cascade import DONE, Rules, empty_agenda, fly
 from calib.nuclear.qmd.eos import solve_interaction
 from calib.nuclear.qmd.nuclei import draw_nucleus
 from calib.nuclear.qmd.nuclide import Nuclide
@@ -86,4 +86,5 @@ def box_rates(temperature, rng, step=1.0, blocking=False):
         if index == round(60 / step):
             before = agenda.counts.copy()
         fly(system, agenda, step, interaction, rules, rng)
-    return (agenda.counts - before)[[DONE, BLOCKED]] / 80
+        system.phase[:3] %= 20
+    return (agenda.counts - before)[DONE] / 80

@@ -100,5 +100,5 @@ def test_rescaling_keeps_the_hamiltonian():
 @pytest.mark.parametrize(("temperature", "boltzmann"), [(0, 111.4), (5, 115.4)])
 def test_unblocked_box_rate(temperature, boltzmann):
     rng = np.random.default_rng(6)
-    rate = np.mean([box_rates(temperature, rng)[0] for _ in range(24)])
+    rate = np.mean([box_rates(temperature, rng) for _ in range(24)])
     assert rate == pytest.approx(boltzmann, rel=0.02)
