@@ -11,7 +11,6 @@ from scipy import fft, special
 
 from calib.core.arrays import Array
 
-R_HAT_LIMIT = 1.01
 PARETO_LIMIT = 0.7
 
 

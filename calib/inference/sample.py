@@ -97,8 +97,8 @@ def _begin(target: Target, settings: SamplerSettings, rng: np.random.Generator) 
     if settings.kind == "emcee":
         walkers = RUNS * ensemble_size(target.size, settings)
     elif settings.kind == "metropolis":
-        walkers = RUNS * (settings.walkers or 32)
-    count = max(int(np.clip(2 * settings.ess, 1000, 4000)), particle_count(target, settings), walkers)
+        walkers = RUNS * (settings.walkers or 16)
+    count = max(int(np.clip(2 * settings.ess, 600, 4000)), particle_count(target, settings), walkers)
     drawn = survey(target, count, max(walkers, 100, 10 * target.size), settings.max_evaluations, rng)
     climbers = int(np.clip(settings.ess // 50, 12, 40))
     peaks = find_peaks(target, Chart.unbounded(target.parameters), drawn, climbers)

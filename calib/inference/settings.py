@@ -16,6 +16,8 @@ class SamplerSettings(Settings):
     kind: str = "auto"
     ess: int = Field(2000, ge=50, le=1_000_000)
     """The bulk effective sample size that every parameter must reach."""
+    r_hat: float = Field(1.01, gt=1, le=1.1)
+    """The most that any parameter's R-hat may be."""
     max_evaluations: int = Field(3_000_000, ge=1)
     """Of the likelihood. The round of work that passes this limit is the last."""
     evidence: bool = True
@@ -36,3 +38,8 @@ class SamplerSettings(Settings):
     def most_draws(self) -> int:
         """How many draws are kept."""
         return max(MOST_DRAWS, 4 * self.ess)
+
+    @property
+    def rough(self) -> bool:
+        """A fit that is one of hundreds gets a smaller warm-up."""
+        return self.ess < 500

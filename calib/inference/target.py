@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -18,8 +17,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Rounding depends on the size of a batch, so batches are cut the same way for any number of workers.
-_BATCH, _GRADIENT_BATCH = 256, 32
-_SECONDS_BEFORE_WORKERS = 3.0
+_BATCH, _GRADIENT_BATCH = 256, 64
+_SECONDS_BEFORE_WORKERS, _SECONDS_A_MAP = 3.0, 0.2
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ class Target:
     ) -> list[Result]:
         """Independent runs, each with a target of its own, that take about `cost` evaluations in all."""
         task = partial(_counted, run, self.parameters, self.likelihood)
-        answers = self._map(task, items, cost, threads=False)
+        answers = self._map(task, items, cost)
         self.evaluations += sum(count for _, count in answers)
         return [result for result, _ in answers]
 
@@ -111,20 +110,17 @@ class Target:
     def _in_batches(self, task: Callable[[Array], Array], values: Array, size: int) -> Array:
         batches = [values[start : start + size] for start in range(0, len(values), size)]
         self.evaluations += len(values)
-        # An emulator is too large to send to a process for each batch, and its BLAS calls release the GIL.
-        return np.concatenate(self._map(task, batches, len(values), threads=self.likelihood.differentiable))
+        if self.likelihood.differentiable:
+            # An emulator takes longer to rebuild in another process than to predict a batch here.
+            return np.concatenate([task(batch) for batch in batches])
+        return np.concatenate(self._map(task, batches, len(values)))
 
-    def _map(
-        self, task: Callable[[Item], Result], items: Sequence[Item], cost: int, threads: bool
-    ) -> list[Result]:
+    def _map(self, task: Callable[[Item], Result], items: Sequence[Item], cost: int) -> list[Result]:
         """Timing decides only where the items run, never what they give."""
         expected = cost * self._seconds_each
-        if self.workers and len(items) > 1 and self._seconds + expected > _SECONDS_BEFORE_WORKERS:
-            if threads and expected > 0.005 * len(items):
-                with ThreadPoolExecutor(self.workers.processes(len(items))) as pool:
-                    return list(pool.map(task, items))
-            if not threads and expected > 0.2:
-                return self.workers.map(task, items)
+        long = expected > _SECONDS_A_MAP and self._seconds + expected > _SECONDS_BEFORE_WORKERS
+        if self.workers and long and len(items) > 1:
+            return self.workers.map(task, items)
         start = time.perf_counter()
         results = [task(item) for item in items]
         spent = time.perf_counter() - start

@@ -7,16 +7,15 @@ import numpy as np
 from calib.core.errors import listing
 from calib.core.parameters import Parameters
 from calib.core.posterior import Diagnostics, Evidence, Posterior, Quantity
-from calib.inference.diagnostics import R_HAT_LIMIT
 from calib.inference.evidence import bridge
 from calib.inference.proposal import Proposal, fit_mixture
 from calib.inference.samplers.stage import Job, Outcome
-from calib.inference.settings import RUNS
+from calib.inference.settings import RUNS, SamplerSettings
 
 
 def conclude(job: Job, outcome: Outcome, rng: np.random.Generator) -> Posterior:
     target, settings = job.target, job.settings
-    evidence, faults = None, _faults(outcome, target.parameters.names, settings.ess)
+    evidence, faults = None, _faults(outcome, target.parameters.names, settings)
     remedy = _remedy(job, outcome)
     if not faults:
         shares = job.peaks.shares(outcome.chains.reshape(-1).values[::4])
@@ -50,16 +49,18 @@ def conclude(job: Job, outcome: Outcome, rng: np.random.Generator) -> Posterior:
     )
 
 
-def _faults(outcome: Outcome, names: tuple[str, ...], ess: int) -> list[str]:
+def _faults(outcome: Outcome, names: tuple[str, ...], settings: SamplerSettings) -> list[str]:
     labels = np.array(names)
     faults = [outcome.problem] if outcome.problem else []
     if (still := ~np.isfinite(outcome.r_hat + outcome.ess)).any():
         return [*faults, f"the draws of {listing(labels[still])} are too few or do not vary"]
-    if (apart := outcome.r_hat > R_HAT_LIMIT).any():
+    if (apart := outcome.r_hat > settings.r_hat).any():
         faults.append(f"the runs disagree on {listing(labels[apart])} (R-hat {outcome.r_hat.max():.3f})")
-    if outcome.ess.min() < ess:
+    if outcome.ess.min() < settings.ess:
         least = labels[outcome.ess.argmin()]
-        faults.append(f"the effective sample size of {least} is {outcome.ess.min():,.0f}, not {ess:,}")
+        faults.append(
+            f"the effective sample size of {least} is {outcome.ess.min():,.0f}, not {settings.ess:,}"
+        )
     return faults
 
 

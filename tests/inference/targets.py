@@ -5,10 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from calib.core.arrays import as_matrix, as_points
+from calib.core.data import Data
 from calib.core.functions import BoundFunction
 from calib.core.parameters import Parameters
+from calib.core.prediction import FactoredCovariance, Prediction
 from calib.core.priors import Normal, ScipyPrior, Uniform
-from calib.inference.likelihood import FunctionLikelihood, Likelihood
+from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood, Likelihood
 
 
 @dataclass(frozen=True)
@@ -116,3 +119,71 @@ def heavy_scale():
     priors = [Normal(0, 100), ScipyPrior("halfcauchy", {"scale": 5})]
     problem = known(priors, log_likelihood, [np.nan] * 2, [np.nan] * 2, np.log(mass[-1]))
     return problem, lambda values: np.interp(values, scatter, mass / mass[-1])
+
+
+@dataclass(frozen=True)
+class SmoothModel:
+    """A nonlinear forward model with gradients, in every form of factored covariance."""
+
+    parameters: tuple
+    observables: tuple
+    slopes: np.ndarray
+    """(parameters, 2 x observables + components): the phases of the mean, the scale and the variances."""
+    constant: np.ndarray
+    basis: np.ndarray
+    scaled: bool
+    exact: bool
+
+    @classmethod
+    def make(cls, inputs=3, outputs=7, components=2, scaled=False, exact=False):
+        rng = np.random.default_rng(5)
+        root = 0.1 * rng.standard_normal((outputs, outputs - 2))
+        names = tuple(f"x{index}" for index in range(inputs)), tuple(f"y{index}" for index in range(outputs))
+        slopes = 0.4 * rng.standard_normal((inputs, 2 * outputs + components))
+        return cls(
+            *names, slopes, root @ root.T, 0.2 * rng.standard_normal((outputs, components)), scaled, exact
+        )
+
+    def predict(self, points):
+        return self.predict_with_pullback(points)[0]
+
+    def predict_with_pullback(self, points):
+        phases, count = as_matrix(points, self.parameters) @ self.slopes, len(self.observables)
+        mean, scale, variances = np.split(np.sin(phases), [count, 2 * count], axis=1)
+        covariance = FactoredCovariance(
+            self.constant, self.basis, 1.1 + variances, 1.5 + scale if self.scaled else None
+        )
+
+        def pullback(by):
+            parts = zip((by.mean, by.scale, by.variances), (mean, scale, variances), strict=True)
+            by_sine = np.hstack([np.zeros_like(like) if part is None else part for part, like in parts])
+            return as_points((by_sine * np.cos(phases)) @ self.slopes.T, self.parameters)
+
+        return Prediction(self.observables, mean, None if self.exact else covariance), pullback
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    parameters: tuple
+    observables: tuple
+    matrix: np.ndarray
+
+    def predict(self, points):
+        return self.predict_with_pullback(points)[0]
+
+    def predict_with_pullback(self, points):
+        prediction = Prediction(self.observables, as_matrix(points, self.parameters) @ self.matrix)
+        return prediction, lambda by: as_points(by.mean @ self.matrix.T, self.parameters)
+
+
+def linear(size):
+    """A correlated normal posterior with analytic gradients."""
+    rng = np.random.default_rng(2)
+    parameters = Parameters({f"x{index}": Normal(0, 1) for index in range(size)})
+    matrix, values = rng.standard_normal((size, size + 2)), rng.standard_normal(size + 2)
+    model = LinearModel(parameters.names, tuple(f"y{index}" for index in range(size + 2)), matrix)
+    likelihood = GaussianLikelihood(model, Data.from_errors(model.observables, values, 0.5))
+    covariance = np.linalg.inv(np.eye(size) + matrix @ matrix.T / 0.25)
+    log_evidence = stats.multivariate_normal(cov=matrix.T @ matrix + 0.25 * np.eye(size + 2)).logpdf(values)
+    mean = covariance @ matrix @ values / 0.25
+    return Known(parameters, likelihood, mean, np.sqrt(np.diag(covariance)), log_evidence)

@@ -2,13 +2,25 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from calib.inference.diagnostics import R_HAT_LIMIT, bulk_ess, r_hat
+from calib.inference.diagnostics import bulk_ess, r_hat
 from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
 from calib.inference.settings import RUNS, SamplerSettings
 from calib.inference.target import Sample
+
+_DRIFT = "early and late steps disagree"
+
+
+class Pace(NamedTuple):
+    round_steps: int
+    """Between chances of a checkpoint."""
+    spare_evaluations: int
+    """For each requested effective draw: so many are cheap enough to spend in any case."""
+    autocorrelation_times: int
+    """The least length of a walker. Shorter ones overstate their effective sample size."""
 
 
 class Kernel(ABC):
@@ -19,14 +31,17 @@ class Kernel(ABC):
     def name(self) -> str: ...
 
     @property
-    def round_steps(self) -> int:
-        """How many steps to take between chances of a checkpoint."""
-        return 100
+    def pace(self) -> Pace:
+        return Pace(round_steps=100, spare_evaluations=150, autocorrelation_times=50)
 
     @property
-    def spare_evaluations(self) -> int:
-        """How many evaluations for each requested effective draw are cheap enough to spend in any case."""
-        return 150
+    def problem(self) -> str:
+        """A reason to distrust the steps since the last adaptation."""
+        return ""
+
+    def refined(self, job: Job, kept: Sample, worth: float, rng: np.random.Generator) -> "Kernel":
+        """The kernel with which to lengthen runs that are past their warm-up."""
+        return self
 
     @abstractmethod
     def walk(
@@ -64,7 +79,7 @@ class Chains(Stage):
         return self._after_window(job, rng) if self.warming else self._judged(job, rng)
 
     def _walked(self, job: Job, rng: np.random.Generator) -> "Chains":
-        count = min(self.due - self.steps, self.kernel.round_steps)
+        count = min(self.due - self.steps, self.kernel.pace.round_steps)
         path, kernel = self.kernel.walk(job, self.walkers, count, self.warming, rng)
         kept, stride = (
             Sample.join([self.kept, path[:, -self.steps % self.stride :: self.stride]], 1),
@@ -81,7 +96,7 @@ class Chains(Stage):
         worth = float(
             np.nan_to_num(np.min([bulk_ess(each) for each in np.moveaxis(self._runs().values, 2, 0)]))
         )
-        settled = worth > 3 * len(self.walkers) and self._drift() < 1.05
+        settled = worth > 2 * len(self.walkers) and not self._drifts(worth, 1.03)
         warming = not settled and job.evaluations_left > 0.7 * job.settings.max_evaluations
         walkers, kernel = self.kernel.adapted(job, self.kept, worth, rng)
         due = self.steps * (2 if warming else np.clip(job.settings.ess / max(worth, 1), 1, 3))
@@ -89,13 +104,20 @@ class Chains(Stage):
         return replace(fresh, warming=warming, discarded=self.discarded + self.steps)
 
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Outcome:
-        outcome, ess = self.so_far(job.settings, rng), job.settings.ess
-        if outcome.reaches(ess):
-            spare = min(self.kernel.spare_evaluations * ess, job.settings.max_evaluations / 2)
-            wanted = min(spare / job.target.evaluations, 0.4 * job.settings.most_draws / outcome.ess.min())
-            return outcome if wanted < 1.2 else replace(self, due=int(self.steps * min(wanted, 3)))
-        longer = replace(self, due=int(self.steps * outcome.growth(ess)))
-        if outcome.problem and outcome.ess.min() > 400:
+        settings = job.settings
+        outcome = self.so_far(settings, rng)
+        worth, growth = float(np.nan_to_num(outcome.ess.min())), outcome.growth(settings)
+        if outcome.satisfies(settings):
+            spare = min(self.kernel.pace.spare_evaluations * settings.ess, settings.max_evaluations / 2)
+            growth = min(spare / job.target.evaluations, 0.4 * settings.most_draws / worth, 3)
+            if growth < 1.2:
+                return outcome
+        kernel = self.kernel.refined(job, self.kept, worth, rng)
+        if self.kernel.problem:
+            fresh = Chains.start(kernel, self.walkers, self.steps)
+            return replace(fresh, warming=False, discarded=self.discarded + self.steps)
+        longer = replace(self, kernel=kernel, due=int(self.steps * growth) + 1)
+        if outcome.problem == _DRIFT and worth > 400:
             # The warm-up ended too early after all.
             half = self.kept.table.shape[1] // 2
             dropped = half * self.stride
@@ -113,22 +135,27 @@ class Chains(Stage):
         count = length if most is None else int(np.clip(most // len(self.kept), 1, length))
         return self.kept[:, np.linspace(0, length - 1, count).round().astype(int)].reshape(RUNS, -1)
 
-    def _drift(self) -> float:
-        """R-hat between the first and the last third of the steps, which would show a drift shared by all."""
+    def _drifts(self, worth: float, limit: float) -> bool:
+        """Compare the first and last thirds of the steps, since runs that drift alike agree with each other."""
         third = max(self.kept.table.shape[1] // 3, 1)
         ends = Sample.join([self.kept[:, :third].reshape(1, -1), self.kept[:, -third:].reshape(1, -1)])
-        return float(np.max([r_hat(each) for each in np.moveaxis(ends.values, 2, 0)]))
+        worst = np.max([r_hat(each) for each in np.moveaxis(ends.values, 2, 0)])
+        # Chance alone takes R-hat this far with so few effective draws.
+        return bool(worst > max(limit, 1 + 12 / worth))
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Outcome:
         started = self.kept.table.size > 0
         chains = self._runs(settings.most_draws) if started else as_runs(self.walkers)
-        problem = ""
+        outcome, problem = Outcome.measure(self.kernel.name, chains, markov=True), self.kernel.problem
+        times = self.kernel.pace.autocorrelation_times
         if self.warming or not started:
             problem = "the warm-up had not ended"
-        elif self._drift() > R_HAT_LIMIT:
-            problem = "early and late steps disagree"
+        elif not problem and self._drifts(outcome.ess.min(), settings.r_hat):
+            problem = _DRIFT
+        elif not problem and outcome.ess.min() < min(times * len(self.walkers), 4 * settings.ess, 8000):
+            problem = f"a walker is shorter than {times} autocorrelation times"
         return replace(
-            Outcome.measure(self.kernel.name, chains, markov=True),
+            outcome,
             account=f"{RUNS} runs of {len(self.walkers) // RUNS} walkers, "
             f"{self.steps:,} steps after {self.discarded:,} of warm-up",
             problem=problem,

@@ -24,7 +24,7 @@ def ensemble_size(parameters: int, settings: SamplerSettings) -> int:
             place="sampler.walkers",
             remedy="Raise it, or leave it out.",
         )
-    return settings.walkers or max(64, 4 * parameters)
+    return settings.walkers or max(32, 4 * parameters)
 
 
 @dataclass(frozen=True)

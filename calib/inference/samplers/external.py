@@ -67,7 +67,7 @@ class External(Stage):
         evidences = np.vstack([self.evidences, *(evidence or (np.nan, np.nan) for _, evidence in runs)])
         longer = External(self.kind, Sample.join([self.chains, added], 1), evidences)
         outcome = longer.so_far(job.settings, rng)
-        if outcome.reaches(job.settings.ess):
+        if outcome.satisfies(job.settings):
             return outcome
         return (
             replace(outcome, problem="the limit cut the runs short") if job.evaluations_left <= 0 else longer

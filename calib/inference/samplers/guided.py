@@ -6,7 +6,7 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.inference.proposal import Proposal, fit_mixture
-from calib.inference.samplers.chains import Chains, Kernel
+from calib.inference.samplers.chains import Chains, Kernel, Pace
 from calib.inference.samplers.moves import Hamiltonian, differential, jump
 from calib.inference.samplers.stage import Job
 from calib.inference.settings import RUNS
@@ -18,9 +18,9 @@ def start_guided(
 ) -> Chains:
     gradients = job.target.likelihood.differentiable or job.settings.kind == "hmc"
     kernel = Guided.fit(job, particles, len(particles) / 2, log_evidence, step if gradients else None, rng)
-    count = RUNS * (job.settings.walkers or (16 if gradients else 32))
+    count = RUNS * (job.settings.walkers or (16 if gradients else 32) // (2 if job.settings.rough else 1))
     walkers = particles[rng.choice(len(particles), count, replace=count > len(particles))]
-    return Chains.start(kernel, walkers, 16 if gradients else 50)
+    return Chains.start(kernel, walkers, 12 if gradients else 50)
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Guided(Kernel):
     log_evidence: float
     archive: Array
     hamiltonian: Hamiltonian | None
+    trajectories: int = 0
+    divergences: int = 0
+    """Both are counted after warm-up, since the step last changed."""
 
     @classmethod
     def fit(
@@ -45,7 +48,7 @@ class Guided(Kernel):
         )
         archive, hamiltonian = fitted.chart.to_latent(rng.permutation(points.values)[:4000]), None
         if step is not None:
-            latent = archive[: max(512, 16 * job.target.size)]
+            latent = archive[: max(256, 16 * job.target.size)]
             hamiltonian = Hamiltonian.fit(
                 fitted.chart, latent, fitted.chart.with_gradient(job.target, latent)[1], step
             )
@@ -56,30 +59,49 @@ class Guided(Kernel):
         return "Hamiltonian Monte Carlo" if self.hamiltonian else "differential evolution"
 
     @property
-    def round_steps(self) -> int:
-        return 8 if self.hamiltonian else 50
+    def pace(self) -> Pace:
+        return Pace(8, 30, 5) if self.hamiltonian else Pace(50, 150, 50)
 
     @property
-    def spare_evaluations(self) -> int:
-        return 40 if self.hamiltonian else 150
+    def problem(self) -> str:
+        if self.divergences > 0.005 * self.trajectories + 3:
+            return f"{self.divergences / self.trajectories:.1%} of the trajectories diverged"
+        return ""
 
     def walk(
         self, job: Job, walkers: Sample, steps: int, tune: bool, rng: np.random.Generator
     ) -> tuple[Sample, Kernel]:
         target, chart, hamiltonian = job.target, self.proposal.parts[0].chart, self.hamiltonian
         gradient, stale = np.empty_like(walkers.values), np.ones(len(walkers), dtype=bool)
-        path = []
+        path, divergences = [], self.divergences
         for _ in range(steps):
             if hamiltonian:
                 if stale.any():
-                    gradient[stale] = chart.with_gradient(target, chart.to_latent(walkers.values[stale]))[1]
-                walkers, gradient, accepted = hamiltonian.move(target, walkers, gradient, 1.0, rng)
-                hamiltonian = hamiltonian.tuned(accepted.mean()) if tune else hamiltonian
+                    latent = hamiltonian.chart.to_latent(walkers.values[stale])
+                    gradient[stale] = hamiltonian.chart.with_gradient(target, latent)[1]
+                moved = hamiltonian.move(target, walkers, gradient, 1.0, rng)
+                walkers, gradient = moved.ends, moved.gradient
+                divergences += int(moved.diverged.sum())
+                hamiltonian = hamiltonian.tuned(moved) if tune else hamiltonian
             else:
                 walkers = differential(target, walkers, chart, self.archive, 1.0, rng)[0]
-            walkers, stale = jump(target, walkers, self.proposal, 1.0, rng)
+            # A jump needs no gradient, so several cost little beside one trajectory.
+            jumps = int(np.ceil(hamiltonian.steps / 2)) if hamiltonian else 1
+            walkers, stale = jump(target, walkers, self.proposal, 1.0, rng, jumps)
             path.append(walkers.table)
-        return Sample(np.stack(path, axis=1)), replace(self, hamiltonian=hamiltonian)
+        kernel = replace(self, hamiltonian=hamiltonian)
+        if not tune:
+            kernel = replace(
+                kernel, trajectories=self.trajectories + steps * len(walkers), divergences=divergences
+            )
+        return Sample(np.stack(path, axis=1)), kernel
+
+    def refined(self, job: Job, kept: Sample, worth: float, rng: np.random.Generator) -> Kernel:
+        if self.hamiltonian and self.problem:
+            shorter = replace(self.hamiltonian, step=self.hamiltonian.step / 2)
+            return replace(self, hamiltonian=shorter, trajectories=0, divergences=0)
+        better = Guided.fit(job, kept.reshape(-1), max(2 * worth, len(kept)), self.log_evidence, None, rng)
+        return replace(self, proposal=better.proposal, archive=better.archive)
 
     def adapted(
         self, job: Job, window: Sample, worth: float, rng: np.random.Generator

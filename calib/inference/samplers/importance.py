@@ -50,9 +50,9 @@ class Importance(Stage):
         worth = weights_ess(self.log_weights)
         if outcome.problem or worth < 0.4 * self.efficiency * len(self.draws):
             return self._refitted(job, rng) if self.fits < _MOST_FITS else self._abandoned(job, rng)
-        if outcome.reaches(job.settings.ess):
+        if outcome.satisfies(job.settings):
             return outcome
-        return replace(self, planned=int(self.planned * outcome.growth(job.settings.ess)))
+        return replace(self, planned=int(self.planned * outcome.growth(job.settings)))
 
     def _extended(self, job: Job, count: int, rng: np.random.Generator) -> "Importance":
         draws = job.target.evaluate(self.proposal.draw(count, rng))
@@ -64,7 +64,7 @@ class Importance(Stage):
     def _after_pilot(self, job: Job, rng: np.random.Generator) -> Stage | Outcome:
         efficiency, ess = weights_ess(self.log_weights) / len(self.draws), job.settings.ess
         # Draws are taken well past the request, since modes and interval ends need more than means do.
-        planned = int(max(min(20 * ess, MOST_DRAWS), 1.5 * ess / max(efficiency, _HOPELESS), 2000))
+        planned = int(max(min(20 * ess, MOST_DRAWS), 1.5 * ess / max(efficiency, _HOPELESS), 1000))
         stalled = self.fits >= 2 and efficiency < 1.15 * self.efficiency
         # Another pilot round must be able to save more evaluations than it costs.
         pays = efficiency < _GOOD and planned * (1 - efficiency) > 4 * len(self.draws)
@@ -119,11 +119,14 @@ class Importance(Stage):
         chains = np.array(
             [draws.table[run, resample(normalised(logs[run]), count, rng)] for run in range(RUNS)]
         )
-        evidence = from_weights(self.log_weights)
+        evidence, largest = from_weights(self.log_weights), normalised(self.log_weights).max()
+        # Among nearly equal weights k is often high, though the whole tail holds next to nothing.
+        heavy = not shape <= PARETO_LIMIT and largest > 0.5 / max(settings.ess, 200)
         return replace(
             Outcome.measure(_NAME, Sample(chains), markov=False),
-            account=f"{len(self.draws):,} weighted draws, worth {worth:,.0f}, with Pareto k {shape:.2f}",
-            problem="" if shape <= PARETO_LIMIT else f"the weights have a heavy tail (Pareto k {shape:.2f})",
+            account=f"{len(self.draws):,} weighted draws, worth {worth:,.0f}, "
+            f"with Pareto k {shape:.2f} and at most {100 * largest:.2g}% of the weight on one",
+            problem=f"the weights have a heavy tail (Pareto k {shape:.2f})" if heavy else "",
             log_evidence=evidence.log,
             evidence_error=evidence.error,
         )

@@ -1,6 +1,7 @@
 """Metropolis-Hastings moves of a whole batch of points. Each leaves prior x likelihood^power unchanged."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,14 +18,20 @@ def accept(log_ratio: Array, rng: np.random.Generator) -> Mask:
 
 
 def jump(
-    target: Target, current: Sample, proposal: Proposal, power: float, rng: np.random.Generator
+    target: Target,
+    current: Sample,
+    proposal: Proposal,
+    power: float,
+    rng: np.random.Generator,
+    times: int = 1,
 ) -> tuple[Sample, Mask]:
-    """An independent draw from the proposal, which can land in any mode."""
-    proposed = target.evaluate(proposal.draw(len(current), rng))
-    both = Sample.join([proposed, current])
-    weights = both.log_density(power) - proposal.log_density(both.values)
-    accepted = accept(weights[: len(current)] - weights[len(current) :], rng)
-    return current.updated(accepted, proposed), accepted
+    """Independent draws from the proposal, which can land in any mode. Also returns which points moved."""
+    count = len(current)
+    offered = Sample.join([current, target.evaluate(proposal.draw(times * count, rng))])
+    weights, rows = offered.log_density(power) - proposal.log_density(offered.values), np.arange(count)
+    for candidates in np.arange(count, len(offered)).reshape(times, count):
+        rows = np.where(accept(weights[candidates] - weights[rows], rng), candidates, rows)
+    return offered[rows], rows >= count
 
 
 def differential(
@@ -43,6 +50,14 @@ def differential(
         chart.log_density(proposed, there, power) - chart.log_density(current, here, power), rng
     )
     return current.updated(accepted, proposed), accepted
+
+
+class Trajectories(NamedTuple):
+    ends: Sample
+    gradient: Array
+    accepted: Mask
+    diverged: Mask
+    """Where the step was too long for the curvature. Chains that often diverge avoid such places."""
 
 
 @dataclass(frozen=True)
@@ -71,20 +86,26 @@ class Hamiltonian:
         shrink = np.maximum(stiffness, 0.3) ** -0.25
         return cls(chart, factor @ axes * shrink, float(np.pi / 2 / shrink.min()), step)
 
-    def tuned(self, acceptance: float) -> "Hamiltonian":
-        return replace(self, step=float(np.clip(self.step * np.exp(acceptance - 0.75), 1e-6, 1.5)))
+    @property
+    def steps(self) -> float:
+        return min(self.duration / self.step, _MOST_STEPS)
+
+    def tuned(self, last: Trajectories) -> "Hamiltonian":
+        change = last.accepted.mean() - 0.75 - min(15 * last.diverged.mean(), 0.5)
+        return replace(self, step=float(np.clip(self.step * np.exp(change), 1e-6, 1.5)))
 
     def move(
         self, target: Target, current: Sample, gradient: Array, power: float, rng: np.random.Generator
-    ) -> tuple[Sample, Array, Mask]:
+    ) -> Trajectories:
         """`gradient` is that of the current points in this chart; the moved points' own is returned."""
         latent = self.chart.to_latent(current.values)
         momentum = rng.standard_normal(latent.shape)
-        before = self.chart.log_density(current, latent, power) - 0.5 * (momentum**2).sum(axis=1)
+        kinetic = 0.5 * (momentum**2).sum(axis=1)
+        before = self.chart.log_density(current, latent, power) - kinetic
         # Now and then a much shorter step lets a point into, or out of, a narrow neck.
         shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
         step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
-        count = int(np.ceil(min(self.duration / self.step, _MOST_STEPS) * rng.uniform(0.6, 1.2)))
+        count = int(np.ceil(self.steps * rng.uniform(0.6, 1.2)))
         proposed, force = current, gradient
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(count):
@@ -92,6 +113,10 @@ class Hamiltonian:
                 latent = latent + step * (momentum @ self.factor.T)
                 proposed, force = self.chart.with_gradient(target, latent, power)
                 momentum = momentum + step / 2 * (force @ self.factor)
-            after = self.chart.log_density(proposed, latent, power) - 0.5 * (momentum**2).sum(axis=1)
-        accepted = accept(after - before, rng)
-        return current.updated(accepted, proposed), np.where(accepted[:, None], force, gradient), accepted
+            gained = 0.5 * (momentum**2).sum(axis=1) - kinetic
+            change = self.chart.log_density(proposed, latent, power) - kinetic - gained - before
+        accepted = accept(change, rng)
+        # A point that merely ends beyond a wall has gained no speed.
+        diverged = ~(change > -25) & ~(gained < 25)
+        gradient = np.where(accepted[:, None], force, gradient)
+        return Trajectories(current.updated(accepted, proposed), gradient, accepted, diverged)

@@ -8,7 +8,7 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.inference.chart import Chart
-from calib.inference.diagnostics import R_HAT_LIMIT, ess_and_r_hat
+from calib.inference.diagnostics import ess_and_r_hat
 from calib.inference.peaks import Peaks
 from calib.inference.settings import RUNS, SamplerSettings
 from calib.inference.target import Sample, Target
@@ -50,14 +50,16 @@ class Outcome:
         ess, r_hat = np.array([ess_and_r_hat(each) for each in np.moveaxis(chains.values, 2, 0)]).T
         return cls(sampler, chains, ess, r_hat, markov)
 
-    def reaches(self, ess: float) -> bool:
+    def satisfies(self, settings: SamplerSettings) -> bool:
         """NaN fails both comparisons."""
-        return bool(not self.problem and (self.ess >= ess).all() and (self.r_hat <= R_HAT_LIMIT).all())
+        return bool(
+            not self.problem and (self.ess >= settings.ess).all() and (self.r_hat <= settings.r_hat).all()
+        )
 
-    def growth(self, ess: float) -> float:
+    def growth(self, settings: SamplerSettings) -> float:
         """By what factor to lengthen the runs before they are judged again."""
-        needed = max(ess / self.ess.min(), (self.r_hat.max() - 1) / (R_HAT_LIMIT - 1))
-        return float(np.clip(1.1 * needed, 1.2, 3.0)) if np.isfinite(needed) else 3.0
+        needed = max(settings.ess / self.ess.min(), (self.r_hat.max() - 1) / (settings.r_hat - 1))
+        return float(np.clip(1.1 * needed, 1.3, 2.5)) if np.isfinite(needed) else 2.5
 
 
 class Stage(ABC):

@@ -29,10 +29,8 @@ def uses_gradients(target: Target, settings: SamplerSettings) -> bool:
 
 def particle_count(target: Target, settings: SamplerSettings) -> int:
     if uses_gradients(target, settings):
-        return max(128, 8 * target.size)
-    return int(
-        np.clip(5 * (target.size + 1) * (target.size + 2), np.clip(settings.ess // 2, 400, 1000), 4000)
-    )
+        return max(64, 4 * target.size) if settings.rough else max(128, 8 * target.size)
+    return int(np.clip(5 * (target.size + 1) * (target.size + 2), 320 if settings.rough else 1000, 4000))
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,9 @@ class Tempering(Stage):
             np.zeros(len(latent), dtype=bool),
         )
         for _ in range(6):
-            particles, gradient, accepted = kernel.move(job.target, particles, gradient, self.power, rng)
-            kernel = kernel.tuned(accepted.mean())
-            renewed |= accepted
+            moved = kernel.move(job.target, particles, gradient, self.power, rng)
+            particles, gradient, kernel = moved.ends, moved.gradient, kernel.tuned(moved)
+            renewed |= moved.accepted
             if renewed.mean() > 0.65:
                 break
         return replace(self, particles=particles, step=kernel.step)
