@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ def more_simulation_section(advice: Advice) -> Section:
     options = {
         "as it is": suggestion.now,
         f"{len(suggestion)} suggested points more": suggestion.after,
-        f"{advice.events:.2g} times the events in every run": advice.with_events,
+        f"{advice.events:.3g} times the events in every run": advice.with_events,
         "an exact model": advice.exact,
     }
     rows = [
@@ -65,7 +66,7 @@ def _widths(advice: Advice) -> Plot:
         axes, rows = figure.subplots(), np.arange(len(names))
         for forecast, label, marker, colour, shift in (
             (advice.suggestion.after, f"{len(advice.suggestion)} more points", "o", ORANGE, -0.15),
-            (advice.with_events, f"{advice.events:.2g} × events", "s", GREEN, 0.15),
+            (advice.with_events, f"{advice.events:.3g} × events", "s", GREEN, 0.15),
             (advice.exact, "exact model", "D", INK, 0.0),
         ):
             widths = [100 * forecast.widths[name] for name in names]
@@ -85,7 +86,7 @@ def design_plot(name: str, runs: RunTable, draws: Mapping[str, Array], points: M
     varied = [each for each in inputs if np.ptp(inputs[each])]
     narrowest = sorted(varied, key=lambda each: draws[each].std() / np.ptp(inputs[each]))[:_MOST_INPUTS]
     pairs = list(itertools.combinations([each for each in varied if each in narrowest], 2))
-    layers = (
+    layers: tuple[tuple[Mapping[str, Array], str, dict[str, Any]], ...] = (
         (
             draws,
             "posterior",

@@ -115,7 +115,7 @@ class Outlook:
 
     def _error(self, remaining: Array) -> Array:
         sd = np.sqrt(np.mean(self._variances * remaining, axis=0))
-        return self._correlation * np.outer(sd, sd)
+        return np.asarray(self._correlation * np.outer(sd, sd))
 
     @cached_property
     def _linearised(self) -> tuple[Array, Array]:

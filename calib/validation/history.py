@@ -63,7 +63,7 @@ class HistoryMatch:
 
 def implausibility(calibration: Calibration, points: Points) -> dict[str, Array]:
     """For each fitted observable, |data - model| over the errors of data, emulator and discrepancy."""
-    found = {}
+    found: dict[str, Array] = {}
     for term in calibration.terms:
         if term.likelihood is None:
             continue

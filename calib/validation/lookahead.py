@@ -7,11 +7,13 @@ hyperparameters held it is known before anything is simulated.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.linalg.blas import dger
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from calib.core.arrays import Array, Indices, Points
 from calib.emulation.emulator import Emulator
@@ -24,38 +26,63 @@ from calib.emulation.settings import EmulatorSettings
 _NEIGHBOURS = 5
 _MOST_PROCESSES = 16
 """That steer the choice of points. The others' variances rise and fall much like theirs."""
-_STAND_IN = EmulatorSettings(kernel="matern52", basis="components", transform="none")
+_STAND_IN = EmulatorSettings.model_validate(
+    {"kernel": "matern52", "basis": "components", "transform": "none"}
+)
+
+
+Kernel: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+"""The prior covariance between two sets of points, and the prior variance at the first."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Process:
-    single: Processes
+    kernel: Kernel
+    runs: Array
+    noise: Array
 
-    def prior(self, first: Array, second: Array) -> Array:
-        return replace(self.single, unit=second).covariance(0, first)[0]
+    @classmethod
+    def fitted(cls, processes: Processes, row: int) -> "_Process":
+        single = processes.take(np.array([row]), 0)
+        return cls(
+            lambda first, second: replace(single, unit=second).covariance(0, first),
+            single.unit,
+            single.noise[0],
+        )
+
+    @classmethod
+    def unresolved(cls, runs: Array, noise: float) -> "_Process":
+        """Structure of unit variance that is finer than the spacing of the runs, so that a fit takes it for scatter."""
+        distinct = np.unique(runs, axis=0)
+        length = np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1]) / 2
+
+        def kernel(first: Array, second: Array) -> tuple[Array, Array]:
+            return np.exp(-0.5 * cdist(first, second, "sqeuclidean") / length**2), np.ones(len(first))
+
+        return cls(kernel, runs, np.full(len(runs), noise))
 
     def noise_at(self, unit: Array) -> Array:
         """A new run is taken to be as noisy as its neighbours."""
-        runs = self.single.unit
-        nearest = KDTree(runs).query(unit, k=min(_NEIGHBOURS, len(runs)))[1]
-        return np.asarray(np.median(self.single.noise[0][nearest], axis=1))
+        nearest = KDTree(self.runs).query(unit, k=min(_NEIGHBOURS, len(self.runs)))[1]
+        return np.asarray(np.median(self.noise[nearest], axis=1))
 
     def with_runs(self, added: Array) -> "_Process":
-        noise = np.concatenate([self.single.noise[0], self.noise_at(added)])
-        return _Process(replace(self.single, unit=np.vstack([self.single.unit, added]), noise=noise[None]))
+        return _Process(
+            self.kernel, np.vstack([self.runs, added]), np.concatenate([self.noise, self.noise_at(added)])
+        )
 
     def with_events(self, factor: float) -> "_Process":
-        return _Process(replace(self.single, noise=self.single.noise / factor))
+        return replace(self, noise=self.noise / factor)
 
     @cached_property
     def _factor(self) -> Array:
-        matrix, prior = self.single.covariance(0, self.single.unit)
-        np.fill_diagonal(matrix, prior * (1 + JITTER) + self.single.noise[0])
+        matrix, prior = self.kernel(self.runs, self.runs)
+        np.fill_diagonal(matrix, prior * (1 + JITTER) + self.noise)
         return np.asarray(cholesky(matrix, lower=True, overwrite_a=True, check_finite=False))
 
     def conditioned(self, unit: Array) -> tuple[Array, Array]:
         """The variance at the points, and the root (runs, points) of the covariance that the runs explain."""
-        cross, prior = self.single.covariance(0, unit)
+        cross, prior = self.kernel(unit, self.runs)
         root = solve_triangular(self._factor, cross.T, lower=True, check_finite=False)
         return np.maximum(prior - np.sum(root**2, axis=0), 0) + JITTER * prior, root
 
@@ -85,7 +112,7 @@ class _Ledger:
         variance, self.root = process.conditioned(candidates)
         self.noise = process.noise_at(candidates) + 1e-6 * variance
         self.variance = variance
-        cross = process.prior(targets, candidates) - process.conditioned(targets)[1].T @ self.root
+        cross = process.kernel(targets, candidates)[0] - process.conditioned(targets)[1].T @ self.root
         self.cross = np.asfortranarray(np.sqrt(weights)[:, None] * cross)
 
     def gains(self) -> Array:
@@ -94,7 +121,7 @@ class _Ledger:
 
     def take(self, index: int) -> None:
         size = np.sqrt(self.variance[index] + self.noise[index])
-        prior = self.process.prior(self.candidates, self.candidates[index : index + 1])[:, 0]
+        prior = self.process.kernel(self.candidates, self.candidates[index : index + 1])[0][:, 0]
         row = (prior - self.root[:, index] @ self.root) / size
         self.cross = dger(-1.0, self.cross[:, index] / size, row, a=self.cross, overwrite_a=True)
         self.variance = np.maximum(self.variance - row**2, 0)
@@ -117,8 +144,7 @@ class Lookahead:
             for block in member.blocks:
                 if not isinstance(block.processes, Processes):
                     return cls.of(fit_emulator(emulator.runs, _STAND_IN))
-                rows = np.arange(block.processes.with_variance)[:, None]
-                processes += [_Process(block.processes.take(row, 0)) for row in rows]
+                processes += [_Process.fitted(block.processes, row) for row in range(len(block.spread))]
             spread = np.vstack([block.spread for block in member.blocks])
             parts.append(_Part(tuple(processes), spread, member.floor, weight))
         return cls(emulator, tuple(parts))
@@ -149,13 +175,14 @@ class Lookahead:
         Each loss is taken to be proportional to the emulator's variance there.
         """
         unit, offered = (self.emulator.cube.scale(each) for each in (targets, candidates))
-        weighted = [
-            (process, weights)
-            for part in self.parts
-            for process, weights in zip(
-                part.processes, part.spread @ (losses * part.weight / part.variance(unit)).T, strict=True
-            )
-        ]
+        weighted: list[tuple[_Process, Array]] = []
+        unresolved = np.zeros_like(losses)
+        for part in self.parts:
+            by_variance = losses * part.weight / (part.variance(unit) + part.floor)
+            weighted += zip(part.processes, part.spread @ by_variance.T, strict=True)
+            unresolved += by_variance * part.floor
+        # Without this, an error that is mostly unresolved would put a whole batch on one spot.
+        weighted.append((self._unresolved(targets, unresolved, losses), unresolved.sum(axis=1)))
         weighted.sort(key=lambda pair: -float(pair[1] @ pair[0].conditioned(unit)[0]))
         ledgers = [_Ledger(each, unit, weights, offered) for each, weights in weighted[:_MOST_PROCESSES]]
         chosen: list[int] = []
@@ -166,3 +193,11 @@ class Lookahead:
             for each in ledgers:
                 each.take(chosen[-1])
         return np.array(chosen, dtype=np.intp)
+
+    def _unresolved(self, targets: Points, unresolved: Array, losses: Array) -> _Process:
+        """One process for all observables, with their typical ratio of a run's noise to what is unresolved."""
+        emulator = self.emulator
+        by_variance = losses / np.maximum(emulator.predict(targets).sd ** 2, 1e-300)
+        noise = np.sum(by_variance * emulator.run_noise(targets) ** 2) / max(unresolved.sum(), 1e-200)
+        runs = emulator.cube.scale(emulator.runs.points)[emulator.table.used]
+        return _Process.unresolved(runs, max(noise, 1e-4))

@@ -82,25 +82,25 @@ class Advice:
         where = f"most with {' and '.join(ranges[:3])}" if ranges else "spread over the design"
         message = (
             f"{verdict} {error}, and an exact model would narrow {name} by {exact}. {len(self.suggestion)} more points, "
-            f"{where}, would narrow it by about {points}; {self.events:.2g} times the events, at the same cost, by {events}."
+            f"{where}, would narrow it by about {points}; {self.events:.3g} times the events, at the same cost, by {events}."
         )
-        remedies = {
-            "points": "Get the points from `calib suggest`, and run them with `calib simulate --add`.",
-            "events": "Raise `events` in the campaign file, and run `calib simulate` again.",
-        }
-        remedy = remedies.get(best, " Or: ".join(remedies.values()))
+        by_points = "get points from `calib suggest`, and run them with `calib simulate --add`"
+        by_events = "raise `events` in the campaign file, and run `calib simulate` again"
+        steps = {"points": by_points, "events": by_events, "either": f"{by_events}; or {by_points}"}[best]
+        remedy = f"{steps.capitalize()}."
         return Check(
             "more_simulation", "warn" if self.exact.widths[name] < _DOMINANT else "pass", message, remedy
         )
 
 
 def more_simulation(calibration: Calibration, posterior: Posterior, *, seed: int) -> list[Advice]:
-    """One piece of advice for each emulator that is fitted to data."""
+    """One piece of advice for each emulator that is fitted to data, and has room for new points."""
     rng, advice = np.random.default_rng(seed), []
     for term in emulated_terms(calibration):
         outlook = Outlook.of(term, calibration.parameters, posterior, rng)
         runs = len(outlook.emulator.runs)
-        suggestion = propose(outlook, min(runs, _MOST_ADDED), Allowed(), rng)
+        if (suggestion := propose(outlook, min(runs, _MOST_ADDED), Allowed(), rng)) is None:
+            continue
         with_events = outlook.with_events(1 + len(suggestion) / runs)
         known = bool(np.isfinite(outlook.emulator.table.stated).any())
         advice.append(

@@ -102,17 +102,21 @@ def next_runs(
     term = terms[choose_experiment(experiment, list(terms))]
     assert term.emulator is not None
     rng = np.random.default_rng([seed, len(term.emulator.runs)])
-    return propose(Outlook.of(term, calibration.parameters, posterior, rng), count, allowed or Allowed(), rng)
+    outlook = Outlook.of(term, calibration.parameters, posterior, rng)
+    if (suggestion := propose(outlook, count, allowed or Allowed(), rng)) is None:
+        raise InputError(
+            "no new point is left to suggest: all that are allowed were run, or lie near failed runs"
+        )
+    return suggestion
 
 
-def propose(outlook: Outlook, count: int, allowed: Allowed, rng: np.random.Generator) -> Suggestion:
+def propose(outlook: Outlook, count: int, allowed: Allowed, rng: np.random.Generator) -> Suggestion | None:
+    """None if no new point is allowed."""
     limits = _limits(outlook, allowed)
     candidates = _candidates(outlook, limits, allowed, max(_FEWEST_CANDIDATES, 3 * count), rng)
     offered = len(next(iter(candidates.values())))
     if not offered:
-        raise InputError(
-            "no new point is left to suggest: all that are allowed were run, or lie near failed runs"
-        )
+        return None
     points = _keep_in_reach(outlook, outlook.choose(candidates, min(count, offered)), allowed)
     warnings = [f"Only {offered} new points are allowed, not {count}."] if offered < count else []
     drawn = outlook.own(outlook.draws)

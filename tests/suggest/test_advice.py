@@ -1,0 +1,42 @@
+import calib
+from calib.report.page import Page, write_page
+from calib.study.advice import advise
+from calib.study.base import Context
+from calib.validation.findings import Findings
+from calib.validation.more_simulation import more_simulation
+
+
+def test_a_sparse_design_needs_points_and_warns(sparse_waves):
+    (advice,) = more_simulation(*sparse_waves, seed=1)
+    assert (advice.best, advice.check.status) == ("points", "warn")
+    assert "calib suggest" in advice.check.remedy
+    assert advice.region["a"][0] < 0.7 < advice.region["a"][1]
+
+
+def test_noisy_runs_gain_from_events(fitted, plane):
+    (advice,) = more_simulation(*fitted(plane, (0.5, 0.5), 0.15, runs=30, noise=0.4), seed=1)
+    assert (advice.best, advice.check.status) == ("either", "pass")
+    assert "Raise `events`" in advice.check.remedy
+
+
+def test_an_emulator_far_better_than_the_data_needs_nothing(fitted, waves):
+    (advice,) = more_simulation(*fitted(waves, (0.7, 0.3), 0.2, runs=50, noise=0.01), seed=1)
+    assert (advice.best, advice.check.status) == ("nothing", "pass")
+
+
+def test_validate_gets_a_verdict_a_summary_and_figures(sparse_waves, tmp_path):
+    calibration, posterior = sparse_waves
+    given = Findings("study", "", posterior, {}, (), {}, calibration, extras={"summary": {"other": 1}})
+    findings, sections = advise(given, Context(1))
+    assert [check.name for check in findings.checks] == ["more_simulation"]
+    assert list(findings.extras["summary"]) == ["other", "more_simulation", "history_matching"]
+    write_page(Page("study", "", findings.status, findings.checks, sections), tmp_path)
+    assert "More points would help" in (tmp_path / "report.html").read_text()
+    assert len(list(tmp_path.glob("figures/*.png"))) == 3
+
+
+def test_an_exact_model_gets_no_advice(plane, sparse_waves):
+    experiment = calib.Experiment(plane, calib.Data.from_errors(["sum"], [1.0], 0.1))
+    study = calib.Study(parameters=dict.fromkeys("ab", calib.Uniform(0, 1)), experiments=[experiment])
+    given = Findings("study", "", sparse_waves[1], {}, (), {}, study.calibration())
+    assert advise(given, Context(1)) == (given, [])
