@@ -24,15 +24,16 @@ def more_simulation_section(advice: Advice) -> Section:
         f"{advice.events:.3g} times the events in every run": advice.with_events,
         "an exact model": advice.exact,
     }
+    columns = 3 if advice.widths_tell else 2
     rows = [
-        (label, f"{each.error_ratio:.2g}", f"{each.widths[advice.parameter]:.0%}")
+        (label, f"{each.error_ratio:.2g}", f"{each.widths[advice.parameter]:.0%}")[:columns]
         for label, each in options.items()
     ]
     blocks: list[Block] = [
         Text(f"{check.message} {check.remedy}".strip()),
         *(Text(warning) for warning in suggestion.warnings),
         Table(
-            ("simulation", "emulator's error / data's", f"posterior width of {advice.parameter}"),
+            ("simulation", "emulator's error / data's", f"posterior width of {advice.parameter}")[:columns],
             rows,
             "Forecasts, with the emulator's hyperparameters held and the model linearised across the posterior. "
             "The points and the events cost the same simulation time.",
@@ -48,7 +49,7 @@ def more_simulation_section(advice: Advice) -> Section:
     if advice.best != "nothing":
         largest = sorted(advice.observable_ratios.items(), key=lambda item: -item[1])[:_MOST_OBSERVABLES]
         blocks += [
-            _widths(advice),
+            *([_widths(advice)] if advice.widths_tell else []),
             design_plot(advice.experiment, suggestion.runs, suggestion.draws, suggestion.points),
             Table(
                 ("observable", "emulator's error / data's"),

@@ -1,5 +1,6 @@
 """Would more simulation help, and where: more points, or more events a point?"""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,13 @@ _NEGLIGIBLE, _DOMINANT = 0.95, 0.5
 """Posterior widths with an exact model, over the present ones."""
 _ALIKE = 0.75
 _LOCAL = 0.6
+_BY_POINTS = "points from `calib suggest`, and run them with `calib simulate --add`."
+_BY_EVENTS = "Raise `events` in the campaign file, and run `calib simulate` again."
+_VERDICTS = {
+    "points": ("More points would help most.", f"Get {_BY_POINTS}"),
+    "events": ("More events a point would help most.", _BY_EVENTS),
+    "either": ("More points and more events a point would help alike.", f"{_BY_EVENTS} Or get {_BY_POINTS}"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +50,21 @@ class Advice:
         return min(self.exact.widths, key=self.exact.widths.__getitem__)
 
     @property
+    def widths_tell(self) -> bool:
+        """An emulator without skill, or a posterior with mirrored modes, has no slope to forecast widths by."""
+        return self.exact.widths[self.parameter] <= _NEGLIGIBLE or self.suggestion.now.error_ratio < 1
+
+    def _left(self, forecast: Forecast) -> float:
+        """The worst parameter's width over its present one, or else the same for the error on the observables."""
+        if self.widths_tell:
+            return forecast.widths[self.parameter]
+        return math.hypot(1, forecast.error_ratio) / math.hypot(1, self.suggestion.now.error_ratio)
+
+    @property
     def best(self) -> Literal["nothing", "points", "events", "either"]:
-        if self.exact.widths[self.parameter] > _NEGLIGIBLE:
+        if self._left(self.exact) > _NEGLIGIBLE:
             return "nothing"
-        points, events = (
-            1 - each.widths[self.parameter] for each in (self.suggestion.after, self.with_events)
-        )
+        points, events = (1 - self._left(each) for each in (self.suggestion.after, self.with_events))
         return "points" if events < _ALIKE * points else "events" if points < _ALIKE * events else "either"
 
     @property
@@ -61,35 +78,27 @@ class Advice:
 
     @property
     def check(self) -> Check:
-        name, best = self.parameter, self.best
         exact, points, events = (
-            f"{max(0, 1 - each.widths[name]):.0%}"
+            f"{max(0, 1 - self._left(each)):.0%}"
             for each in (self.exact, self.suggestion.after, self.with_events)
         )
         error = f"Where the posterior lives, the emulator's error is {self.suggestion.now.error_ratio:.2g} times the data's"
-        if best == "nothing":
-            gain = "any interval by under 1%" if exact == "0%" else f"no interval by more than {exact}"
-            message = (
-                f"More simulation would gain little. {error}, and even an exact model would narrow {gain}."
+        if self.best == "nothing":
+            gain = f"even an exact model would narrow no interval by more than {'1%' if exact == '0%' else exact}"
+            return Check(
+                "more_simulation", "pass", f"More simulation would gain little. {error}, and {gain}."
             )
-            return Check("more_simulation", "pass", message)
-        verdict = {
-            "points": "More points would help, and more so than more events.",
-            "events": "More events a point would help, and more so than more points.",
-            "either": "More simulation would help, as more points or as more events a point.",
-        }[best]
-        ranges = [f"{each} from {low:.3g} to {high:.3g}" for each, (low, high) in self.region.items()]
-        where = f"most with {' and '.join(ranges[:3])}" if ranges else "spread over the design"
+        verdict, remedy = _VERDICTS[self.best]
+        what = f"the interval of {self.parameter}" if self.widths_tell else "their joint error"
+        ranges = [f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in self.region.items()]
+        where = f"mostly at {', '.join(ranges[:3])}" if ranges else "spread over the design"
         message = (
-            f"{verdict} {error}, and an exact model would narrow {name} by {exact}. {len(self.suggestion)} more points, "
-            f"{where}, would narrow it by about {points}; {self.events:.3g} times the events, at the same cost, by {events}."
+            f"{verdict} {error}, and an exact model would shrink {what} by {exact}. "
+            f"With {len(self.suggestion)} more points ({where}) it would shrink by about {points}, "
+            f"and with {self.events:.3g} times the events, at the same cost, by {events}."
         )
-        by_points = "get points from `calib suggest`, and run them with `calib simulate --add`"
-        by_events = "raise `events` in the campaign file, and run `calib simulate` again"
-        steps = {"points": by_points, "events": by_events, "either": f"{by_events}; or {by_points}"}[best]
-        remedy = f"{steps.capitalize()}."
         return Check(
-            "more_simulation", "warn" if self.exact.widths[name] < _DOMINANT else "pass", message, remedy
+            "more_simulation", "warn" if self._left(self.exact) < _DOMINANT else "pass", message, remedy
         )
 
 

@@ -127,7 +127,7 @@ def propose(outlook: Outlook, count: int, allowed: Allowed, rng: np.random.Gener
                 + (
                     "Widen the design."
                     if allowed.ranges
-                    else "With --campaign, points may go to the campaign's bounds."
+                    else "`calib suggest --campaign` goes as far as the campaign's bounds."
                 )
             )
     if np.mean(~_clear_of_failures(outlook, drawn, allowed)) > _NOTABLE:

@@ -1,3 +1,5 @@
+import numpy as np
+
 import calib
 from calib.report.page import Page, write_page
 from calib.study.advice import advise
@@ -22,6 +24,15 @@ def test_noisy_runs_gain_from_events(fitted, plane):
 def test_an_emulator_far_better_than_the_data_needs_nothing(fitted, waves):
     (advice,) = more_simulation(*fitted(waves, (0.7, 0.3), 0.2, runs=50, noise=0.01), seed=1)
     assert (advice.best, advice.check.status) == ("nothing", "pass")
+
+
+def test_an_emulator_without_skill_is_not_told_that_nothing_would_help(fitted):
+    def rough(a, b):
+        return {"u": np.sin(90 * a * b), "v": np.cos(70 * a + 110 * b)}
+
+    (advice,) = more_simulation(*fitted(rough, (0.5, 0.5), 0.2, noise=0.001), seed=1)
+    assert not advice.widths_tell
+    assert (advice.best, advice.check.status) == ("points", "warn")
 
 
 def test_validate_gets_a_verdict_a_summary_and_figures(sparse_waves, tmp_path):
