@@ -11,16 +11,15 @@ from calib.core.parallel import Workers
 from calib.core.parameters import Parameters
 from calib.core.posterior import Evidence, Posterior
 from calib.core.progress import progress
-from calib.inference.chart import Chart
 from calib.inference.checkpoint import Checkpoint, State
 from calib.inference.likelihood import Likelihood
-from calib.inference.peaks import find_peaks, survey
 from calib.inference.samplers.chains import Chains
 from calib.inference.samplers.ensemble import Ensembles, ensemble_size
 from calib.inference.samplers.external import External
 from calib.inference.samplers.metropolis import RandomWalk
 from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
 from calib.inference.samplers.tempering import Tempering, particle_count
+from calib.inference.search import find_peaks, survey
 from calib.inference.settings import RUNS, SamplerSettings
 from calib.inference.target import Target
 from calib.inference.verdict import as_posterior, conclude, quantities
@@ -98,10 +97,12 @@ def _begin(target: Target, settings: SamplerSettings, rng: np.random.Generator) 
         walkers = RUNS * ensemble_size(target.size, settings)
     elif settings.kind == "metropolis":
         walkers = RUNS * (settings.walkers or 16)
-    count = max(int(np.clip(2 * settings.ess, 600, 4000)), particle_count(target, settings), walkers)
+    # An emulator is smooth, while a function of the user's can hide a narrow basin.
+    effort = 1 if target.likelihood.differentiable else 2.5
+    count = max(int(effort * np.clip(2 * settings.ess, 600, 4000)), particle_count(target, settings), walkers)
     drawn = survey(target, count, max(walkers, 100, 10 * target.size), settings.max_evaluations, rng)
-    climbers = int(np.clip(settings.ess // 50, 12, 40))
-    peaks = find_peaks(target, Chart.unbounded(target.parameters), drawn, climbers)
+    climbers, probes = (12, 0) if settings.rough else (24, int(effort * count))
+    peaks = find_peaks(target, drawn, climbers, probes)
     stage: Stage
     if settings.kind in ("auto", "importance", "hmc"):
         stage = Tempering.start(drawn)

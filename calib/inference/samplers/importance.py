@@ -120,8 +120,7 @@ class Importance(Stage):
             [draws.table[run, resample(normalised(logs[run]), count, rng)] for run in range(RUNS)]
         )
         evidence, largest = from_weights(self.log_weights), normalised(self.log_weights).max()
-        # Among nearly equal weights k is often high, though the whole tail holds next to nothing.
-        heavy = not shape <= PARETO_LIMIT and largest > 0.5 / max(settings.ess, 200)
+        heavy = _has_heavy_tail(self.log_weights, shape, settings.ess)
         return replace(
             Outcome.measure(_NAME, Sample(chains), markov=False),
             account=f"{len(self.draws):,} weighted draws, worth {worth:,.0f}, "
@@ -133,3 +132,8 @@ class Importance(Stage):
 
     def progress(self) -> float:
         return 0.3 + 0.7 * len(self.draws) / self.planned if self.planned else 0.3
+
+
+def _has_heavy_tail(log_weights: Array, shape: float, ess: int) -> bool:
+    """Among nearly equal weights k is often high, though the whole tail holds next to nothing."""
+    return bool(not shape <= PARETO_LIMIT and normalised(log_weights).max() > 0.5 / max(ess, 200))

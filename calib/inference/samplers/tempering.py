@@ -8,12 +8,12 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.inference.chart import best_chart
 from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
-from calib.inference.peaks import Survey
 from calib.inference.proposal import Proposal, fit_mixture, resample
 from calib.inference.samplers.guided import start_guided
 from calib.inference.samplers.importance import Importance
 from calib.inference.samplers.moves import Hamiltonian, differential, jump
 from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
+from calib.inference.search import Survey
 from calib.inference.settings import SamplerSettings
 from calib.inference.target import Sample, Target
 

@@ -1,0 +1,105 @@
+"""Each move must leave exact draws of a known target as they are, and a biased twin of it must not."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from inference.targets import known, linear, normal
+from scipy import stats
+
+from calib.core.priors import LogNormal, Uniform
+from calib.inference.chart import Chart
+from calib.inference.proposal import Mixture, Proposal
+from calib.inference.samplers import ensemble, metropolis, moves
+from calib.inference.samplers.stage import Job
+from calib.inference.settings import SamplerSettings
+from calib.inference.target import Target
+
+COUNT = 4000
+# At the power one half the posterior is Beta(3, 1) times a log-normal: bounded, skewed and known.
+SKEWED = known([Uniform(0, 1), LogNormal(0, 0.5)], lambda x: 4 * np.log(x[:, 0]), [], [], np.nan)
+MARGINALS = stats.beta(3, 1), stats.lognorm(0.5)
+
+
+def stays_exact(move):
+    """Whether 15 moves, which must displace most points, keep both marginals."""
+    rng, target = np.random.default_rng(0), Target(SKEWED.parameters, SKEWED.likelihood)
+    start = current = target.evaluate(np.column_stack([each.rvs(COUNT, rng) for each in MARGINALS]))
+    for _ in range(15):
+        current = move(target, current, Chart.unbounded(SKEWED.parameters), rng)
+    assert (current.values != start.values).all(axis=1).mean() > 0.9
+    pairs = zip(current.values.T, MARGINALS, strict=True)
+    return all(stats.kstest(column, marginal.cdf).pvalue > 1e-3 for column, marginal in pairs)
+
+
+def jump(target, current, chart, rng):
+    means, factors = np.array([[0.0, 0.3], [1.0, -0.5]]), np.array([np.eye(2), [[0.5, 0], [0.3, 0.8]]])
+    warped = Mixture(chart, np.array([0.3, 0.7]), means, factors)
+    straight = Mixture(chart.with_warped(np.zeros(2, dtype=bool)), np.ones(1), means[:1], factors[:1])
+    return moves.jump(target, current, Proposal((warped, straight), np.array([0.6, 0.4])), 0.5, rng, 2)[0]
+
+
+def differential(target, current, chart, rng):
+    return moves.differential(target, current, chart, rng.standard_normal((100, 2)), 0.5, rng)[0]
+
+
+def hamiltonian(target, current, chart, rng):
+    gradient = chart.with_gradient(target, chart.to_latent(current.values), 0.5)[1]
+    kernel = moves.Hamiltonian(chart, np.array([[1.0, 0.2], [-0.3, 0.7]]), 2.0, 0.9)
+    return kernel.move(target, current, gradient, 0.5, rng).ends
+
+
+def accept_all(log_ratio, rng):
+    return np.isfinite(log_ratio)
+
+
+@pytest.mark.parametrize("move", [jump, differential, hamiltonian])
+def test_a_move_keeps_its_target_only_with_its_acceptance_rule(move, monkeypatch):
+    assert stays_exact(move)
+    monkeypatch.setattr(moves, "accept", accept_all)
+    assert not stays_exact(move)
+
+
+def variance_after(kernel, steps):
+    """Of walkers started on a five-dimensional normal posterior, over its true variance."""
+    problem, rng = normal(5), np.random.default_rng(0)
+    target = Target(problem.parameters, problem.likelihood)
+    walkers = target.evaluate(rng.normal(problem.mean, problem.sd, (400, 5)))
+    path = kernel.walk(Job(target, SamplerSettings(), None), walkers, steps, False, rng)[0]
+    assert (path.values[:, -1] != walkers.values).mean() > 0.9
+    return (((path.values[:, steps // 3 :] - problem.mean) / problem.sd) ** 2).mean()
+
+
+@pytest.mark.parametrize("move", ensemble.MOVES, ids=str)
+def test_each_emcee_move_keeps_the_variance(move, monkeypatch):
+    monkeypatch.setattr(ensemble, "MOVES", [move])
+    assert variance_after(ensemble.Ensembles(), 120) == pytest.approx(1, abs=0.06)
+
+
+def test_a_stretch_without_its_jacobian_fails_the_same_test(monkeypatch):
+    import emcee
+
+    proper = emcee.moves.StretchMove.get_proposal
+    monkeypatch.setattr(emcee.moves.StretchMove, "get_proposal", lambda *a: (proper(*a)[0], np.zeros(len(a[1]))))
+    monkeypatch.setattr(ensemble, "MOVES", [("StretchMove", {}, 1)])
+    assert variance_after(ensemble.Ensembles(), 120) != pytest.approx(1, abs=0.06)
+
+
+def test_the_random_walk_keeps_the_variance_only_with_its_acceptance_rule(monkeypatch):
+    kernel = metropolis.RandomWalk(np.tile(np.diag(normal(5).sd), (4, 1, 1)), np.ones(4))
+    assert variance_after(kernel, 120) == pytest.approx(1, abs=0.06)
+    monkeypatch.setattr(metropolis, "accept", lambda log_ratio, rng: moves.accept(1.3 * log_ratio, rng))
+    assert variance_after(kernel, 120) != pytest.approx(1, abs=0.06)
+
+
+def test_the_metric_of_a_normal_is_exact_from_few_points_and_too_long_a_step_diverges():
+    problem, rng = linear(10), np.random.default_rng(0)
+    target, chart = Target(problem.parameters, problem.likelihood), Chart.unbounded(problem.parameters)
+    latent = chart.to_latent(problem.mean + 2 * rng.standard_normal((30, 10)))
+    points, gradient = chart.with_gradient(target, latent)
+    kernel = moves.Hamiltonian.fit(chart, latent, gradient, 0.5)
+    matrix = problem.likelihood.model.matrix
+    precision = (np.eye(10) + matrix @ matrix.T / 0.25) * np.outer(chart.width, chart.width)
+    np.testing.assert_allclose(kernel.factor.T @ precision @ kernel.factor, np.eye(10), atol=1e-6)
+    assert not kernel.move(target, points, gradient, 1.0, rng).diverged.any()
+    assert replace(kernel, step=4.0, duration=30).move(target, points, gradient, 1.0, rng).diverged.mean() > 0.8
