@@ -1,11 +1,14 @@
 """How often the costly checks catch a planted fault, and how often they warn on a sound study.
 
     python benchmarks/checks.py [--seeds 20] [--first 0] [SCENARIO ...]
+    python benchmarks/checks.py --time STUDY.toml ...
 
 Each seed makes a new simulator with 3 parameters and 12 observables in 3 groups, new runs and new data.
 """
 
 import argparse
+import json
+import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -68,8 +71,10 @@ class Toy:
 
 
 def sound(seed):
-    """Precise and coarse data, with test runs and without, in turn."""
-    return Toy(seed).study((PRECISE, COARSE)[seed % 2], tests=seed % 4 < 2)
+    """Precise and coarse data, with test runs and without, in turn. Every third has one normal prior."""
+    toy = Toy(seed)
+    prior = None if seed % 3 else calib.Normal(toy.rng.normal(toy.truth[0], 0.1), 0.1, 0, 1)
+    return toy.study((PRECISE, COARSE)[seed % 2], tests=seed % 4 < 2, prior=prior)
 
 
 def variance_cut(seed):
@@ -104,6 +109,12 @@ def prior_edge(seed):
     """The prior ends 0.05 short of the truth."""
     toy = Toy(seed)
     return toy.study(COARSE, prior=calib.Uniform(toy.truth[0] + 0.05, 1))
+
+
+def prior_misplaced(seed):
+    """A normal prior is centred five of its widths from the truth."""
+    toy = Toy(seed)
+    return toy.study(COARSE, prior=calib.Normal(toy.truth[0] + 0.25, 0.05, 0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,42 +169,72 @@ SCENARIOS = {
     errors_understated: ("influence", "tension"),
     conflict: ("influence", "tension"),
     prior_edge: ("prior_sensitivity",),
+    prior_misplaced: ("prior_sensitivity",),
     recipe_on_qhat: ("emulator_stability",),
 }
 """The checks that each scenario runs."""
 
 
-def warnings(scenario, seed):
+def warnings(scenario, names, seed):
     study = scenario(seed)
     posterior = calib.sample(study.parameters, study.likelihood, calib.SamplerSettings(ess=500), seed=seed)
     checks = CHECKS
     if scenario is not sound:
         # Fits to draws from the prior take the model on trust, so they cannot see a fault in it.
         checks = CHECKS | {"closure": lambda *each, seed: closure(*each, seed=seed, prior_fits=0)}
-    verdicts = [checks[name](study, posterior, seed=seed).check for name in SCENARIOS[scenario]]
+    verdicts = [checks[name](study, posterior, seed=seed).check for name in names]
     return [each.name for each in verdicts if each.status != "pass"]
+
+
+def report_rates(scenario, seeds, skipped):
+    if scenario is recipe_on_qhat and not QHAT.is_dir():
+        print(f"{scenario.__name__}: skipped, since {QHAT} is absent")
+        return
+    names, start = [name for name in SCENARIOS[scenario] if name not in skipped], time.process_time()
+    found = [warnings(scenario, names, seed) for seed in seeds]
+    counts = Counter(name for each in found for name in each)
+    parts = ", ".join(f"{name} {counts[name]}" for name in names)
+    warned, seconds = sum(map(bool, found)), time.process_time() - start
+    print(
+        f"{scenario.__name__}: a warning in {warned} of {len(found)} ({parts}); {seconds:.0f} CPU s",
+        flush=True,
+    )
+
+
+def report_time(path, cheap_only):
+    """With no cache, so the time of `calib validate` includes the emulator's fit and the report."""
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        result = calib.load_study(path).run(folder, validate=not cheap_only)
+        summary = json.loads((Path(folder) / "summary.json").read_text())
+    wall, cpu = time.perf_counter() - start, summary["cpu_seconds"]["total"]
+    fits = summary.get("closure", {}).get("fits", 0)
+    print(f"{path}: {wall:.0f} s, {cpu:.0f} CPU s, {fits} closure fits", flush=True)
+    for check in result.checks:
+        if check.name in CHECKS:
+            print(f"  {check.status} {check.name}: {check.message}")
+    if result.findings.emulators:
+        start = time.process_time()
+        emulator_stability(result.findings.calibration, result.posterior, seed=result.seed)
+        print(f"  the stability check of a plain run: {time.process_time() - start:.1f} CPU s")
 
 
 def main():
     by_name = {each.__name__: each for each in SCENARIOS}
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(by_name))
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--skip", action="append", default=[], choices=list(CHECKS))
+    parser.add_argument("--time", nargs="+", metavar="STUDY.toml", help="time `calib validate` instead")
+    parser.add_argument("--plain", action="store_true", help="with --time, time `calib run`")
     arguments = parser.parse_args()
-    for name in arguments.scenarios or by_name:
-        scenario, start = by_name[name], time.process_time()
-        if scenario is recipe_on_qhat and not QHAT.is_dir():
-            print(f"{name}: skipped, since {QHAT} is absent")
-            continue
-        found = [warnings(scenario, arguments.first + index) for index in range(arguments.seeds)]
-        counts = Counter(check for each in found for check in each)
-        parts = ", ".join(f"{check} {counts[check]}" for check in SCENARIOS[scenario])
-        seconds = time.process_time() - start
-        print(
-            f"{name}: a warning in {sum(map(bool, found))} of {len(found)} ({parts}); {seconds:.0f} CPU s",
-            flush=True,
-        )
+    for path in arguments.time or ():
+        report_time(path, arguments.plain)
+    for name in arguments.scenarios or (() if arguments.time else by_name):
+        report_rates(by_name[name], range(arguments.first, arguments.first + arguments.seeds), arguments.skip)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
@@ -26,9 +27,9 @@ def heat_map(
 ) -> AxesImage:
     """Cells hold their numbers, in the format `form`, where there is room."""
     signed = limits[0] < 0
-    image = axes.imshow(
-        values, "RdBu_r" if signed else "Blues", vmin=limits[0], vmax=limits[1], aspect="auto"
-    )
+    # A square root brings out small shares beside a dominant one.
+    norm = Normalize(*limits) if signed else PowerNorm(0.5, *limits)
+    image = axes.imshow(values, "RdBu_r" if signed else "Blues", norm, aspect="auto")
     slanted = len(columns) > 4 or max(map(len, columns)) > 8
     axes.set_xticks(range(len(columns)), [short(each) for each in columns])
     if slanted:
@@ -40,7 +41,7 @@ def heat_map(
     if len(columns) <= _MOST_NUMBERED and len(values) <= 2 * _MOST_ROWS:
         for (row, column), value in np.ndenumerate(values):
             if np.isfinite(value):
-                colour = "white" if abs(value) > 0.65 * limits[1] else "black"
+                colour = "white" if abs(value) > (0.65 if signed else 0.4) * limits[1] else "black"
                 axes.text(
                     column,
                     row,

@@ -11,7 +11,7 @@ from calib.report.style import BLUE, GREY, ORANGE, SERIES
 from calib.validation.gain import Gain
 from calib.validation.influence import Influence
 from calib.validation.omission import Omission
-from calib.validation.prior_sensitivity import LITTLE_GAIN, PriorSensitivity
+from calib.validation.prior_sensitivity import PriorSensitivity
 from calib.validation.sobol import Sobol
 from calib.validation.tension import Tension
 
@@ -33,8 +33,8 @@ def prior_blocks(sensitivity: PriorSensitivity) -> list[Block]:
             Text("The priors are flat, and no draw lies near an edge, so moving one changes nothing."),
         ]
     caption = (
-        "The posterior under other priors, by reweighting. A prior is widened or narrowed by raising it to the power "
-        "1/2 or 2; an edge moves in by one posterior standard deviation."
+        "The posterior under other priors, by reweighting. A prior's width changes by a factor of 1.25; "
+        "an edge moves in by half of the posterior's central 68% interval."
     )
     rows = [
         (
@@ -63,7 +63,10 @@ def prior_blocks(sensitivity: PriorSensitivity) -> list[Block]:
 def _draw_information(sensitivity: PriorSensitivity, figure: Figure) -> None:
     axes, gains = figure.subplots(), list(sensitivity.gains.values())
     bars = axes.barh(
-        range(len(gains)), gains, 0.6, color=[ORANGE if each < LITTLE_GAIN else BLUE for each in gains]
+        range(len(gains)),
+        gains,
+        0.6,
+        color=[ORANGE if each in sensitivity.uninformed else BLUE for each in sensitivity.gains],
     )
     labels = [
         f"{gain:.2f} bits; {ratio:.0%} of the prior's width"

@@ -75,6 +75,6 @@ def _draw(stability: Stability, figure: Figure) -> None:
     shifts.set(xlabel="shift of the mean (standard deviations)", ylim=(len(rows) - 0.5, -0.5))
     shifts.set_yticks(rows, [short(name) for name in stability.parameters])
     shares.barh(rows, [100 * each for each in stability.budget.parameters.values()], 0.5, color=BLUE)
-    shares.set(xlabel="emulator's share of the variance (%)", xlim=(0, 100))
+    shares.set(xlabel="emulator's share of\nthe variance (%)", xlim=(0, 100))
     if count:
         shared_legend(figure, [shifts])

@@ -13,15 +13,18 @@ from calib.inference.sample import sample
 from calib.inference.settings import SamplerSettings
 from calib.validation.calibration import Calibration
 from calib.validation.mocks import Mock, RunMocks, prior_mocks
-from calib.validation.ranks import Flaw, Recoveries, Recovery
+from calib.validation.ranks import Recoveries, Recovery
 from calib.validation.refits import FALSE_ALARM, NOTHING_FITTED, Skipped, seed_for, short_settings
 
 TOLERATED_NARROWNESS, TOLERATED_BIAS = 1.15, 0.25
 """No emulator's errors are exact, and all fits share one emulator, so runs are held to these limits."""
-HOPELESS_NARROWNESS = 2.5
+HOPELESS = 2.5
+"""The check fails with errors this many times those stated, or a bias of this many standard deviations."""
 MOST_UNCONVERGED = 0.1
 _FEW_PARAMETERS = 8
 _FITS_PER_TASK = 5
+_OF_EMULATOR = "Check that all runs come from the same simulator. Add runs, or a [discrepancy] term."
+_OF_SAMPLER = 'Try kind = "auto" under [sampler]. If it persists, check that the model is deterministic.'
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,54 +126,37 @@ def _recover(settings: SamplerSettings, batch: Sequence[tuple[int, Mock]]) -> li
 
 
 def _verdict(from_runs: Sequence[Recoveries], from_prior: Recoveries | None, notes: Sequence[str]) -> Check:
-    tests = [*from_runs, *([] if from_prior is None else [from_prior])]
-    lost = sum(each.unconverged for each in tests)
-    total = lost + sum(map(len, tests))
-    ending = " ".join(
-        [
-            f"{lost} of {total} fits did not converge and are left out."
-            if lost
-            else f"All {total} fits converged.",
-            *notes,
-        ]
+    tolerances = dict.fromkeys(from_runs, (TOLERATED_NARROWNESS, TOLERATED_BIAS))
+    if from_prior is not None:
+        tolerances[from_prior] = (1.0, 0.0)
+    lost = sum(each.unconverged for each in tolerances)
+    total = lost + sum(map(len, tolerances))
+    counted = (
+        f"{lost} of {total} fits did not converge and are left out."
+        if lost
+        else f"All {total} fits converged."
     )
-    judged = [each for each in tests if len(each)]
-    flaws: list[tuple[Flaw, Recoveries]] = [
-        (
-            each.worst_flaw()
-            if each is from_prior
-            else each.worst_flaw(TOLERATED_NARROWNESS, TOLERATED_BIAS),
-            each,
-        )
-        for each in judged
-    ]
-    if found := [(flaw, each) for flaw, each in flaws if flaw.chance < FALSE_ALARM / len(flaws)]:
-        faults = " ".join(f"In {len(each)} fits to {each.source}, {flaw.statement}." for flaw, each in found)
-        remedy = (
-            "Check that all runs come from the same simulator. Add runs, or a [discrepancy] term."
-            if any(each is not from_prior for _, each in found)
-            else 'Try kind = "auto" under [sampler]. If it persists, check that the model is deterministic.'
-        )
-        hopeless = any(
-            each.worst_flaw(HOPELESS_NARROWNESS, HOPELESS_NARROWNESS).chance < FALSE_ALARM
-            for _, each in found
-        )
-        return Check(
-            "closure",
-            "fail" if hopeless else "warn",
-            f"Known parameters are not recovered. {faults} {ending}",
-            remedy,
-        )
-    held = "".join(
-        f"In {len(each)} fits to {each.source}, 95% intervals hold the truth in {_span(each)}. "
-        for each in judged
-    )
+    flaws = {each: each.worst_flaw(*tolerated) for each, tolerated in tolerances.items() if len(each)}
+    if faulty := [each for each, flaw in flaws.items() if flaw.chance < FALSE_ALARM / len(flaws)]:
+        faults = [f"In {len(each)} fits to {each.source}, {flaws[each].statement}." for each in faulty]
+        hopeless = any(each.worst_flaw(HOPELESS, HOPELESS).chance < FALSE_ALARM for each in faulty)
+        message = " ".join(["Known parameters are not recovered.", *faults, counted, *notes])
+        remedy = _OF_SAMPLER if faulty == [from_prior] else _OF_EMULATOR
+        return Check("closure", "fail" if hopeless else "warn", message, remedy)
+    account = " ".join([*map(_coverage, flaws), counted, *notes])
     if lost > MOST_UNCONVERGED * total:
         remedy = "Raise [sampler] max_evaluations, or narrow the priors."
-        return Check("closure", "warn", f"Too many closure fits failed for a verdict. {held}{ending}", remedy)
-    return Check("closure", "pass", f"Known parameters are recovered. {held}{ending}")
+        return Check("closure", "warn", f"Too many closure fits failed for a verdict. {account}", remedy)
+    return Check("closure", "pass", f"Known parameters are recovered. {account}")
 
 
-def _span(test: Recoveries) -> str:
-    held = test.coverage(0.95)[:-1]
-    return " to ".join(dict.fromkeys(f"{each:.0%}" for each in (held.min(), held.max())))
+def _coverage(test: Recoveries) -> str:
+    *held, joint = test.coverage(0.95)
+    span = " to ".join(dict.fromkeys(f"{each:.0%}" for each in (min(held), max(held))))
+    text = f"In {len(test)} fits to {test.source}, 95% intervals hold the truth in {span}"
+    text += f" and the joint region in {joint:.0%}." if len(held) > 1 else "."
+    if test.worst_flaw(1.0, TOLERATED_BIAS).chance < FALSE_ALARM:
+        text += (
+            f" That is too few for chance, but errors {TOLERATED_NARROWNESS - 1:.0%} larger could explain it."
+        )
+    return text

@@ -15,9 +15,12 @@ from calib.validation.calibration import Calibration
 from calib.validation.refits import NOTHING_FITTED, Change, Skipped, free_draws
 
 MOST_SHIFT, MOST_WIDENING = 0.5, 0.25
-LITTLE_GAIN = 0.3
-"""In bits. A normal prior that the data narrow to 60% of its width, about the same mean, gives this much."""
+RESCALING = 1.25
+"""Of a normal prior's width. If that prior is right, this moves a mean by MOST_SHIFT in under 3% of studies."""
+LITTLE_GAIN, LITTLE_NARROWING = 0.3, 0.7
+"""In bits, and as a ratio of widths, at which a normal prior supplies half of the precision."""
 _FEWEST_EFFECTIVE = 100
+_CENTRAL = (0.16, 0.84)
 _DRAWS_PER_STEP, _MOST_STEPS = 40, 100
 
 
@@ -45,6 +48,8 @@ class PriorSensitivity:
     """The Kullback-Leibler divergence of each marginal posterior from its prior, in bits."""
     width_ratios: Mapping[str, float]
     """The central 68% interval of the posterior over that of the prior."""
+    uninformed: tuple[str, ...]
+    """The parameters of which the data say little."""
     check: Check
 
 
@@ -56,14 +61,17 @@ def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSe
     changes, gains, ratios = [], {}, {}
     for (name, prior), values in zip(priors.items(), draws.T, strict=True):
         gains[name] = information_gain(prior, values)
-        levels = np.array([0.16, 0.84])
-        ratios[name] = float(np.ptp(np.quantile(values, levels)) / np.ptp(prior.from_unit(levels)))
+        ratios[name] = float(
+            np.ptp(np.quantile(values, _CENTRAL)) / np.ptp(prior.from_unit(np.array(_CENTRAL)))
+        )
         for label, logs, edge in _other_priors(name, prior, values):
             # That the data need no discrepancy is a finding, and its bound at zero is no choice.
             if not (name in sizes and edge == 0) and np.isfinite(logs).any():
                 changes.append(_reweighted(name, label, draws, logs, edge))
     names = calibration.parameters.names
-    return PriorSensitivity(names, tuple(changes), gains, ratios, _verdict(names, changes, gains))
+    little = tuple(name for name in names if gains[name] < LITTLE_GAIN and ratios[name] > LITTLE_NARROWING)
+    check = _verdict(names, changes, gains, little)
+    return PriorSensitivity(names, tuple(changes), gains, ratios, little, check)
 
 
 def information_gain(prior: Prior, values: Array) -> float:
@@ -84,11 +92,13 @@ def _other_priors(name: str, prior: Prior, values: Array) -> Iterator[tuple[str,
         prior, values = prior.of_logarithm, np.log(values)
     logs = prior.log_density(values)
     if np.ptp(logs) > 1e-9:
-        yield f"prior of {name} widened", -0.5 * logs, None
-        yield f"prior of {name} narrowed", logs, None
+        yield f"prior of {name} widened", (RESCALING**-2 - 1) * logs, None
+        yield f"prior of {name} narrowed", (RESCALING**2 - 1) * logs, None
+    # One standard deviation of a normal posterior, and not inflated by a long tail.
+    step = np.ptp(np.quantile(values, _CENTRAL)) / 2
     for side, inward, bound, edge in zip(("lower", "upper"), (1, -1), prior.bounds, bounds, strict=True):
         if np.isfinite(bound):
-            kept = inward * (values - bound) > values.std()
+            kept = inward * (values - bound) > step
             with np.errstate(all="ignore"):
                 sharp = prior.log_density([bound])[0] > -np.inf
             if sharp and not kept.all():
@@ -104,12 +114,13 @@ def _reweighted(name: str, label: str, draws: Array, logs: Array, edge: float | 
     )
 
 
-def _verdict(names: Sequence[str], changes: Sequence[PriorChange], gains: Mapping[str, float]) -> Check:
-    little = [name for name in names if gains[name] < LITTLE_GAIN]
+def _verdict(
+    names: Sequence[str], changes: Sequence[PriorChange], gains: Mapping[str, float], little: Sequence[str]
+) -> Check:
     findings = []
     if little:
         amounts = listing((f"{name} ({gains[name]:.2f} bits)" for name in little), 20)
-        findings.append(f"The data say little about {amounts}, so the prior sets the result there.")
+        findings.append(f"The data say little about {amounts}, so that result is mostly the prior's.")
     for name in names:
         own = [each for each in changes if each.parameter == name]
         worst = max(own, key=lambda each: each.severity.max(), default=None)
@@ -122,9 +133,7 @@ def _verdict(names: Sequence[str], changes: Sequence[PriorChange], gains: Mappin
         remedy = "State the prior with the result, and run a variant of the study with another prior."
         return Check("prior_sensitivity", "warn", " ".join(findings), remedy)
     least = min(names, key=gains.__getitem__)
-    message = (
-        f"The data, not the prior, set the result: the least gain is {gains[least]:.1f} bits, on {least}."
-    )
+    message = f"The result is steady under changes of the prior. The least gain is {gains[least]:.2f} bits, on {least}."
     if changes:
         message += f" At worst, {_effect(names, max(changes, key=lambda each: each.severity.max()))}."
     return Check("prior_sensitivity", "pass", message)
@@ -142,5 +151,6 @@ def _effect(names: Sequence[str], each: PriorChange) -> str:
     effect = f"moves by {shift:.2f} standard deviations"
     if abs(widening) / MOST_WIDENING > shift / MOST_SHIFT:
         effect = f"becomes {abs(widening):.0%} {'wider' if widening > 0 else 'narrower'}"
-    label = change.label if each.edge is None else f"{change.label} by one standard deviation"
-    return f"with the {label}, {names[column]} {effect}" + " (an unreliable estimate)" * (not change.reliable)
+    return f"with the {change.label}, {names[column]} {effect}" + " (an unreliable estimate)" * (
+        not change.reliable
+    )

@@ -13,7 +13,7 @@ from calib.validation.calibration import Calibration, Term
 
 FALSE_ALARM = 0.01
 """The chance that each test may take of a warning on a sound study."""
-_SHORT_ESS = 100
+_SHORT_ESS, _SHORT_R_HAT = 100, 1.05
 _FEWEST_EVALUATIONS = 200_000
 
 
@@ -75,7 +75,7 @@ def short_settings(
     """Enough for a mean or a rank. No short fit may take much longer than the study's own did."""
     own = calibration.sampler
     limit = min(own.max_evaluations, max(_FEWEST_EVALUATIONS, posterior.diagnostics.evaluations))
-    changes = {"ess": _SHORT_ESS, "evidence": False, "max_evaluations": limit}
+    changes = {"ess": _SHORT_ESS, "r_hat": _SHORT_R_HAT, "evidence": False, "max_evaluations": limit}
     return (own if own_sampler else SamplerSettings()).model_copy(update=changes)
 
 

@@ -70,7 +70,8 @@ def emulator_stability(
     }
     names, runs = calibration.parameters.names, max(len(each.runs) for each in emulators.values())
     small = len(names) <= _FEW_PARAMETERS and runs <= _FEW_RUNS
-    count = _SUBSETS if thorough or small else 2 if runs <= _MANY_RUNS else 1
+    large = runs > (_MANY_RUNS if len(names) <= _FEW_PARAMETERS else _FEW_RUNS)
+    count = _SUBSETS if thorough or small else 1 if large else 2
     tasks: list[int | None] = list(
         range(min(count, max(each.folds.max() for each in emulators.values()) + 1))
     )
@@ -156,5 +157,7 @@ def _verdict(names: Sequence[str], refits: Sequence[Refit], budget: Budget) -> C
         return Check("emulator_stability", "warn", f"The result depends on the emulator: {moves}", _REMEDY)
     tried = f"{len(judged)} refit{'s' * (len(judged) > 1)}"
     return Check(
-        "emulator_stability", "pass", f"The result holds in {tried} of the emulator. At worst, {moves}"
+        "emulator_stability",
+        "pass",
+        f"The result holds in {tried} of the emulator. Nearest to its limit: {moves}",
     )

@@ -20,11 +20,11 @@ def test_the_gain_is_the_divergence_of_two_normals(mean, sd):
 
 
 def test_scaling_the_prior_matches_the_closed_form():
-    data = cases.measured(cases.SLOPES @ [3.0, 0.0], 1.0)
+    data = cases.measured(cases.SLOPES @ [4.0, 0.0], 1.0)
     found = prior_sensitivity(cases.linear_study(data), cases.exact_posterior(data))
     mean, covariance = cases.exact(data)
     by_label = {each.change.label: each.change for each in found.changes}
-    for label, precision in (("widened", 0.5), ("narrowed", 2.0)):
+    for label, precision in (("widened", 1.25**-2), ("narrowed", 1.25**2)):
         moved, other = cases.exact(data, prior_precision=(precision, 1))
         change = by_label[f"prior of a {label}"]
         assert change.shift == pytest.approx((moved - mean) / np.sqrt(np.diag(covariance)), abs=0.05)
@@ -41,7 +41,7 @@ def with_draws(prior, values, **options):
 
 def test_a_result_piled_on_an_edge_follows_it():
     found = with_draws(calib.Uniform(2, 30), 2 + RNG(0).exponential(1, 20_000))
-    assert found.changes[0].change.shift[0] == pytest.approx(1, abs=0.05)
+    assert found.changes[0].change.shift[0] == pytest.approx(np.log(0.84 / 0.16) / 2, abs=0.05)
     assert "a is set by its prior's edge at 2" in found.check.message
 
 
@@ -64,7 +64,7 @@ def test_data_that_say_nothing_are_reported():
 
 
 def test_uneven_weights_are_called_unreliable():
-    found = with_draws(calib.Normal(0, 1), RNG(0).normal(20, 0.5, 20_000))
+    found = with_draws(calib.Normal(0, 1), RNG(0).normal(40, 0.5, 20_000))
     assert not any(each.change.reliable for each in found.changes)
     assert "unreliable" in found.check.message
 
