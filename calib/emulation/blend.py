@@ -1,14 +1,15 @@
 """A weighted mean of members with a calibrated covariance, and how it is made from cross-validation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.optimize import nnls
 
 from calib.core.arrays import Array, Indices, Mask
-from calib.emulation.members import Candidate, Fitted, Member
+from calib.emulation.member_fit import Fitted
+from calib.emulation.members import Candidate, Member
 from calib.emulation.plugin import PluginCandidate, PluginMember
 from calib.emulation.processes import Evaluation
 from calib.emulation.scores import HeldOut, Scores, column_means, score
@@ -31,7 +32,7 @@ class Blend:
     correlation: Array
     noise_correlation: Array
     held_out: HeldOut | None
-    """None after a refit, which does not cross-validate."""
+    """None for a refit or a runner-up, which are cross-validated only on demand."""
 
     def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
         parts = [
@@ -97,8 +98,17 @@ class Jury:
     def spread(self) -> Array:
         return np.where(self.varied, np.nanstd(self.table.values, axis=0), 1.0)
 
-    def nrmse(self, trial: Trial) -> float:
-        return float(np.nanmean(np.sqrt(column_means(((self.values - trial.mean) / self.spread) ** 2))))
+    @cached_property
+    def _trust(self) -> Array:
+        """Each cell's weight as a judge: a run with a large error says little about any candidate."""
+        stated = np.nan_to_num(self.table.stated)
+        return np.asarray(1 / (stated + stated.min(axis=0) + (0.05 * self.spread) ** 2))
+
+    def loss(self, trial: Trial) -> float:
+        """The held-out nrmse, with noisy runs weighted down."""
+        squares = ((self.values - trial.mean) / self.spread) ** 2
+        means = column_means(self._trust * squares) / column_means(self._trust + 0 * squares)
+        return float(np.nanmean(np.sqrt(means)))
 
     def scores(self, trial: Trial) -> Scores:
         mean, variances = self._mix([trial], np.ones((1, len(self.spread))))
@@ -119,10 +129,9 @@ class Jury:
         """Stacking: the weights (trials, observables) with the smallest held-out error on `rows`."""
         if len(trials) == 1:
             return np.ones((1, len(self.spread)))
-        best = min(trials, key=self.nrmse)
-        total = np.add(*self._mix([best], np.ones((1, len(self.spread))))[1])[rows]
+        variance, noise = self._mix([min(trials, key=self.loss)], np.ones((1, len(self.spread))))[1]
         # Halfway to inverse variances: poorly predicted runs count, but do not decide alone.
-        scale = np.sqrt(np.where(self.varied, total + np.median(total, axis=0), 1.0))
+        scale = np.sqrt(np.where(self.varied, 2 * noise + variance + np.median(variance, axis=0), 1.0))[rows]
         misses = np.nan_to_num(np.array([(self.values - trial.mean)[rows] / scale for trial in trials]))
         products = misses.transpose(2, 0, 1) @ misses.transpose(2, 1, 0)
         products /= np.maximum(np.einsum("mcc->mc", products).min(axis=1), 1e-300)[:, None, None]
@@ -139,7 +148,7 @@ class Jury:
         weights[kept] = np.transpose([_on_simplex(each[np.ix_(kept, kept)] + penalty) for each in products])
         return weights
 
-    def blend(self, trials: Sequence[Trial], guide: Trial) -> tuple[Blend, Array]:
+    def blend(self, trials: Sequence[Trial], guide: Trial, scored: bool = True) -> tuple[Blend, Array]:
         """The calibrated blend and all weights. `guide` gives the model's view of the correlations."""
         every = np.ones(len(self.folds), dtype=bool)
         weights, gains, mean, variances = self._calibrate(trials, every)
@@ -147,9 +156,9 @@ class Jury:
         shrinkage = pulls.shrinkage(self.folds, guide.fold_shapes)
         (correlations,) = pulls.correlations(every, guide.whole.shapes, shrinkage[0], shrinkage[1:])
         kept = np.flatnonzero(weights.any(axis=1))
-        members = tuple(trials[index].whole.member for index in kept)
-        blend = Blend(members, weights[kept], gains, *correlations, held_out=None)
-        return replace(blend, held_out=self._held_out(trials, guide, shrinkage)), weights
+        members = tuple(trials[index].whole.member for index in kept.tolist())
+        held_out = self._held_out(trials, guide, shrinkage) if scored else None
+        return Blend(members, weights[kept], gains, *correlations, held_out=held_out), weights
 
     def _calibrate(self, trials: Sequence[Trial], rows: Mask) -> tuple[Array, Array, Array, Pair]:
         weights = self.weights(trials, rows)

@@ -11,12 +11,11 @@ from calib.core.arrays import Array, Indices, Points, as_points, positions
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
 from calib.core.parallel import Workers
-from calib.core.prediction import FactoredCovariance, Prediction, Pullback, Sensitivity
+from calib.core.prediction import Prediction, Pullback, Sensitivity
 from calib.core.runs import RunTable
 from calib.emulation.blend import Blend
 from calib.emulation.box import design_box, design_reach
 from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
-from calib.emulation.members import Member
 from calib.emulation.records import record_hash
 from calib.emulation.scores import HeldOut
 from calib.emulation.selection import Bench, Choice, assign_folds, fit_candidate

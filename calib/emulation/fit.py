@@ -29,11 +29,11 @@ def fit_emulator(
     with threadpool_limits(1):
         table = examine(runs, settings)
         bench = Bench(table, UnitCube.around(runs), settings, seed, workers)
-        trials = sorted(bench.search(), key=bench.jury.nrmse)
+        trials = sorted(bench.search(), key=bench.jury.loss)
         guide = next((trial for trial in trials if trial.whole.shapes is not None), trials[0])
         blend, weights = bench.jury.blend(trials, guide)
         others = [trial for index, trial in enumerate(trials) if index != np.argmax(weights.sum(axis=1))]
-        alternative = bench.jury.blend(others[:1], guide)[0] if others else None
+        alternative = bench.jury.blend(others[:1], guide, scored=False)[0] if others else None
         return Emulator(
             table, settings, seed, bench.cube, explain(bench, trials, weights), blend, alternative
         )

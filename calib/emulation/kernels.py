@@ -22,7 +22,7 @@ class Hyperparameters:
 
     @property
     def inputs(self) -> int:
-        return (self.vector.shape[1] - TREND_GROUPS - 3) // 2
+        return int(self.vector.shape[1] - TREND_GROUPS - 3) // 2
 
     @cached_property
     def lengths(self) -> Array:
@@ -51,10 +51,9 @@ class Hyperparameters:
     def take(self, rows: Indices | slice) -> "Hyperparameters":
         return Hyperparameters(self.vector[rows])
 
-    @cached_property
-    def _warp(self) -> tuple[Array, Array, Array]:
-        # The warp is 0/0 at a rate of 0, where this value gives its limit.
-        rates = np.where(np.abs(self.warps) < 1e-7, 1e-7, self.warps)[:, None, :]
+    def _warp(self, least: float) -> tuple[Array, Array, Array]:
+        # The formulas are 0/0 at a rate of 0, where a small one gives their limit.
+        rates = np.where(np.abs(self.warps) < least, least, self.warps)[:, None, :]
         return rates, np.expm1(rates), 1 / (rates * self.lengths[:, None, :])
 
     def coordinates(self, unit: Array) -> tuple[Array, Array]:
@@ -62,14 +61,14 @@ class Hyperparameters:
 
         The warp is log(1 + (e^c - 1) u) / c on [0, 1], and goes on straight outside.
         """
-        rates, bend, scale = self._warp
+        rates, bend, scale = self._warp(1e-15)
         inside = unit.clip(0, 1)
         bent = bend * inside
         slope = bend * scale / (1 + bent)
         return (np.log1p(bent) - 0.5 * rates) * scale + slope * (unit - inside), slope
 
     def coordinates_by_warp(self, unit: Array) -> Array:
-        rates, bend, scale = self._warp
+        rates, bend, scale = self._warp(1e-7)
         inside = unit.clip(0, 1)
         bent = bend * inside
         within = (bend + 1) * inside / (1 + bent) - np.log1p(bent) / rates

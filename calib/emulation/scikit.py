@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
+from scipy.optimize import minimize
 
 from calib.core.arrays import Array, Indices
 from calib.core.errors import InputError
@@ -88,8 +89,6 @@ def fit_scikit(
     targets: Targets, kernel: Any, start: tuple[Any, ...] | None, probes: Array
 ) -> tuple[ScikitProcesses, Array]:
     """Fitted processes, and their variances at `probes`. A kernel without white noise is given some."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import WhiteKernel
 
     if not any(isinstance(part, WhiteKernel) for part in (kernel, *kernel.get_params().values())):
@@ -98,19 +97,44 @@ def fit_scikit(
     runs = np.sort(np.random.default_rng(0).permutation(len(targets.unit))[:MOST_RUNS])
     kernels = []
     for row, values in enumerate(targets.values):
-        regressor = GaussianProcessRegressor(start[row] if start else kernel, alpha=noise[row, runs])
-        with warnings.catch_warnings():
-            # It is raised by excellent fits and not by the worst; held-out skill is the judge.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            try:
-                kernels.append(regressor.fit(targets.unit[runs], values[runs, 0]).kernel_)
-            except (ValueError, np.linalg.LinAlgError) as error:
-                raise InputError(
-                    f"the kernel {kernel} cannot be fitted: {error}",
-                    remedy=f"It is given the {targets.unit.shape[1]} varied parameters, each scaled to [0, 1].",
-                ) from error
+        initial = start[row] if start else kernel
+        kernels.append(_fit_kernel(initial, targets.unit[runs], values[runs, 0], noise[row, runs]))
     processes = ScikitProcesses(targets.unit, tuple(kernels), noise, targets.values, len(kernels))
     return replace(processes, with_variance=0), processes._predict(probes)[1]
+
+
+def _fit_kernel(kernel: Any, unit: Array, values: Array, noise: Array) -> Any:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor
+
+    with warnings.catch_warnings():
+        # It is raised by excellent fits and not by the worst; held-out skill is the judge.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        try:
+            return (
+                GaussianProcessRegressor(kernel, alpha=noise, optimizer=_minimise).fit(unit, values).kernel_
+            )
+        except (ValueError, np.linalg.LinAlgError) as error:
+            raise InputError(
+                f"the kernel {kernel} cannot be fitted: {error}",
+                remedy=f"It is given the {unit.shape[1]} varied parameters, each scaled to [0, 1].",
+            ) from error
+
+
+def _minimise(
+    objective: Callable[[Array], tuple[float, Array]], start: Array, bounds: Array
+) -> tuple[Array, float]:
+    """L-BFGS-B with a short first step. A long one lands where the length scales have collapsed, and stays."""
+    size = max(1.0, float(np.linalg.norm(objective(start)[1])))
+    result = minimize(
+        lambda theta: tuple(part / size for part in objective(theta)),
+        start,
+        method="L-BFGS-B",
+        jac=True,
+        bounds=bounds,
+        options={"gtol": 1e-5 / size, "ftol": 1e-8 / size},
+    )
+    return result.x, result.fun * size
 
 
 def describe_kernel(value: Any) -> Any:

@@ -23,8 +23,10 @@ class HeldOut:
         return np.asarray(np.hypot(self.emulator_sd, self.noise_sd))
 
     def select(self, columns: Indices) -> "HeldOut":
-        parts = (self.mean, self.emulator_sd, self.noise_sd)
-        return HeldOut(*(each[:, columns] for each in parts), mahalanobis=self.mahalanobis)
+        """The joint distances stay those of all observables."""
+        return HeldOut(
+            self.mean[:, columns], self.emulator_sd[:, columns], self.noise_sd[:, columns], self.mahalanobis
+        )
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ class _Column:
         for row in np.flatnonzero(
             far & self.lenient & ~self.presumed & (miss < _BEYOND_DOUBT * np.ptp(values[rest]))
         ):
-            far[row] = not self._has_excuse(row, predicted, rest)
+            far[row] = not self._has_excuse(int(row), predicted, rest)
         odd = rest & harmful & (pull > _WORTH_A_LOOK * np.median(pull[rest]))
         return far, np.where(odd, pull, 0)
 

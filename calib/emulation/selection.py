@@ -7,13 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from calib.core.arrays import Array, Indices, Mask
-from calib.core.errors import InputError, listing
+from calib.core.errors import InputError
 from calib.core.parallel import Workers
 from calib.emulation.blend import Jury, Trial
-from calib.emulation.members import Candidate, Fitted, Member, fit_member
+from calib.emulation.member_fit import Fitted, fit_member
+from calib.emulation.members import Candidate, Member
 from calib.emulation.plugin import PluginCandidate, PluginMember, fit_plugin
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
-from calib.emulation.table import Sample, TableAccount, UnitCube, is_constant
+from calib.emulation.table import Sample, TableAccount, UnitCube
 from calib.emulation.training import Form
 
 _PROBES = 200
@@ -111,7 +112,7 @@ class Bench:
         trials: list[Trial] = []
         for candidate in self._candidates(trials):
             trials.append(self.trial(candidate))
-            if self.jury.nrmse(trials[-1]) < _EXACT:
+            if self.jury.loss(trials[-1]) < _EXACT:
                 break
         return trials
 
@@ -124,7 +125,7 @@ class Bench:
         basis = "observables" if settings.basis == "observables" else "components"
 
         def best() -> Candidate:
-            candidate = min(trials, key=self.jury.nrmse).candidate
+            candidate = min(trials, key=self.jury.loss).candidate
             assert isinstance(candidate, Candidate)
             return candidate
 
@@ -142,7 +143,7 @@ class Bench:
             leader = replace(best(), basis="observables")
             yield leader
             # The blend can then take each observable's own best transform.
-            if best().basis == "observables" and self.table.values.size * len(self.table.runs) <= _SMALL:
+            if self.table.values.size * len(self.table.runs) <= _SMALL:
                 yield from (replace(leader, logged=each) for each in transforms if each is not leader.logged)
 
     @property

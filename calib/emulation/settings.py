@@ -18,14 +18,14 @@ class EmulatorSettings(Settings):
     kernel: Any = "auto"
     """"auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
     basis: Literal["auto", "components", "observables"] = "auto"
-    components: int | None = Field(None, ge=1)
+    components: int | None = Field(default=None, ge=1)
     weighted: bool | None = None
     transform: Literal["auto", "none", "log"] = "auto"
     trend: Literal["auto", "constant", "linear", "quadratic"] = "auto"
     warp: bool = True
     noise: Literal["auto", "none"] = "auto"
     suspect_runs: Literal["set_aside", "keep"] = "set_aside"
-    folds: int = Field(5, ge=3)
+    folds: int = Field(default=5, ge=3)
     kind: str = BUILT_IN
     options: dict[str, Any] = Field(default_factory=dict)
 

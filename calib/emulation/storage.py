@@ -1,9 +1,9 @@
 """Saving and loading a whole emulator. The file holds numbers and names, and no code."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from calib.emulation.emulator import Emulator
@@ -16,6 +16,9 @@ _PARTS = ("table", "seed", "cube", "choice", "blend", "alternative")
 
 
 def save_emulator(emulator: Emulator, path: str | Path) -> None:
+    # The file may be passed on, and the folders of this machine are nobody else's business.
+    runs = replace(emulator.runs, source=Path(emulator.runs.source).name)
+    emulator = replace(emulator, table=replace(emulator.table, runs=runs))
     arrays: dict[str, NDArray[Any]] = {}
     records = {name: to_record(getattr(emulator, name), name, arrays) for name in _PARTS}
     records["settings"] = {name: to_record(value, name, arrays) for name, value in emulator.settings}

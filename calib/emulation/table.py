@@ -169,8 +169,9 @@ class TableAccount:
     def name_cells(self, cells: Mask) -> str:
         """Runs by label, each with its observables among `cells`."""
         names = np.array(self.runs.observables, dtype=object)
+        whole = np.all(cells | self.missing, axis=1)
         return listing(
-            f"{self.runs.labels[row]} ({'every value' if (cells | self.missing)[row].all() else listing(names[cells[row]], 2)})"
+            f"{self.runs.labels[row]} ({'every value' if whole[row] else listing(names[cells[row]], 2)})"
             for row in np.flatnonzero(cells.any(axis=1))
         )
 
@@ -180,13 +181,13 @@ class TableAccount:
         gaps = self.missing & ~self.missing.all(axis=1, keepdims=True)
         fate = "given no weight in the fit" if self.set_aside else "fitted like the others, as was asked"
         together = [" = ".join(labels[list(rows[:3])]) + " ..." * (len(rows) > 3) for rows in self.replicates]
-        found = {
-            "Failed runs, without any output, left out": labels[self.failed],
+        found: dict[str, list[str]] = {
+            "Failed runs, without any output, left out": list(labels[self.failed]),
             "Replicates, which share a design point and a fold; exact copies count once": together,
             "Constant parameters, which cannot be calibrated": _equations(self.constant_parameters),
             "Constant observables, carried as constants": _equations(self.constant_observables),
         }
-        notes = [f"{what} ({len(names)}): {listing(names)}." for what, names in found.items() if len(names)]
+        notes = [f"{what} ({len(names)}): {listing(names)}." for what, names in found.items() if names]
         if gaps.any():
             notes.append(
                 f"Missing cells ({gaps.sum()}), whose runs are used all the same: {self.name_cells(gaps)}."

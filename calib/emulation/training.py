@@ -4,7 +4,7 @@ That matrix costs one product with the inverse covariance, which the gradient ne
 brings the search down to about ten steps.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -71,14 +71,15 @@ def hyperprior(unit: Array, form: Form) -> Hyperprior:
     used = trend_of(inputs, form.degree).groups
     rows = [
         *((np.log(np.sqrt(inputs)), 1.0, np.log(0.7 * step), np.log(1e3)) for step in steps),
-        *[(0.0, 1.5, -bend, bend)] * inputs,
-        (np.log(0.3), 2.0, -25.0, 10.0),
+        # Nothing checks a warp between the few levels of a grid.
+        *((0.0, 1.5 if step < 0.1 else 0.7, -bend, bend) for step in steps),
+        (np.log(1.0), 1.5, -25.0, 10.0),
         (0.0, 1.0, 0.0, 0.0),
         *(
             (np.log(variance), 2.0, -25.0, 5.0) if group in used else (-25.0, 1.0, -25.0, -25.0)
             for group, variance in ((1, 0.3), (2, 0.05), (3, 0.05))
         ),
-        (0.0, 0.7, -7.0, 7.0),
+        (0.0, 0.4, -7.0, 7.0),
         (np.log(0.005), 3.0, -25.0, 2.0),
     ]
     return Hyperprior(*np.array(rows).T)
@@ -197,6 +198,9 @@ def _invert(matrices: Array) -> Array:
 def _sketch(weights: Array) -> list[Array]:
     """A few sums of the outputs, which are uncorrelated, stand in for all of them in the Hessian."""
     count = min(weights.shape[2], _SKETCH_COLUMNS)
+    if count > 1:
+        # A component's sign is arbitrary, and would make the fit depend on the order of the observables.
+        weights = weights * np.sign(np.sum(weights**3, axis=1, keepdims=True))
     return [weights[:, :, start::count].sum(axis=2) for start in range(count)]
 
 

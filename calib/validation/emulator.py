@@ -47,8 +47,9 @@ def validate_emulator(emulator: Emulator, test_runs: RunTable | None = None) -> 
     training = emulator.table.values
     varied = ~is_constant(training)
     spread = np.where(varied, np.nanstd(training, axis=0), np.nan)
+    broken: list[str] = []
     if test_runs is None:
-        runs, held_out, broken = emulator.runs, emulator.cross_validation(), []
+        runs, held_out = emulator.runs, emulator.cross_validation()
         values = np.where(emulator.table.used[:, None], training, np.nan)
     else:
         runs = test_runs.select(emulator.observables)
@@ -58,7 +59,7 @@ def validate_emulator(emulator: Emulator, test_runs: RunTable | None = None) -> 
     rows = zip(runs.observables, score_columns(residuals, sd, spread).tolist(), strict=True)
     by_observable = {name: Scores(*row) for name, row in rows if not np.isnan(row[0])}
     scores = score(residuals, sd, spread)
-    known_noise = np.where(np.isnan(emulator.table.stated[0]), 0, _known_noise(emulator, runs, held_out))
+    known_noise = np.where(np.isnan(emulator.table.stated[0]), 0, _known_noise(emulator, held_out))
     where = "in cross-validation" if test_runs is None else f"on {len(runs)} test runs"
     checks = (
         check_skill(
@@ -81,7 +82,7 @@ def validate_emulator(emulator: Emulator, test_runs: RunTable | None = None) -> 
     )
 
 
-def _known_noise(emulator: Emulator, runs: RunTable, held_out: HeldOut) -> Array:
+def _known_noise(emulator: Emulator, held_out: HeldOut) -> Array:
     """The variance that errors or replicates vouch for. Fitted noise would excuse any failure."""
     return np.asarray(held_out.noise_sd**2 / np.maximum(emulator.blend.gains[1], 1))
 
@@ -132,7 +133,7 @@ def share_near_failures(emulator: Emulator, points: Points) -> float:
 
 def check_failed_runs(emulator: Emulator, draws: Points) -> Check | None:
     """Whether the posterior lies where runs failed. None if none did."""
-    lost = np.isnan(emulator.table.values).all(axis=1)
+    lost = np.asarray(np.isnan(emulator.table.values).all(axis=1))
     if not lost.any():
         return None
     share = share_near_failures(emulator, draws)

@@ -1,0 +1,84 @@
+"""From a table's outputs to the targets of Gaussian processes: standardised columns, or their components."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.arrays import Array, Mask
+from calib.emulation.members import Candidate
+from calib.emulation.ridge import fit_ridge
+from calib.emulation.table import Sample, is_constant
+from calib.emulation.training import Targets
+
+_COMPONENTS = 8
+_IGNORED = 1e6
+"""The noise variance that takes a standardised cell out of a fit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Targets for some processes, and the way from their outputs back to the standardised observables."""
+
+    targets: Targets
+    loading: Array
+    emphasis: Array | None = None
+    """Each output's share of the variance, where one process has many."""
+
+
+def standardise(sample: Sample, logged: Mask) -> tuple[Sample, Array, Array]:
+    """The sample in transformed, standardised outputs, with their offsets and scales (0 if constant)."""
+    present = np.where(sample.absent, np.inf, sample.outputs)
+    outputs = np.where(
+        logged, np.maximum(sample.outputs, np.fmin(0.5 * present.min(axis=0), 1e300)), sample.outputs
+    )
+    slope = np.where(logged, outputs, 1.0)
+    outputs = np.log(outputs, out=outputs, where=logged)
+    constant = is_constant(outputs)
+    offset = np.where(constant, outputs[0], outputs.mean(axis=0))
+    scale = np.where(constant, 0.0, outputs.std(axis=0))
+    divisor = np.where(constant, np.inf, scale)
+    stated, filling = (variance / (slope * divisor) ** 2 for variance in (sample.stated, sample.filling))
+    return Sample(sample.unit, (outputs - offset) / divisor, stated, sample.absent, filling), offset, scale
+
+
+def lay_out(sample: Sample, candidate: Candidate) -> list[Layout]:
+    """The layouts of a standardised sample in the candidate's basis."""
+    return _components(sample, candidate) if candidate.basis == "components" else [_observables(sample)]
+
+
+def _observables(sample: Sample) -> Layout:
+    # If nothing varies in a fold, processes without a loading stand in.
+    varied = np.flatnonzero(sample.outputs.any(axis=0) | ~sample.outputs.any())
+    stated, added = np.nan_to_num(sample.stated).T[varied], np.where(sample.absent.T[varied], _IGNORED, 0.0)
+    targets = Targets(sample.unit, sample.outputs.T[varied, :, None], stated, added)
+    return Layout(targets, np.eye(sample.outputs.shape[1])[varied, None, :])
+
+
+def _components(sample: Sample, candidate: Candidate) -> list[Layout]:
+    """A process for each leading component, and one that all the others share."""
+    runs = len(sample.unit)
+    # In units of what a quadratic leaves unexplained, noisy observables cannot take over the components.
+    rough = np.sqrt(fit_ridge(sample.unit, sample.outputs)[1] + 1e-4) if candidate.weighted else 1.0
+    left, sizes, directions = np.linalg.svd(sample.outputs / rough, full_matrices=False)
+    rank = max(1, int(np.sum(sizes > 1e-9 * sizes[0])))
+    directions = directions * sample.outputs.any(axis=0)
+    scores, sd = left[:, :rank] * np.sqrt(runs), np.maximum(sizes[:rank], 1e-300) / np.sqrt(runs)
+    loading = sd[:, None] * directions[:rank] * rough
+    directions = directions / rough
+    stated, added = (
+        np.minimum(directions[:rank] ** 2 @ variances.T, _IGNORED * sd[:, None] ** 2)
+        / np.maximum(sd[:, None] ** 2, 1e-300)
+        for variances in (np.nan_to_num(sample.stated), sample.filling)
+    )
+    # Noise that is shared between observables leaves far less in the late components than its errors say.
+    stated /= np.maximum(1, np.median(stated, axis=1, keepdims=True))
+    count = min(rank, candidate.components or _COMPONENTS)
+    leading = Targets(sample.unit, scores.T[:count, :, None], stated[:count], added[:count])
+    layouts = [Layout(leading, loading[:count, None, :])]
+    if count < rank:
+        emphasis = sd[count:] ** 2 / np.sum(sd[count:] ** 2)
+        rest = Targets(
+            sample.unit, scores[None, :, count:], *(emphasis[None] @ v[count:] for v in (stated, added))
+        )
+        layouts.append(Layout(rest, loading[None, count:], emphasis))
+    return layouts

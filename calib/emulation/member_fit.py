@@ -1,0 +1,171 @@
+"""Fitting one candidate to one sample of runs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from calib.core.arrays import Array
+from calib.core.parallel import Workers
+from calib.emulation.bases import Layout, lay_out, standardise
+from calib.emulation.members import Block, Candidate, Member
+from calib.emulation.plugin import PluginMember
+from calib.emulation.processes import Processes, condition
+from calib.emulation.scikit import ScikitProcesses, fit_scikit
+from calib.emulation.table import Sample
+from calib.emulation.training import train
+
+_VARIANCE_CELLS = 1_000_000
+_MOST_VARIANCES = 16
+_UNEXPLAINED = 0.7
+"""Scatter of unknown origin above this share of an observable's variance is not taken for noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A member, and what it says at the probe points that it was fitted with."""
+
+    member: Member | PluginMember
+    mean: Array
+    variance: Array
+    noise: Array
+    shapes: tuple[Array, Array] | None
+    """Roots of the covariances between observables of its errors and of the noise, if it has a view."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """A fitted layout. Its variances are by process, and `loading` carries them to the observables."""
+
+    processes: Processes | ScikitProcesses
+    loading: Array
+    at_probes: Array
+    white: Array
+
+    def spread(self, variances: Array) -> Array:
+        return np.asarray(variances.T @ np.sum(self.loading**2, axis=1))
+
+    def root(self, variances: Array) -> Array:
+        return (np.sqrt(variances)[:, None, None] * self.loading).reshape(-1, self.loading.shape[2])
+
+
+def fit_member(
+    candidate: Candidate, sample: Sample, probes: Array, start: Member | None, workers: Workers
+) -> Fitted:
+    """Fit a candidate, with hyperparameters searched from those of `start`."""
+    # A refit may bring values that have no logarithm.
+    positive = np.all(sample.absent | (sample.outputs > 0), axis=0) & ~sample.absent.all(axis=0)
+    candidate = replace(candidate, logged=candidate.logged & positive)
+    standard, offset, scale = standardise(sample, candidate.logged)
+    parts = []
+    for index, layout in enumerate(lay_out(standard, candidate)):
+        earlier = _earlier(start, index, layout.loading * scale)
+        processes, at_probes, white = _fit_processes(candidate, layout, earlier, probes, workers)
+        parts.append(_Part(processes, layout.loading * scale, at_probes, white))
+
+    white = np.sum([part.spread(part.white) for part in parts], axis=0)
+    misfit = _misfit(white, standard, scale)
+    # The directions of the leading components are estimates too, which leaves an error in the remainder.
+    leak = (1 + len(parts[0].loading)) / len(sample.unit)
+    floor = misfit + sum(part.spread(leak * part.white) for part in parts[1:])
+    blocks, constants = zip(*map(_thin, parts), strict=True)
+    member = Member(candidate, offset, blocks, floor + sum(constants), white - misfit)
+
+    bare = tuple(Block(part.processes, part.loading, np.zeros((0, len(scale)))) for part in parts)
+    mean = replace(member, blocks=bare).evaluate(probes, False)[0]
+    variance = (floor + sum(part.spread(part.at_probes) for part in parts)) * np.where(
+        candidate.logged, mean, 1
+    ) ** 2
+    shapes = (
+        _shapes(parts, leak, misfit / np.where(white > 0, white, 1))
+        if candidate.basis == "components"
+        else None
+    )
+    return Fitted(member, mean, variance, member.noise(mean), shapes)
+
+
+def _shapes(parts: list[_Part], leak: float, misfit_share: Array) -> tuple[Array, Array]:
+    noise = np.concatenate([part.root(part.white) for part in parts])
+    errors = [
+        part.root(part.at_probes.mean(axis=1) + leak * part.white * (part is not parts[0])) for part in parts
+    ]
+    return np.concatenate([*errors, noise * np.sqrt(misfit_share)]), noise
+
+
+def _earlier(start: Member | None, index: int, loading: Array) -> Processes | ScikitProcesses | None:
+    """For each new process, the one in `start` that points most nearly the same way."""
+    if start is None or index >= len(start.blocks) or not len(start.blocks[index].loading):
+        return None
+    block = start.blocks[index]
+    size = np.sqrt(np.sum(loading**2, axis=(0, 1)))
+    new, old = (each[:, 0] / np.where(size > 0, size, np.inf) for each in (loading, block.loading))
+    overlap = np.abs(new @ old.T) / np.maximum(np.linalg.norm(old, axis=1), 1e-300)
+    return block.processes.take(overlap.argmax(axis=1), 0)
+
+
+def _fit_processes(
+    candidate: Candidate,
+    layout: Layout,
+    earlier: Processes | ScikitProcesses | None,
+    probes: Array,
+    workers: Workers,
+) -> tuple[Processes | ScikitProcesses, Array, Array]:
+    """Processes, their variances at the probes, and the noise variance of a typical run."""
+    targets, typical = layout.targets, np.median(layout.targets.stated, axis=1)
+    if candidate.kernel is not None and layout.emphasis is None:
+        kernels = earlier.kernels if isinstance(earlier, ScikitProcesses) else None
+        custom, variances = fit_scikit(targets, candidate.kernel, kernels, probes)
+        return custom, variances, custom.white + typical
+    start = earlier.hyper.vector if isinstance(earlier, Processes) else None
+    if layout.emphasis is None:
+        hyper = train(targets, candidate.form, start, workers)
+    else:
+        weighted = replace(targets, values=targets.values * np.sqrt(layout.emphasis))
+        hyper = train(weighted, candidate.form, start, workers, repeats=1 / np.sum(layout.emphasis**2))
+    processes, variances = condition(
+        targets.unit, candidate.form, hyper, targets.noise(hyper), targets.values, probes
+    )
+    return processes, variances, hyper.error_factor * typical + hyper.nugget
+
+
+def _misfit(white: Array, standard: Sample, scale: Array) -> Array:
+    """The part of the fitted white variance that is the emulator's failing and not the runs' noise."""
+    stated = np.median(standard.stated, axis=0) * scale**2
+    beyond_stated = np.maximum(0, white - stated * (1.2 + 2 * np.sqrt(2 / len(standard.unit))))
+    return np.where(np.isnan(stated), white * (white > _UNEXPLAINED * scale**2), beyond_stated)
+
+
+def _thin(part: _Part) -> tuple[Block, Array]:
+    """Let a few processes' variances, and a constant, stand for all: they rise and fall alike."""
+    variances, squares = part.at_probes, np.sum(part.loading**2, axis=1)
+    every = np.arange(len(variances))
+    count = int(np.clip(_VARIANCE_CELLS // len(part.processes.unit) ** 2, 2, _MOST_VARIANCES))
+    if len(every) <= count:
+        return Block(part.processes.take(every, len(every)), part.loading, squares), np.zeros(
+            squares.shape[1]
+        )
+    chosen = _representatives(variances, squares, min(count, max(2, len(every) // 4)))
+    sources = np.vstack([variances[chosen], np.ones(variances.shape[1])])
+    sizes, ones = sources.mean(axis=1), np.ones(variances.shape[1])
+    # Least squares in relative terms, as a variance spans decades.
+    mixes = [
+        nnls(sources.T / sizes * (each.mean() / each)[:, None], ones)[0] * each.mean() / sizes
+        for each in variances
+    ]
+    spread = np.array(mixes).T @ squares
+    order = np.concatenate([chosen, np.setdiff1d(every, chosen)])
+    return Block(part.processes.take(order, len(chosen)), part.loading[order], spread[:-1]), spread[-1]
+
+
+def _representatives(variances: Array, squares: Array, count: int) -> list[int]:
+    """In turn, the process that matters most among those least like the ones already taken."""
+    size = squares.T @ variances.mean(axis=1)
+    importance = variances.mean(axis=1) * (squares @ (1 / np.where(size > 0, size, np.inf)))
+    profiles = np.log(variances) - np.log(variances).mean(axis=1, keepdims=True)
+    chosen: list[int] = []
+    distance = np.mean(profiles**2, axis=1) + 1e-9
+    for _ in range(count):
+        chosen.append(int(np.argmax(np.where(distance < 0, -1, importance * distance))))
+        distance = np.minimum(distance, np.mean((profiles - profiles[chosen[-1]]) ** 2, axis=1))
+        distance[chosen] = -1
+    return chosen

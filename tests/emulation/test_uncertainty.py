@@ -1,0 +1,166 @@
+"""The emulator's own uncertainty against known truths, and the checks that judge it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from emulation.made_up_runs import ELSEWHERE, GRID, design, fit, points, rms_pull, smooth, status, table
+from scipy.stats import norm
+
+from calib.core.errors import InputError
+from calib.emulation.uncertainty import variance_gains
+from calib.validation.emulator import validate_emulator
+
+X = design(50)
+QUICK = {"kernel": "matern52", "transform": "none"}
+
+
+def noise(shape, seed=1):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def rough(x):
+    """Twelve observables that share one hard feature, and so one error."""
+    hard = np.abs(x[:, :1] + x[:, 1:2] - 1) + np.sin(7 * x[:, 2:] * x[:, :1])
+    return hard * np.linspace(1, 2, 12) + x @ noise((3, 12))
+
+
+@pytest.fixture(scope="module")
+def sound():
+    return fit(X, smooth(X) + 0.02 * noise((50, 3)), np.full((50, 3), 0.02))
+
+
+@pytest.fixture(scope="module")
+def test_runs():
+    return table(ELSEWHERE, smooth(ELSEWHERE) + 0.02 * noise((200, 3), 2), np.full((200, 3), 0.02))
+
+
+@pytest.mark.parametrize("basis", ["components", "observables"])
+def test_errors_that_observables_share_are_correlated_in_the_covariance(basis):
+    x = design(50, seed=3)
+    prediction = fit(x, rough(x) + 0.002 * noise((50, 12)), basis=basis, **QUICK).predict(points(ELSEWHERE))
+    misses = prediction.mean - rough(ELSEWHERE)
+    each = np.mean((misses / prediction.sd) ** 2)
+    summed = misses.sum(axis=1) ** 2
+    assert np.mean(summed / prediction.covariance.dense().sum(axis=(1, 2))) == pytest.approx(each, rel=0.25)
+    assert np.mean(summed / np.sum(prediction.sd**2, axis=1)) > 8 * each
+
+
+@pytest.mark.parametrize("shared_noise", [0.0, 0.6])
+def test_the_latent_variance_is_honest_when_noise_exceeds_the_signal(shared_noise):
+    mixing = 0.8 * np.cos(np.outer([2, 5, 9], np.linspace(0, 1, 8)) + np.arange(3)[:, None])
+    squares = []
+    # One table has only a few independent errors, so several are pooled.
+    for seed in range(3):
+        scatter = noise((150, 9), seed)
+        y = (
+            smooth(GRID) @ mixing
+            + np.sqrt(1 - shared_noise) * scatter[:, 1:]
+            + np.sqrt(shared_noise) * scatter[:, :1]
+        )
+        emulator = fit(GRID, y, np.ones_like(y), folds=3, **QUICK)
+        prediction = emulator.predict(points(ELSEWHERE))
+        misses = prediction.mean - smooth(ELSEWHERE) @ mixing
+        # A calibration feels the error along the directions in which the parameters move the observables.
+        along = np.einsum("km,pmn,kn->pk", mixing, prediction.covariance.dense(), mixing)
+        squares.append(
+            [
+                np.mean(each)
+                for each in (misses**2, (misses / prediction.sd) ** 2, (misses @ mixing.T) ** 2 / along)
+            ]
+        )
+        assert {check.status for check in validate_emulator(emulator).checks} == {"pass"}
+    size, *pulls = np.sqrt(np.mean(squares, axis=0))
+    assert size < 0.25
+    assert pulls == pytest.approx([1, 1], abs=0.4)
+
+
+def test_what_the_stated_errors_cannot_explain_is_the_emulators_uncertainty():
+    def ragged(x):
+        return smooth(x) + 0.1 * np.sin(1e4 * x)
+
+    for emulator in (
+        fit(X, ragged(X), np.full((50, 3), 1e-3), **QUICK),
+        fit(X, ragged(X), noise="none", **QUICK),
+    ):
+        assert 0.7 < rms_pull(emulator, ragged) < 1.4
+        assert emulator.run_noise(points(X)).max() < 2e-3
+
+
+def test_gains_recover_known_factors():
+    rng = np.random.default_rng(0)
+    parts = tuple(np.exp(2 * rng.normal(size=(2, 2000, 2))))
+    residuals = np.sqrt(4 * parts[0] + 0.5 * parts[1]) * rng.normal(size=(2000, 2))
+    assert variance_gains(residuals, parts) == pytest.approx(np.array([[4, 4], [0.5, 0.5]]), rel=0.15)
+
+
+def test_a_runs_own_value_has_no_say_in_its_cross_validated_mean():
+    y = smooth(X) + 0.02 * noise((50, 3))
+    moved = y + 0.08 * (np.arange(50) == 7)[:, None]
+    first, second = (fit(X, each, basis="observables", **QUICK).cross_validation() for each in (y, moved))
+    assert second.mean[7] == pytest.approx(first.mean[7], abs=1e-12)
+    assert np.abs(second.mean - first.mean).max() > 1e-3
+
+
+def test_scores_follow_their_definitions(sound, test_runs):
+    validation = validate_emulator(sound, test_runs)
+    spread, misses = sound.runs.outputs.std(axis=0), test_runs.outputs - validation.mean
+    sd = validation.total_sd
+    assert validation.scores.nrmse == pytest.approx(np.mean(np.sqrt(np.mean(misses**2, axis=0)) / spread))
+    assert validation.scores.nlpd == pytest.approx(-norm.logpdf(misses / spread, scale=sd / spread).mean())
+    assert validation.by_observable["y1"].coverage95 == np.mean(np.abs(misses / sd)[:, 1] < 1.959964)
+    assert validation.scores.coverage68 == pytest.approx(0.68, abs=0.1)
+    assert validation.joint == pytest.approx(1, abs=0.35)
+    assert {check.status for check in validation.checks} == {"pass"}
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0.022, "warn"), (0.1, "fail")])
+def test_coverage_catches_test_runs_from_another_simulator(sound, test_runs, shift, verdict):
+    validation = validate_emulator(sound, replace(test_runs, outputs=test_runs.outputs + shift))
+    assert status(validation, "emulator_coverage").status == verdict
+
+
+def test_noisy_test_runs_are_not_held_against_the_emulator(sound):
+    noisy = table(ELSEWHERE, smooth(ELSEWHERE) + noise((200, 3)), np.ones((200, 3)))
+    validation = validate_emulator(sound, noisy)
+    assert validation.scores.nrmse > 1
+    assert {check.status for check in validation.checks} == {"pass"}
+
+
+def test_unexplained_noise_fails_on_skill_although_its_coverage_is_fine():
+    validation = validate_emulator(fit(X, noise((50, 4)), **QUICK))
+    assert status(validation, "emulator_skill").status == "fail"
+    assert status(validation, "emulator_coverage").status == "pass"
+
+
+def test_one_noisy_observable_passes_with_its_errors_and_is_named_without():
+    y = np.column_stack([smooth(X), noise(50)])
+    assert (
+        status(validate_emulator(fit(X, y, np.tile([0, 0, 0, 1], (50, 1)), **QUICK)), "emulator_skill").status
+        == "pass"
+    )
+    check = status(validate_emulator(fit(X, y, **QUICK)), "emulator_skill")
+    assert check.status == "warn"
+    assert "y3" in check.message
+
+
+def test_broken_copied_and_empty_test_runs_are_named(sound, test_runs):
+    outputs = test_runs.outputs.copy()
+    outputs[3, 1], outputs[8] = -999, np.nan
+    validation = validate_emulator(sound, replace(test_runs, outputs=outputs))
+    assert [check.status for check in validation.checks] == ["pass", "pass", "warn"]
+    assert "run 4" in status(validation, "suspect_runs").message
+    assert "copy training runs" in status(validate_emulator(sound, sound.runs), "suspect_runs").message
+    with pytest.raises(InputError, match="no run with a value"):
+        validate_emulator(sound, replace(test_runs, outputs=outputs * np.nan))
+
+
+def test_the_real_jet_quenching_table_is_emulated_with_honest_errors(shared):
+    from calib.emulation.fit import fit_emulator
+    from calib.formats.runs import read_runs
+
+    runs = read_runs(shared / "data/jetscape_qhat/runs.csv", ["A_plus_C", "A_over_A_plus_C", "B", "D", "Q"])
+    validation = validate_emulator(fit_emulator(runs))
+    assert validation.scores.nrmse < 0.144
+    assert 0.92 < validation.scores.coverage95 < 0.98
+    assert 0.7 < validation.joint < 1.4
