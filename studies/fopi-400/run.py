@@ -1,0 +1,21 @@
+"""The default study at 0.4 GeV/nucleon, scripted."""
+
+from pathlib import Path
+
+import calib
+
+here = Path(__file__).parent
+tables = here / "../../simulations/qmd-400"
+runs = calib.Runs(
+    tables / "runs.csv", tables / "test.csv", emulator=calib.EmulatorSettings(basis="observables")
+)
+study = calib.Study(
+    name="fopi-400",
+    parameters={
+        "K0": calib.Normal(240, 60, low=180, high=380, unit="MeV", label="$K_0$"),
+        "m_star": calib.Uniform(0.6, 0.95, label="$m^*/m$"),
+        "F": calib.Uniform(0.6, 1.0, label="$F$"),
+    },
+    experiments=[calib.Experiment(runs, here / "data.csv")],
+)
+print(study.run("results/fopi-400"))
