@@ -144,7 +144,10 @@ def _thin(part: _Part) -> tuple[Block, Array]:
         return Block(part.processes.take(every, len(every)), part.loading, squares), np.zeros(
             squares.shape[1]
         )
-    chosen = _representatives(variances, squares, min(count, max(2, len(every) // 4)))
+    if count < _MOST_VARIANCES:
+        # With this many runs, variances are most of the cost of a prediction.
+        count = min(count, max(2, len(every) // 4))
+    chosen = _representatives(variances, squares, count)
     sources = np.vstack([variances[chosen], np.ones(variances.shape[1])])
     sizes, ones = sources.mean(axis=1), np.ones(variances.shape[1])
     # Least squares in relative terms, as a variance spans decades.
