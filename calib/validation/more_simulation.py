@@ -52,7 +52,8 @@ class Advice:
     @property
     def widths_tell(self) -> bool:
         """An emulator without skill, or a posterior with mirrored modes, has no slope to forecast widths by."""
-        return self.exact.widths[self.parameter] <= _NEGLIGIBLE or self.suggestion.now.error_ratio < 1
+        ratio = self.suggestion.now.error_ratio
+        return ratio < 1 or 1 - self.exact.widths[self.parameter] > (1 - 1 / math.hypot(1, ratio)) / 3
 
     def _left(self, forecast: Forecast) -> float:
         """The worst parameter's width over its present one, or else the same for the error on the observables."""
