@@ -99,7 +99,7 @@ def scatter(posteriors):
 
 
 def cross_check(problem, posteriors, ess):
-    settings = SamplerSettings(kind="emcee", ess=ess, max_evaluations=10**8)
+    settings = SamplerSettings(kind="emcee", ess=ess, max_evaluations=5_000_000)
     reference, seconds = timed(sample, problem.parameters, problem.likelihood, settings, seed=0)
     ours, theirs = np.vstack([each.draws for each in posteriors]), reference.draws
     shift = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0)

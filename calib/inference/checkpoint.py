@@ -41,7 +41,7 @@ class State:
     evaluations: int
 
 
-_STORED = {
+_STORED: dict[str, Any] = {
     each.__name__: each
     for each in (
         *(State, Outcome, Sample, Peaks, Chart, Mixture, Proposal),
@@ -89,7 +89,7 @@ class Checkpoint:
         raise InputError(
             f"holds an unfinished run whose inputs have changed since: {listing(changed)}",
             file=self.path,
-            remedy="Restore them to resume it, or delete this file to start afresh.",
+            remedy="Restore them to resume it. To start afresh, pass --restart or delete this file.",
         )
 
     def _inputs(self) -> dict[str, str]:

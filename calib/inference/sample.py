@@ -105,7 +105,7 @@ def _begin(target: Target, settings: SamplerSettings, rng: np.random.Generator) 
     peaks = find_peaks(target, drawn, climbers, probes)
     stage: Stage
     if settings.kind in ("auto", "importance", "hmc"):
-        stage = Tempering.start(drawn)
+        stage = Tempering.start(drawn, particle_count(target, settings))
     elif settings.kind == "emcee":
         stage = Chains.start(Ensembles(), drawn.sample[:walkers], 100)
     elif settings.kind == "metropolis":

@@ -31,8 +31,9 @@ class Survey:
 
 def survey(target: Target, count: int, least: int, limit: int, rng: np.random.Generator) -> Survey:
     """Draw `count` points, and more until `least` of them have a finite likelihood."""
-    samples, units, drawn = [], [], 0
-    while (found := sum(map(len, units))) < least:
+    samples: list[Sample] = []
+    units, drawn = [], 0
+    while (found := sum(len(each) for each in samples)) < least:
         if drawn >= max(min(limit, 1_000_000), count):
             raise InputError(
                 f"the likelihood is zero at {f'all but {found}' if found else 'all'} of {drawn:,} draws "
@@ -188,5 +189,5 @@ def _laplace(target: Target, chart: Chart, top: Array, covariance: Array) -> Arr
         axes = directions * np.clip(widths, 1e-12, _WIDEST)
         if precisions[0] > 0.3 and precisions[-1] < 3:
             break
-    lower = np.linalg.qr(axes.T, mode="r").T
+    lower = np.linalg.qr(axes.T).R.T
     return np.asarray(lower * np.sign(np.diag(lower)))

@@ -14,14 +14,14 @@ MOST_DRAWS = 40_000
 
 class SamplerSettings(Settings):
     kind: str = "auto"
-    ess: int = Field(2000, ge=50, le=1_000_000)
+    ess: int = Field(default=2000, ge=50, le=1_000_000)
     """The bulk effective sample size that every parameter must reach."""
-    r_hat: float = Field(1.01, gt=1, le=1.1)
+    r_hat: float = Field(default=1.01, gt=1, le=1.1)
     """The most that any parameter's R-hat may be."""
-    max_evaluations: int = Field(3_000_000, ge=1)
+    max_evaluations: int = Field(default=3_000_000, ge=1)
     """Of the likelihood. The round of work that passes this limit is the last."""
     evidence: bool = True
-    walkers: int | None = Field(None, ge=1)
+    walkers: int | None = Field(default=None, ge=1)
     """In each run of a Markov chain sampler; live points for dynesty."""
 
     @field_validator("kind")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 
 # Rounding depends on the size of a batch, so batches are cut the same way for any number of workers.
 _BATCH, _GRADIENT_BATCH = 256, 64
+_REMOTE = 1e-7
+"""The prior's tail beyond this probability is where a model may fail without stopping the run."""
 _SECONDS_BEFORE_WORKERS, _SECONDS_A_MAP = 3.0, 0.2
 
 
@@ -74,17 +77,15 @@ class Target:
         """For a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""
         sample, inside = self._with_prior(values)
         if inside.any():
-            task = partial(_log_likelihood, self.parameters, self.likelihood)
-            sample.log_likelihood[inside] = self._in_batches(task, values[inside], _BATCH)
+            sample.log_likelihood[inside] = self._in_batches(values[inside], gradient=False)[:, 0]
         return sample
 
     def with_gradient(self, values: Array, power: float = 1.0) -> tuple[Sample, Array]:
-        """The sample, and the analytic gradient of its `log_density(power)`; zero where that is -inf."""
+        """The sample, and the analytic gradient of its `log_density(power)`; zero outside the prior."""
         sample, inside = self._with_prior(values)
         gradient = np.zeros_like(values)
         if inside.any():
-            task = partial(_with_gradient, self.parameters, self.likelihood)
-            answer = self._in_batches(task, values[inside], _GRADIENT_BATCH)
+            answer = self._in_batches(values[inside], gradient=True)
             sample.log_likelihood[inside] = answer[:, 0]
             gradient[inside] = self.parameters.gradient(values[inside]) + power * answer[:, 1:]
         return sample, gradient
@@ -107,7 +108,9 @@ class Target:
         table[inside, -2] = log_prior[inside]
         return Sample(table), inside
 
-    def _in_batches(self, task: Callable[[Array], Array], values: Array, size: int) -> Array:
+    def _in_batches(self, values: Array, *, gradient: bool) -> Array:
+        task = partial(_batch, self.parameters, self.likelihood, gradient)
+        size = _GRADIENT_BATCH if gradient else _BATCH
         batches = [values[start : start + size] for start in range(0, len(values), size)]
         self.evaluations += len(values)
         if self.likelihood.differentiable:
@@ -130,13 +133,30 @@ class Target:
         return results
 
 
-def _log_likelihood(parameters: Parameters, likelihood: Likelihood, values: Array) -> Array:
-    return likelihood.log_likelihood(parameters.points(values))
+def _batch(parameters: Parameters, likelihood: Likelihood, gradient: bool, values: Array) -> Array:
+    """The log-likelihood in the first column, then any derivatives."""
 
+    def call(rows: Array) -> Array:
+        # NaN is reported with its point, so numpy's warnings would add only noise.
+        with np.errstate(all="ignore"):
+            if not gradient:
+                return likelihood.log_likelihood(parameters.points(rows))[:, None]
+            logs, slopes = likelihood.with_gradient(parameters.points(rows))
+        return np.column_stack([logs, *(slopes.get(name, np.zeros(len(rows))) for name in parameters.names)])
 
-def _with_gradient(parameters: Parameters, likelihood: Likelihood, values: Array) -> Array:
-    logs, slopes = likelihood.with_gradient(parameters.points(values))
-    return np.column_stack([logs, *(slopes.get(name, np.zeros(len(values))) for name in parameters.names)])
+    with suppress(ValueError, ArithmeticError):
+        return call(values)
+    # Heavy-tailed proposals reach points that no draw from the prior would, such as a negative mass 8 sd out.
+    unit = np.array([prior.to_unit(x) for prior, x in zip(parameters.priors.values(), values.T, strict=True)])
+    remote = (np.minimum(unit, 1 - unit) < _REMOTE).any(axis=0)
+    answer = np.zeros((len(values), 1 + gradient * values.shape[1]))
+    answer[:, 0] = -np.inf
+    if not remote.all():
+        answer[~remote] = call(values[~remote])
+    for row in np.flatnonzero(remote):
+        with suppress(ValueError, ArithmeticError):
+            answer[row] = call(values[row : row + 1])[0]
+    return answer
 
 
 def _counted(

@@ -44,7 +44,9 @@ def assert_same(first, second):
     assert (first.diagnostics, first.evidence) == (second.diagnostics, second.evidence)
 
 
-@pytest.mark.parametrize(("kind", "rounds"), [("auto", 2), ("auto", 5), ("hmc", 6), ("emcee", 3), ("metropolis", 4)])
+@pytest.mark.parametrize(
+    ("kind", "rounds"), [("auto", 2), ("auto", 5), ("hmc", 6), ("emcee", 3), ("metropolis", 4)]
+)
 def test_a_resumed_run_gives_the_numbers_of_an_unbroken_one(kind, rounds, tmp_path, monkeypatch):
     path, settings = tmp_path / "checkpoint.nc", SHORT.model_copy(update={"kind": kind})
     interrupt(monkeypatch, rounds, path, settings)
@@ -64,7 +66,10 @@ def test_changed_inputs_are_refused_and_the_work_is_kept(tmp_path, monkeypatch):
     changes = [
         ("seed", {"seed": 4}),
         ("settings", {"settings": SamplerSettings(kind="emcee")}),
-        ("data", {"problem": replace(PROBLEM, likelihood=likelihood.with_values(likelihood.data.values + 0.1))}),
+        (
+            "data",
+            {"problem": replace(PROBLEM, likelihood=likelihood.with_values(likelihood.data.values + 0.1))},
+        ),
         ("values that the model", {"problem": replace(PROBLEM, likelihood=other_model)}),
         ("priors", {"problem": replace(PROBLEM, parameters=Parameters({**entries, "x0": Normal(0, 1.01)}))}),
         ("priors", {"problem": replace(PROBLEM, parameters=Parameters(dict(reversed(entries.items()))))}),

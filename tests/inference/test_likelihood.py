@@ -186,5 +186,5 @@ def test_the_discrepancy_alone_can_be_scanned():
 def test_bad_input_is_named():
     with pytest.raises(InputError, match="cannot be negative"):
         parse(Discrepancy, {"size": -1})
-    with pytest.raises(InputError, match="no modelled observable 'vv'.*Did you mean 'v'"):
+    with pytest.raises(InputError, match=r"no modelled observable 'vv'.*Did you mean 'v'"):
         GaussianLikelihood(Uncertain(None), Data.from_errors(["vv"], [0], 1.0))

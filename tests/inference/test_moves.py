@@ -80,7 +80,9 @@ def test_a_stretch_without_its_jacobian_fails_the_same_test(monkeypatch):
     import emcee
 
     proper = emcee.moves.StretchMove.get_proposal
-    monkeypatch.setattr(emcee.moves.StretchMove, "get_proposal", lambda *a: (proper(*a)[0], np.zeros(len(a[1]))))
+    monkeypatch.setattr(
+        emcee.moves.StretchMove, "get_proposal", lambda *a: (proper(*a)[0], np.zeros(len(a[1])))
+    )
     monkeypatch.setattr(ensemble, "MOVES", [("StretchMove", {}, 1)])
     assert variance_after(ensemble.Ensembles(), 120) != pytest.approx(1, abs=0.06)
 
@@ -102,4 +104,6 @@ def test_the_metric_of_a_normal_is_exact_from_few_points_and_too_long_a_step_div
     precision = (np.eye(10) + matrix @ matrix.T / 0.25) * np.outer(chart.width, chart.width)
     np.testing.assert_allclose(kernel.factor.T @ precision @ kernel.factor, np.eye(10), atol=1e-6)
     assert not kernel.move(target, points, gradient, 1.0, rng).diverged.any()
-    assert replace(kernel, step=4.0, duration=30).move(target, points, gradient, 1.0, rng).diverged.mean() > 0.8
+    assert (
+        replace(kernel, step=4.0, duration=30).move(target, points, gradient, 1.0, rng).diverged.mean() > 0.8
+    )

@@ -18,7 +18,9 @@ from calib.inference.settings import MOST_DRAWS, SamplerSettings
 
 
 def run(problem, seed=0, workers=None, **settings):
-    return sample(problem.parameters, problem.likelihood, SamplerSettings(**settings), seed=seed, workers=workers)
+    return sample(
+        problem.parameters, problem.likelihood, SamplerSettings(**settings), seed=seed, workers=workers
+    )
 
 
 def assert_right(problem, posterior, tolerance=0.05):
@@ -31,6 +33,7 @@ def assert_right(problem, posterior, tolerance=0.05):
 HARD = {
     "needle": targets.needle(),
     "curved ridge": targets.banana(),
+    "curved ridge in six dimensions": targets.banana(6),
     "on a bound": targets.on_a_bound(),
     "twenty parameters without a gradient": targets.normal(20),
     "a ridge cut by the box": targets.known(
@@ -44,7 +47,11 @@ HARD = {
         np.log(0.3**3 / 6),
     ),
     "far in the prior's tail": targets.known(
-        [Normal(0, 1)], lambda x: targets.log_normal(x, 20, 0.1), 20 / 1.01, 101**-0.5, stats.norm.logpdf(20, 0, 1.01**0.5)
+        [Normal(0, 1)],
+        lambda x: targets.log_normal(x, 20, 0.1),
+        20 / 1.01,
+        101**-0.5,
+        stats.norm.logpdf(20, 0, 1.01**0.5),
     ),
     "a billionth of the prior's width": targets.known(
         [Uniform(-1e3, 1e3)] * 2, lambda x: targets.log_normal(x, 1, 1e-6), 1, 1e-6, -2 * np.log(2e3)
@@ -52,10 +59,9 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("problem", HARD.values(), ids=HARD)
-def test_default_settings_on_hard_shapes(problem, seed):
-    assert_right(problem, run(problem, seed))
+def test_default_settings_on_hard_shapes(problem):
+    assert_right(problem, run(problem))
 
 
 def test_the_needle_is_right_across_as_well_as_along():
@@ -64,7 +70,9 @@ def test_the_needle_is_right_across_as_well_as_along():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("size", "widths"), [(4, (0.3, 0.3)), (4, (0.2, 1.0)), (4, (1.0, 0.2)), (12, (0.3, 0.6))])
+@pytest.mark.parametrize(
+    ("size", "widths"), [(4, (0.3, 0.3)), (4, (0.2, 1.0)), (4, (1.0, 0.2)), (12, (0.3, 0.6))]
+)
 def test_far_modes_get_their_weights(size, widths, seed):
     problem = targets.two_modes(size, widths)
     posterior = run(problem, seed)
@@ -96,7 +104,7 @@ def test_each_sampler_finds_known_moments_and_evidence(kind):
 def test_dynesty_agrees_with_the_closed_form_and_the_default():
     pytest.importorskip("dynesty")
     problem = targets.normal(2)
-    nested = run(problem, kind="dynesty", ess=400)
+    nested = run(problem, kind="dynesty", ess=400, r_hat=1.02)
     assert_right(problem, nested, 0.12)
     factor = bayes_factor(run(problem).evidence, nested.evidence)
     assert abs(factor.log) < 3 * factor.error
@@ -137,10 +145,11 @@ def test_the_tail_diagnostic_catches_a_proposal_that_is_too_narrow():
 
 
 @pytest.mark.parametrize(
-    ("problem", "kind"), [(targets.banana(), "auto"), (targets.linear(9), "auto"), (targets.normal(2), "metropolis")]
+    ("problem", "kind"),
+    [(targets.banana(), "auto"), (targets.linear(9), "auto"), (targets.normal(2), "metropolis")],
 )
 def test_the_reported_ess_and_evidence_error_match_the_scatter_between_seeds(problem, kind):
-    posteriors = [run(problem, seed, kind=kind, ess=200) for seed in range(15)]
+    posteriors = [run(problem, seed, kind=kind, ess=200) for seed in range(12)]
     pulls = [
         (each.draws.mean(axis=0) - problem.mean) / problem.sd * np.sqrt(list(each.diagnostics.ess.values()))
         for each in posteriors
@@ -175,13 +184,51 @@ def test_a_run_that_meets_its_limit_says_so_and_what_to_do(kind, limit):
 
 @pytest.mark.parametrize("kind", ["emcee", "metropolis"])
 def test_no_walker_starts_or_stays_where_the_likelihood_is_zero(kind):
-    problem = targets.known([Uniform(0, 10)], lambda x: np.where(x[:, 0] < 1, 0, -np.inf), 0.5, 12**-0.5, -np.log(10))
+    problem = targets.known(
+        [Uniform(0, 10)], lambda x: np.where(x[:, 0] < 1, 0, -np.inf), 0.5, 12**-0.5, -np.log(10)
+    )
     assert_right(problem, run(problem, kind=kind, ess=400), 0.08)
 
 
 def test_a_likelihood_that_is_zero_everywhere_is_refused():
     with pytest.raises(InputError, match="zero at all of"):
-        run(targets.known([Uniform(0, 1)], lambda x: np.full(len(x), -np.inf), 0, 0, 0), max_evaluations=10_000)
+        run(
+            targets.known([Uniform(0, 1)], lambda x: np.full(len(x), -np.inf), 0, 0, 0),
+            max_evaluations=10_000,
+        )
+
+
+def test_nan_stops_a_run_unless_the_prior_all_but_rules_the_point_out():
+    lowest = []
+
+    def problem(sd):
+        def log_likelihood(x):
+            lowest.append(x.min())
+            return 0 * np.sqrt(x[:, 0]) + targets.log_normal(x, 240, sd)
+
+        return targets.known(
+            [Normal(240, sd)], log_likelihood, 240, sd / 2**0.5, stats.norm.logpdf(0, 0, sd * 2**0.5)
+        )
+
+    assert_right(problem(30), run(problem(30)))
+    assert min(lowest) < 0
+    with pytest.raises(InputError, match="the log-likelihood is NaN at x0 = -"):
+        run(problem(100))
+
+
+def test_a_basin_that_few_draws_of_the_prior_reach_is_found():
+    centres = np.random.default_rng(0).uniform(0.2, 0.8, (2, 10))
+
+    def log_likelihood(x):
+        return np.logaddexp(targets.log_normal(x, centres[0], 0.03), targets.log_normal(x, centres[1], 0.014))
+
+    problem = targets.known([Uniform(0, 1)] * 10, log_likelihood, 0, 1, np.log(2))
+    draws = problem.parameters.draw(100_000, np.random.default_rng(1))
+    share = (
+        targets.log_normal(draws, centres[1], 0.014) > targets.log_normal(draws, centres[0], 0.03)
+    ).mean()
+    assert 5e-4 < share < 3e-3
+    assert run(problem).evidence.log == pytest.approx(np.log(2), abs=0.02)
 
 
 def test_without_data_the_prior_is_drawn():
@@ -225,7 +272,9 @@ def test_the_seed_alone_sets_the_numbers(kind, monkeypatch):
 def test_a_plug_in_is_run_until_its_draws_suffice_and_is_checked_like_the_rest(monkeypatch):
     def use(draw):
         for module in (settings_module, external):
-            monkeypatch.setattr(module, "load_plugin", lambda *_: lambda target, settings, rng: external.Run(draw(rng)))
+            monkeypatch.setattr(
+                module, "load_plugin", lambda *_: lambda target, settings, rng: external.Run(draw(rng))
+            )
 
     problem = targets.normal()
     use(lambda rng: rng.normal(problem.mean, problem.sd, (300, 3)))

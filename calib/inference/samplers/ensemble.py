@@ -12,7 +12,11 @@ from calib.inference.samplers.stage import Job
 from calib.inference.settings import RUNS, SamplerSettings
 from calib.inference.target import Sample, Target
 
-MOVES = (("DEMove", {}, 0.8), ("DEMove", {"gamma0": 1.0}, 0.1), ("StretchMove", {}, 0.1))
+MOVES: tuple[tuple[str, dict[str, float], float], ...] = (
+    ("DEMove", {}, 0.8),
+    ("DEMove", {"gamma0": 1.0}, 0.1),
+    ("StretchMove", {}, 0.1),
+)
 """A step of a whole difference crosses between modes. emcee's snooker move is left out: it is biased."""
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.inference.diagnostics import PARETO_LIMIT, normalised, pareto_smooth, weights_ess
 from calib.inference.evidence import from_weights
-from calib.inference.proposal import Proposal, fit_mixture, resample
+from calib.inference.proposal import Mixture, Proposal, fit_mixture, resample
 from calib.inference.samplers.guided import start_guided
+from calib.inference.samplers.moves import differential
 from calib.inference.samplers.stage import Job, Outcome, Stage, as_runs
 from calib.inference.settings import MOST_DRAWS, RUNS, SamplerSettings
 from calib.inference.target import Sample
@@ -16,6 +17,7 @@ from calib.inference.target import Sample
 _NAME = "importance sampling"
 _GOOD, _HOPELESS = 0.7, 0.02
 """Effective draws for each evaluation."""
+_WIDE_SHARE = 0.1
 _MOST_FITS = 8
 _ROUND = 20_000
 
@@ -37,7 +39,12 @@ class Importance(Stage):
     """How many draws to judge; zero until a pilot round has approved the proposal."""
 
     @classmethod
-    def start(cls, proposal: Proposal, particles: Sample, log_evidence: float) -> "Importance":
+    def start(
+        cls, job: Job, fitted: Mixture, wide: Mixture, particles: Sample, log_evidence: float
+    ) -> "Importance":
+        """`wide` was fitted to a tempered posterior, so it reaches further along a ridge than any tail does."""
+        main = job.peaks.covering(fitted, log_evidence)
+        proposal = Proposal((*main.parts, wide), np.append(main.shares * (1 - _WIDE_SHARE), _WIDE_SHARE))
         return cls(proposal, particles, 0.2 * len(particles), log_evidence, particles[:0], np.empty(0))
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage | Outcome:
@@ -50,6 +57,9 @@ class Importance(Stage):
         worth = weights_ess(self.log_weights)
         if outcome.problem or worth < 0.4 * self.efficiency * len(self.draws):
             return self._refitted(job, rng) if self.fits < _MOST_FITS else self._abandoned(job, rng)
+        # A draw that outweighs several of those requested marks a region that the proposal neglects.
+        if self.fits < _MOST_FITS and normalised(self.log_weights).max() > 3 / min(job.settings.ess, 2000):
+            return self._refitted(job, rng)
         if outcome.satisfies(job.settings):
             return outcome
         return replace(self, planned=int(self.planned * outcome.growth(job.settings)))
@@ -94,9 +104,17 @@ class Importance(Stage):
         log_evidence = self.log_evidence
         if weights_ess(self.log_weights) > 10:
             log_evidence = from_weights(self.log_weights).log
-        proposal = job.peaks.covering(fit_mixture(job.chart, pool.values, weights, worth, rng), log_evidence)
         particles = pool[resample(weights, int(np.clip(2 * worth, len(self.particles), 8000)), rng)]
-        fresh = Importance.start(proposal, particles, log_evidence)
+        if self.planned:
+            # Local steps spread the copies of a heavy draw over its neighbourhood, which can then be fitted.
+            chart = self.proposal.parts[0].chart
+            archive = chart.to_latent(particles.values)
+            for _ in range(5):
+                particles = differential(job.target, particles, chart, archive, 1.0, rng)[0]
+            pool = Sample.join([pool, particles])
+            weights = np.append(weights, np.full(len(particles), 1 / len(particles))) / 2
+        fitted = fit_mixture(job.chart, pool.values, weights, worth, rng)
+        fresh = Importance.start(job, fitted, self.proposal.parts[-1], particles, log_evidence)
         worth = min(worth, len(particles) / 2)
         return replace(fresh, particles_worth=worth, fits=self.fits + 1, efficiency=self.efficiency)
 

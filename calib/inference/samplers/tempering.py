@@ -8,7 +8,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.inference.chart import best_chart
 from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
-from calib.inference.proposal import Proposal, fit_mixture, resample
+from calib.inference.proposal import Mixture, Proposal, fit_mixture, resample
 from calib.inference.samplers.guided import start_guided
 from calib.inference.samplers.importance import Importance
 from calib.inference.samplers.moves import Hamiltonian, differential, jump
@@ -18,6 +18,8 @@ from calib.inference.settings import SamplerSettings
 from calib.inference.target import Sample, Target
 
 _FEW_PARAMETERS = 8
+_MOST_PARTICLES = 8000
+_WIDE_POWER = 0.5
 _KEPT_SHARE = 0.4
 """Each rise in power leaves this share of the particles effective."""
 
@@ -40,16 +42,19 @@ class Tempering(Stage):
     particles: Sample
     power: float
     log_evidence: float
+    count: int
+    """Of the next generation."""
     step: float = 0.5
+    wide: Mixture | None = None
+    """The last fit at a power of at most `_WIDE_POWER`."""
 
     @classmethod
-    def start(cls, survey: Survey) -> "Tempering":
-        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn))
+    def start(cls, survey: Survey, count: int) -> "Tempering":
+        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn), count)
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage:
-        count = particle_count(job.target, job.settings)
-        logs = self.particles.log_likelihood
-        rise = _rise(logs, 1 - self.power, _KEPT_SHARE * min(count, len(logs)))
+        count, logs = self.count, self.particles.log_likelihood
+        rise = _rise(logs, 1 - self.power if self.power else _WIDE_POWER, _KEPT_SHARE * min(count, len(logs)))
         weights = normalised(rise * logs)
         power = 1.0 if rise == 1 - self.power else self.power + rise
         log_evidence = self.log_evidence + log_sum_exp(rise * logs) - math.log(len(logs))
@@ -59,12 +64,14 @@ class Tempering(Stage):
             risen = risen._glide(job, rng)
             return risen if power < 1 else start_guided(job, risen.particles, log_evidence, rng, risen.step)
         fitted = fit_mixture(job.chart, self.particles.values, weights, weights_ess(rise * logs), rng)
-        if power < 1:
-            return risen._mix(job, Proposal((fitted,), np.ones(1)), rng)
-        return Importance.start(job.peaks.covering(fitted, log_evidence), chosen, log_evidence)
+        if power == 1:
+            assert self.wide
+            return Importance.start(job, fitted, self.wide, chosen, log_evidence)
+        risen = replace(risen, wide=fitted) if power <= _WIDE_POWER else risen
+        return risen._mix(job, Proposal((fitted,), np.ones(1)), rng)
 
     def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
-        """Jump until most particles are new; where jumps seldom succeed, add local steps."""
+        """Jump until most particles are new; where jumps seldom succeed, add local steps and particles."""
         particles, chart = self.particles, proposal.parts[0].chart
         renewed = np.zeros(len(particles), dtype=bool)
         for _ in range(3):
@@ -74,9 +81,11 @@ class Tempering(Stage):
                 break
             if accepted.mean() < 0.3:
                 archive = chart.to_latent(particles.values)
-                for _ in range(min(job.target.size + 1, 6)):
+                for _ in range(3):
                     particles = differential(job.target, particles, chart, archive, self.power, rng)[0]
-        return replace(self, particles=particles)
+        # More particles support more components, which follow a bent ridge to its ends.
+        most = self.count if renewed.mean() > 0.65 or job.settings.rough else _MOST_PARTICLES
+        return replace(self, particles=particles, count=min(2 * self.count, most))
 
     def _glide(self, job: Job, rng: np.random.Generator) -> "Tempering":
         """Follow trajectories until most particles are new."""
