@@ -183,4 +183,5 @@ def moments(points: Array, weights: Array) -> tuple[Array, Array]:
 def safe_factor(covariance: Array) -> Array:
     """A Cholesky factor, also where the points behind the covariance were too few to span the space."""
     variances = np.diag(covariance)
-    return np.linalg.cholesky(covariance + np.diag(1e-13 * len(variances) * variances + 1e-40))
+    jitter = np.diag(1e-13 * len(variances) * variances + 1e-40)
+    return np.asarray(np.linalg.cholesky(covariance + jitter), dtype=float)

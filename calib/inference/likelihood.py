@@ -152,7 +152,7 @@ class Discrepancy(Settings):
         unit = {"absolute": np.ones(len(data)), "relative": np.abs(data.values), "errors": data.errors}
         with located(data.source, "discrepancy"):
             matrix = self.correlation.matrix(data.groups, data.x) if self.correlation else np.eye(len(data))
-        return matrix * np.outer(unit[self.scale], unit[self.scale])
+        return np.asarray(matrix * np.outer(unit[self.scale], unit[self.scale]))
 
 
 @dataclass
@@ -296,12 +296,11 @@ class GaussianLikelihood(Likelihood):
     def _residuals(self, prediction: Prediction, points: Points) -> tuple[Array, Mask]:
         """Data minus model, and the points whose prediction is not so vast as to rule them out."""
         residuals = self.data.values - prediction.mean
-        possible = (np.abs(residuals) < 1e100).all(axis=1)
+        possible = np.asarray((np.abs(residuals) < 1e100).all(axis=1))
         if not possible.all():
-            missing = np.isnan(residuals)
-            first = missing[np.argmax(missing.any(axis=1))]
-            names = listing(np.array(self.data.observables)[first])
-            self._refuse(missing.any(axis=1), points, self._term, f"the prediction of {names} is NaN")
+            faulty = np.asarray(np.isnan(residuals).any(axis=1))
+            names = listing(np.array(self.data.observables)[np.isnan(residuals[np.argmax(faulty)])])
+            self._refuse(faulty, points, self._term, f"the prediction of {names} is NaN")
             residuals[~possible] = 0
         return residuals, possible
 

@@ -125,7 +125,7 @@ class Dense:
 
     def log_density(self, residuals: Array, model: ModelCovariance, excess: Array) -> Array:
         count, size = residuals.shape
-        densities = np.empty(count)
+        densities: Array = np.empty(count)
         for rows in self._blocks(count):
             # With the residual as a last row, the factor's last row is the whitened residual.
             bordered = np.empty((len(residuals[rows]), size + 1, size + 1))
@@ -135,7 +135,7 @@ class Dense:
             factor = np.linalg.cholesky(bordered)
             volume = np.log(np.einsum("pii->pi", factor)[:, :size]).sum(axis=1)
             densities[rows] = -volume - 0.5 * (factor[:, size, :size] ** 2).sum(axis=1)
-        return densities - 0.5 * size * _LOG_TWO_PI
+        return np.asarray(densities - 0.5 * size * _LOG_TWO_PI)
 
     def slopes(self, residuals: Array, model: ModelCovariance, excess: Array) -> Slopes:
         assert isinstance(model, FactoredCovariance)

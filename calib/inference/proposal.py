@@ -25,7 +25,7 @@ class Mixture:
 
     @cached_property
     def _inverses(self) -> Array:
-        return np.linalg.inv(self.factors)
+        return np.asarray(np.linalg.inv(self.factors), dtype=float)
 
     @cached_property
     def log_volumes(self) -> Array:
@@ -89,9 +89,8 @@ class Proposal:
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Indices:
     """Systematic resampling. Copies stay side by side, where an autocorrelation estimate sees them."""
     total = np.cumsum(weights)
-    return np.searchsorted(
-        total, (np.arange(count) + rng.random()) / count * total[-1] * (1 - 1e-15), "right"
-    )
+    levels = (np.arange(count) + rng.random()) / count * total[-1] * (1 - 1e-15)
+    return np.asarray(np.searchsorted(total, levels, "right"))
 
 
 def fit_mixture(
@@ -112,7 +111,7 @@ def fit_mixture(
     latent = chart.to_latent(values)
     mean, covariance = moments(latent, weights)
     factor = safe_factor(covariance)
-    white = np.linalg.solve(factor, (latent - mean).T)
+    white = np.asarray(np.linalg.solve(factor, (latent - mean).T), dtype=float)
     standard = (latent - mean) / np.linalg.norm(factor, axis=1)
 
     best = Mixture(chart, np.ones(1), mean[None], factor[None])
