@@ -191,7 +191,7 @@ class V2nStudy:
 
         caption = (
             f"{_FORMS[form]}, for ut0 > {self.ut0:g}. Along a curve the other parameters are at their posterior "
-            "medians. Bands hold 68%. Noise lifts the single runs above the curve."
+            "medians. Bands hold 68%. The runs span all values of the others, and noise biases them upwards."
         )
         return Plot(titled(f"v2n{form}", self.term.name), caption, draw, (8.5, 2.1 * len(shown) + 0.8))
 
