@@ -14,7 +14,7 @@ from calib.validation.forecast import Forecast, Outlook
 from calib.validation.next_runs import Allowed, Suggestion, emulated_terms, propose
 
 _MOST_ADDED = 200
-_NEGLIGIBLE, _DOMINANT = 0.95, 0.5
+_NEGLIGIBLE, _DOMINANT = 0.95, 1 / 3
 """Posterior widths with an exact model, over the present ones."""
 _ALIKE = 0.75
 _LOCAL = 0.6
