@@ -38,7 +38,9 @@ _MODULES = {
     "study.loading": "load_study",
     "study.mixture": "MixtureStudy",
     "study.models": "Runs StoredEmulator",
+    "study.refinement": "refine",
     "study.result": "Result",
+    "study.suggestion": "suggest",
     "validation.emulator": "validate_emulator",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
