@@ -4,7 +4,7 @@
 
 The mock data are a test run plus a draw of ALICE's errors. The likelihood has those errors and the
 emulator's covariance; it is not told of the run's own noise. Each mock data set gets one Hamiltonian
-chain from the centre of the box, and all chains move in one batch: a tenth of the cost of full runs.
+chain from the centre of the box, and all chains move in one batch, which is cheaper than full runs.
 """
 
 import argparse

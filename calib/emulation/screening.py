@@ -1,6 +1,6 @@
 """Finding broken cells, and filling empty ones, with one quick Gaussian process for all observables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -82,21 +82,35 @@ def find_suspects(unit: Array, outputs: Array, variances: Array) -> Mask:
     presumed &= np.sum(~presumed & ~missing, axis=0) >= _FEWEST
     smoother = Smoother.fit(unit, np.where(presumed, np.nan, outputs))
     neighbours = KDTree(unit).query(unit, min(len(unit), 2 * unit.shape[1] + 3))[1]
-    suspect = np.zeros_like(missing)
-    for column, values in enumerate(outputs.T):
-        stated, marked = np.nan_to_num(variances[:, column]), presumed[:, column]
-        far = _Column(values, stated, marked, smoother, neighbours).far_cells()
-        positive = np.where(values > 0, values, np.nan)
-        if far.any() and np.mean(values[~missing[:, column] & ~marked] > 0) > 0.9:
-            # The tail of a quantity that spans decades is no fault.
-            logs = _Column(
-                np.log(positive), stated / positive**2, marked & (values > 0), smoother, neighbours, False
-            )
-            far &= np.isnan(positive) | logs.far_cells()
-        suspect[:, column] = far
-    count = suspect.sum(axis=1)
-    whole = (count >= np.maximum(2, _WHOLE_RUN * np.sum(~missing, axis=1))) | (zeros & (count > 0))
+    columns = [
+        _Column(values, np.nan_to_num(stated), marked, smoother, neighbours)
+        for values, stated, marked in zip(outputs.T, variances.T, presumed.T, strict=True)
+    ]
+    suspect = np.column_stack([_suspect_cells(column) for column in columns])
+    count, share = suspect.sum(axis=1), _WHOLE_RUN * np.sum(~missing, axis=1)
+    whole = (count >= np.maximum(2, share)) | (zeros & (count > 0))
+    whole |= _collapsed_runs(columns, np.maximum(_FEWEST, share))
     return np.asarray((suspect | whole[:, None]) & ~missing)
+
+
+def _suspect_cells(column: "_Column") -> Mask:
+    far = column.far_cells()
+    if far.any() and (logs := column.logarithm()):
+        # The tail of a quantity that spans decades is no fault.
+        far &= np.isnan(logs.values) | replace(logs, lenient=False).far_cells()
+    return far
+
+
+def _collapsed_runs(columns: list["_Column"], fewest: Array) -> Mask:
+    """Runs that are off by a large factor in many observables, which may be few standard deviations."""
+    logs = [each for column in columns if (each := column.logarithm())]
+    collapsed = np.zeros(len(fewest), dtype=bool)
+    if len(logs) >= _FEWEST:
+        collapsed = np.sum([each.far_cells() for each in logs], axis=0) >= fewest
+    if collapsed.any():
+        # A logarithm alone would blame a run for merely coming close to zero.
+        collapsed &= np.any([replace(column, lenient=False).far_cells() for column in columns], axis=0)
+    return collapsed
 
 
 def _fades_to_zero(outputs: Array) -> bool:
@@ -115,6 +129,18 @@ class _Column:
     smoother: Smoother
     neighbours: Indices
     lenient: bool = True
+
+    def logarithm(self) -> "_Column | None":
+        """None unless nearly all values are positive."""
+        if np.mean(self.values[~np.isnan(self.values) & ~self.presumed] > 0) <= 0.9:
+            return None
+        positive = np.where(self.values > 0, self.values, np.nan)
+        return replace(
+            self,
+            values=np.log(positive),
+            stated=self.stated / positive**2,
+            presumed=self.presumed & (positive > 0),
+        )
 
     def far_cells(self) -> Mask:
         """Take out the worst runs in turn, so that none can hide another; then put back the innocent."""

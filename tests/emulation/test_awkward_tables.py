@@ -227,3 +227,17 @@ def test_tables_that_cannot_be_emulated_are_refused_with_the_cause(x, y, message
     for attempt in (require_fittable, fit_emulator):
         with pytest.raises(InputError, match=message):
             attempt(table(x, y))
+
+
+def test_the_broken_runs_among_those_that_jetscape_rejected_are_found(shared):
+    from calib.formats.runs import read_runs
+    from calib.formats.tables import read_table
+
+    folder = shared / "data/jetscape_pbpb"
+    parameters = read_table(folder / "runs.csv").names[:17]
+    parts = [read_runs(folder / name, parameters) for name in ("runs.csv", "rejected_runs.csv")]
+    arrays = (np.vstack([getattr(part, name) for part in parts]) for name in ("inputs", "outputs", "errors"))
+    account = examine(table(*arrays), EmulatorSettings())
+    # In these three, most yields have collapsed; the other rejected runs are like the accepted ones.
+    assert np.flatnonzero(np.isnan(account.values).all(axis=1)).tolist() == [391, 398, 400]
+    assert account.suspect_rows.min() >= len(parts[0])
