@@ -157,26 +157,23 @@ class RunMocks:
             noisy = replace(data, covariance=data.covariance + of_run[np.ix_(columns, columns)])
             known = dict(zip(runs.parameters, runs.inputs[row].tolist(), strict=True))
             fixed = {name: Fixed(value) for name, value in known.items() if name not in priors}
-            entries: dict[str, Prior | Fixed] = {**priors, **fixed}
-            added = data.covariance
-            if term.discrepancy:
-                size = term.discrepancy.size
-                if isinstance(size, str):
-                    entry = entries[size] = self.calibration.parameters.entries[size]
-                    known[size] = (
-                        entry.value if isinstance(entry, Fixed) else float(entry.from_unit(rng.random(1))[0])
-                    )
-                added = added + (
-                    known[size] if isinstance(size, str) else size
-                ) ** 2 * term.discrepancy.shape(noisy)
-            likelihood = GaussianLikelihood(
-                emulator.select(data.observables), noisy, term.discrepancy, term.name
-            )
+            size, sampled = self._discrepancy(rng)
+            parameters = Parameters({**priors, **fixed, **sampled})
+            truth = np.array([known.get(name, size) for name in parameters.names])
+            # The run brings its noise with it, so only the other errors are drawn.
+            added = data.covariance + (size**2 * term.discrepancy.shape(noisy) if term.discrepancy else 0)
             values = runs.outputs[row, columns] + draw_normal(added[None], rng)[0]
-            parameters = Parameters(entries)
-            yield Mock(
-                parameters, likelihood.with_values(values), np.array([known[n] for n in parameters.names])
-            )
+            likelihood = GaussianLikelihood(emulator.select(data.observables), noisy, term.discrepancy)
+            yield Mock(parameters, likelihood.with_values(values), truth)
+
+    def _discrepancy(self, rng: np.random.Generator) -> tuple[float, dict[str, Prior | Fixed]]:
+        """Its true size, and its entry if it is a parameter."""
+        size = self.term.discrepancy.size if self.term.discrepancy else 0.0
+        if not isinstance(size, str):
+            return size, {}
+        entry = self.calibration.parameters.entries[size]
+        value = entry.value if isinstance(entry, Fixed) else float(entry.from_unit(rng.random(1))[0])
+        return value, {size: entry}
 
     def shown(self, names: Sequence[str]) -> list[str]:
         return [self.term.renames.get(name, name) for name in names]
