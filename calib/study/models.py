@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -68,5 +69,7 @@ def fitted_emulator(
             path.unlink()
     emulator = fit_emulator(runs, settings, workers=workers)
     if path:
-        save_emulator(emulator, path)
+        # A kernel class of the user's own cannot be stored, and is fitted afresh each time.
+        with suppress(InputError):
+            save_emulator(emulator, path)
     return emulator

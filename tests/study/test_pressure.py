@@ -6,6 +6,7 @@ import pytest
 
 import calib
 
+VARIANTS = ("", "kaon", "flow", "uniform_K0", "uniform_J0", "uniform_Z0", "prior_only", "emulated")
 NAMES = ("K0", "J0", "Z0")
 NORMALS = np.array([[235, 30], [-200, 200], [-146, 1728]])
 BOX = np.array([[145, 325], [-800, 400], [-5330, 5038]])
@@ -41,9 +42,7 @@ def highest_density(grid, mass, level):
     return inside.min(), inside.max()
 
 
-@pytest.mark.parametrize(
-    "variant", ["", "kaon", "flow", "uniform_K0", "uniform_J0", "uniform_Z0", "prior_only", "emulated"]
-)
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_variant_matches_quadrature(root, variant):
     result = calib.load_study(root / "studies/pressure/study.toml", variant).run(jobs=1)
     assert result.status != "fail"
