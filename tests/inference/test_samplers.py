@@ -179,7 +179,8 @@ def test_a_run_that_meets_its_limit_says_so_and_what_to_do(kind, limit):
     diagnostics = run(targets.normal(), kind=kind, max_evaluations=limit).diagnostics
     assert not diagnostics.converged
     assert "raise max_evaluations" in diagnostics.message
-    assert diagnostics.evaluations < 30_000
+    # The search for peaks and one round always run; a whole run takes over 60,000.
+    assert diagnostics.evaluations < 40_000
 
 
 @pytest.mark.parametrize("kind", ["emcee", "metropolis"])
