@@ -54,7 +54,7 @@ def noisy_study():
 
 
 def test_v2n_is_predicted_without_the_bias_of_noise(noisy_study):
-    blocks = [*noisy_study.blocks(), *run_plots(noisy_study.term)]
+    blocks = [*noisy_study.blocks(), *run_plots(noisy_study.term, {})]
     [(name, predicted, fresh, fresh_pulls, _, pull)] = next(
         each for each in blocks if isinstance(each, Table)
     ).rows

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from calib.core.arrays import Array
 from calib.core.errors import InputError
 from calib.core.settings import Settings, parse
 from calib.formats.data import read_data
-from calib.formats.runs import read_runs
+from calib.formats.runs import numeric_columns, read_runs
 from calib.report.blocks import Block, Section, Text
 from calib.report.nuclear.fopi_runs import run_plots
 from calib.report.nuclear.fopi_v2n import V2nStudy
@@ -36,11 +39,20 @@ def sections(findings: Findings, options: Mapping[str, Any], folder: Path) -> li
         raise InputError("these figures need a run table of flow observables", place=_PLACE)
     found = []
     for term in terms:
-        found.append(Section(titled("The runs against FOPI", term.name), run_plots(term)))
+        found.append(Section(titled("The runs against FOPI", term.name), run_plots(term, _whole_table(term))))
         if chosen.ut0 is not None:
             blocks = _v2n_blocks(findings, term, chosen.ut0, chosen, folder)
             found.append(Section(titled("Held out: v2n", term.name), blocks))
     return found
+
+
+def _whole_table(term: Term) -> dict[str, Array]:
+    """Empty if the table is not at hand: a stored emulator keeps only its name, which another file may have."""
+    assert term.emulator
+    runs = term.emulator.runs
+    columns = numeric_columns(runs.source) if Path(runs.source).is_file() else {}
+    same = np.array_equal(columns.get(runs.observables[0], []), runs.outputs[:, 0], equal_nan=True)
+    return columns if same else {}
 
 
 def _v2n_blocks(findings: Findings, term: Term, ut0: float, options: Options, folder: Path) -> list[Block]:
@@ -49,7 +61,7 @@ def _v2n_blocks(findings: Findings, term: Term, ut0: float, options: Options, fo
     fresh, notes = None, []
     if options.fresh:
         path = Path(term.emulator.runs.source).parent / options.fresh
-        if path.is_file():
+        if path.is_file() and _whole_table(term):
             fresh = read_runs(path, term.emulator.parameters, term.emulator.observables)
         else:
             notes.append(

@@ -1,33 +1,32 @@
 """The whole design of runs, drawn against FOPI's measurements."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calib.core.arrays import Array
 from calib.core.simulator import Estimate
-from calib.formats.runs import numeric_columns
 from calib.nuclear.flow.names import column
-from calib.report.blocks import Block, Plot
+from calib.report.blocks import Block, Plot, Text
 from calib.report.style import BLUE, INK, RED, grid_size, panels, plain, shared_legend, titled
 from calib.validation.calibration import Term
 
 _B0, _UT0 = (0.25, 0.45), 0.8
 
 
-def run_plots(term: Term) -> list[Block]:
-    assert term.emulator
+def run_plots(term: Term, columns: dict[str, Array]) -> list[Block]:
+    """`columns` are those of the whole run table, of which the emulator holds only some."""
     measured = {
         name: Estimate(value, error)
         for data in (term.data, term.held_out)
         for name, value, error in zip(data.observables, data.values, data.errors, strict=True)
     }
-    source = Path(term.emulator.runs.source)
-    columns = numeric_columns(source) if source.is_file() else {}
     curves = [_curves(columns, quantity) for quantity in ("v1", "v2")]
-    blocks: list[Block] = [_rapidity_plot(term.name, curves, measured)] if all(curves) else []
+    blocks: list[Block] = (
+        [_rapidity_plot(term.name, curves, measured)]
+        if all(curves)
+        else [Text("No binned v1(y0) and v2(y0) were found to draw.")]
+    )
     return [*blocks, _coverage_plot(term, measured)] if measured else blocks
 
 
