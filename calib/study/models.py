@@ -3,7 +3,7 @@
 import fnmatch
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TypeAlias
@@ -63,10 +63,10 @@ def fitted_emulator(
     key = content_hash(runs.fingerprint, runs.labels, settings.fingerprint, version("nucalib"))
     path = cache / f"emulator-{key[:20]}.nc" if cache and settings.kind == EmulatorSettings().kind else None
     if path and path.is_file():
-        try:
-            return load_emulator(path)
-        except InputError:
-            path.unlink()
+        with suppress(InputError):
+            cached = load_emulator(path)
+            # A stored emulator keeps no path, and report sections look for files beside the run table.
+            return replace(cached, table=replace(cached.table, runs=runs))
     emulator = fit_emulator(runs, settings, workers=workers)
     if path:
         # A kernel class of the user's own cannot be stored, and is fitted afresh each time.

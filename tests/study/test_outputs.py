@@ -9,6 +9,7 @@ import pytest
 
 import calib
 from calib.study import models
+from calib.study.base import Context
 from calib.study.publishing import publishing
 
 
@@ -45,6 +46,15 @@ def test_the_outputs_agree_and_survive_bad_input_and_a_rerun(line, monkeypatch):
     assert line.run().returncode == 0
     assert line.summary()["parameters"]["b"]["mean"] == pytest.approx(0.3, abs=0.01)
     assert pd.read_csv(line.out / "earlier/1/samples.csv").equals(samples)
+
+
+def test_a_reused_emulator_still_knows_its_table(line):
+    line.use_runs()
+    study = calib.load_study(line.study)
+    context = Context(1, calib.Workers(1), cache=line.out)
+    first, again = (study.calibration(context).terms[0].emulator for _ in range(2))
+    assert again.runs.source == first.runs.source == str(line.folder / "runs.csv")
+    assert again.fingerprint == first.fingerprint
 
 
 def publish(folder, **files):
