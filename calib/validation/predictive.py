@@ -128,7 +128,7 @@ def check_goodness_of_fit(fit: Agreement) -> Check:
             f"The model is in tension with the data, so the intervals may be too narrow: {fit.statement}"
         )
         return Check("goodness_of_fit", "warn", message, remedy)
-    message = f"The model describes the data: {fit.statement}"
+    message = f"The model describes the data{' only just' * (fit.p_value < 0.05)}: {fit.statement}"
     if fit.p_value > 0.999:
         message += " A fit this close suggests that the errors are correlated or overstated."
     return Check("goodness_of_fit", "pass", message)
