@@ -52,7 +52,7 @@ def predict(
     """Print an emulator's predictions and their errors as CSV."""
     import numpy as np
 
-    from calib.core.arrays import as_points
+    from calib.core.arrays import Array, as_points
     from calib.core.errors import listing, located
     from calib.emulation.storage import load_emulator
     from calib.formats.tables import format_csv, read_table
@@ -72,7 +72,7 @@ def predict(
                 f"warning: {name} is outside the design on {listing(outside)}; that is extrapolation.",
                 err=True,
             )
-    columns = {}
+    columns: dict[str, Array] = {}
     for column, name in enumerate(prediction.observables):
         columns |= {name: prediction.mean[:, column], f"{name}_error": errors[:, column]}
     typer.echo(format_csv(columns), nl=False)

@@ -1,7 +1,7 @@
 """Measurements and their covariance."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -56,7 +56,7 @@ class Data:
                 raise InputError(f"{name} has shape {array.shape}, but {shape} is needed", file=self.source)
             object.__setattr__(self, name, array)
         names = np.array(self.observables, dtype=object)
-        faults = {
+        faults: dict[str, Collection[str]] = {
             "is listed twice": [name for name, n in Counter(self.observables).items() if n > 1],
             "the value is missing or not finite": names[~np.isfinite(self.values)],
             "the error is missing, zero or not finite": names[

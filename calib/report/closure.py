@@ -77,7 +77,7 @@ def _draw(test: Recoveries, figure: Figure) -> None:
         axes.set(
             xticks=[0, 0.5, 1], ylim=(0, 1.1 * max(counts.max(), band[1])), xlabel=f"rank of {short(name)}"
         )
-        axes.xaxis.label.set_size(8)
+        axes.xaxis.label.set_fontsize(8)
         axes.set_ylabel("" if index % _COLUMNS else "fits")
     _draw_coverage(figure.add_subplot(below[0]), test)
     axes = figure.add_subplot(below[1])

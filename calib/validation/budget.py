@@ -59,7 +59,8 @@ class Budget:
 
 
 def error_budget(calibration: Calibration, responses: Mapping[str, Response]) -> Budget:
-    shares, observables = np.zeros(len(calibration.parameters.names)), {}
+    shares = np.zeros(len(calibration.parameters.names))
+    observables: dict[str, float] = {}
     for term in calibration.terms:
         if response := responses.get(term.name):
             shares += response.variance_from(term.forward)

@@ -66,7 +66,7 @@ def free_draws(calibration: Calibration, posterior: Posterior, most: int | None 
 
 
 def thinned(draws: Array, most: int) -> Array:
-    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
+    return draws.take(np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int), axis=0)
 
 
 def short_settings(

@@ -60,6 +60,17 @@ def test_a_log_likelihood_adds_to_the_data(line):
     assert_matches(line.result(), mean, np.linalg.inv(np.linalg.inv(covariance) + np.diag([0, 1e4])))
 
 
+def test_a_log_likelihood_stands_alone(line):
+    line.write("model.py", "from numpy import *\ndef log_likelihood(a): return where(a > 1, -3 * a, -inf)")
+    line.write(
+        "study.toml",
+        '[parameters]\na = { low = 0, high = 9 }\n[likelihood]\nfunction = "model.py:log_likelihood"',
+    )
+    assert line.cli("validate", line.study, "--out", line.out, "--jobs", 1).returncode == 0
+    assert line.summary()["parameters"]["a"]["mean"] == pytest.approx(1 + 1 / 3, abs=0.02)
+    assert line.summary()["evidence"]["log"] == pytest.approx(-3 - np.log(27), abs=0.05)
+
+
 def test_derived_quantities_join_the_parameters(line):
     line.write(
         "extra.py",
