@@ -22,12 +22,17 @@ printf "%s,0\\n" "$2" >> result.csv
 """
 
 
+def heed_ctrl_c():
+    """A shell's background jobs ignore SIGINT, and so would their children."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def started(space, jobs):
     command = [sys.executable, "-m", "calib", "simulate", space.file, "--out", space.out, "--jobs", str(jobs)]
     with (
         (space.folder / "stderr").open("w") as stderr,
-        subprocess.Popen(command, stderr=stderr, start_new_session=True) as process,
+        subprocess.Popen(command, stderr=stderr, start_new_session=True, preexec_fn=heed_ctrl_c) as process,
     ):
         try:
             yield process
