@@ -1,7 +1,6 @@
-"""The FOPI studies' posteriors, wall times, emulator errors and closure, as Markdown tables."""
+"""The FOPI studies' posteriors, emulator errors and closure, as Markdown tables."""
 
 import tempfile
-import time
 import tomllib
 from pathlib import Path
 
@@ -16,7 +15,6 @@ STUDIES = Path(__file__).resolve().parent.parent / "studies"
 
 
 def posterior_row(file: Path, variant: str) -> Result:
-    start = time.perf_counter()
     with tempfile.TemporaryDirectory() as out:
         result = calib.load_study(file, variant=variant).run(out)
     values = "; ".join(
@@ -31,9 +29,7 @@ def posterior_row(file: Path, variant: str) -> Result:
     verdict = (
         ", ".join(f"{each.status} `{each.name}`" for each in result.checks if each.status != "pass") or "pass"
     )
-    print(
-        f"| {file.parent.name} {variant} | {values} | {fits} | {verdict} | {time.perf_counter() - start:.0f} |"
-    )
+    print(f"| {file.parent.name} {variant} | {values} | {fits} | {verdict} |")
     return result
 
 
@@ -54,7 +50,7 @@ def precision_row(result: Result) -> None:
 
 
 def main() -> None:
-    print("| study | median and central 68% | χ²/points | checks | seconds |\n|---|---|---|---|---|")
+    print("| study | median and central 68% | χ²/points | checks |\n|---|---|---|---|")
     defaults = []
     for file in sorted(STUDIES.glob("fopi-*/study.toml")):
         defaults.append(posterior_row(file, ""))
