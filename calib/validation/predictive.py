@@ -15,6 +15,8 @@ from calib.validation.calibration import Term
 QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
 WARN_BELOW = 0.01
 """A p-value."""
+FITTED_WARN_BELOW = 0.05
+"""Data that shaped the fit give a cautious p-value, which falls this low under 5% of the time."""
 FAIL_CHI2_PER_POINT = 25.0
 FAIL_PULL = 10.0
 _MATRIX_ENTRIES = 20_000_000
@@ -123,12 +125,12 @@ def check_goodness_of_fit(fit: Agreement) -> Check:
     )
     if not (fit.chi2 <= FAIL_CHI2_PER_POINT * len(fit.data) and np.abs(fit.pulls).max() <= FAIL_PULL):
         return Check("goodness_of_fit", "fail", f"The model is far from the data: {fit.statement}", remedy)
-    if fit.in_tension:
+    if fit.in_tension or fit.p_value < FITTED_WARN_BELOW:
         message = (
             f"The model is in tension with the data, so the intervals may be too narrow: {fit.statement}"
         )
         return Check("goodness_of_fit", "warn", message, remedy)
-    message = f"The model describes the data{' only just' * (fit.p_value < 0.05)}: {fit.statement}"
+    message = f"The model describes the data: {fit.statement}"
     if fit.p_value > 0.999:
         message += " A fit this close suggests that the errors are correlated or overstated."
     return Check("goodness_of_fit", "pass", message)
