@@ -59,6 +59,13 @@ class BaseStudy(ABC):
         self.report.plugins()
         return []
 
+    def chosen_seed(self, seed: int | None) -> int:
+        """The given seed, or else the study's own."""
+        seed = self.seed if seed is None else seed
+        if seed < 0:
+            raise InputError(f"the seed cannot be negative, as {seed} is")
+        return seed
+
     def run(
         self,
         out: str | Path | None = None,
@@ -70,9 +77,7 @@ class BaseStudy(ABC):
         restart: bool = False,
     ) -> Result:
         """Calibrate and check. With `out`, results are saved there, and an interrupted run resumes."""
-        seed = self.seed if seed is None else seed
-        if seed < 0:
-            raise InputError(f"the seed cannot be negative, as {seed} is")
+        seed = self.chosen_seed(seed)
         if out is not None and Path(out).is_file():
             raise InputError("is a file, but the results need a folder", file=out)
         context = Context(

@@ -22,7 +22,7 @@ from calib.study.experiment import Experiment
 from calib.study.loading import load_study
 from calib.study.models import Runs
 from calib.study.result import Result
-from calib.study.suggestion import emulated_experiment, require_varied, seed_for, suggest
+from calib.study.suggestion import emulated_experiment, require_varied, suggest
 from calib.validation.next_runs import Suggestion, require_count
 
 
@@ -62,7 +62,7 @@ def refine(
         raise InputError("is a file, but the results need a folder", file=out)
     campaign = campaign if isinstance(campaign, Campaign) else load_campaign(campaign)
     loaded = load_study(study, variant)
-    chosen, seed = emulated_experiment(loaded, experiment), seed_for(loaded, seed)
+    chosen, seed = emulated_experiment(loaded, experiment), loaded.chosen_seed(seed)
     folder = _campaign_folder(loaded, chosen, campaign)
     if budget < (first := _design_size(campaign)):
         raise InputError(

@@ -37,7 +37,7 @@ def suggest(
     """
     require_count(count)
     study = study if isinstance(study, BaseStudy) else load_study(study)
-    name, seed = emulated_experiment(study, experiment).name, seed_for(study, seed)
+    name, seed = emulated_experiment(study, experiment).name, study.chosen_seed(seed)
     assert isinstance(study, Study)
     campaign = load_campaign(campaign) if isinstance(campaign, str | Path) else campaign
     failures, workers = None if failed is None else read_table(failed), Workers(jobs)
@@ -67,12 +67,6 @@ def emulated_experiment(study: BaseStudy, name: str) -> Experiment:
     emulated = {each.name: each for each in experiments if rests_on_runs(each) and each.data is not None}
     with located(study.provenance.file):
         return emulated[choose_experiment(name, list(emulated))]
-
-
-def seed_for(study: BaseStudy, seed: int | None) -> int:
-    if seed is not None and seed < 0:
-        raise InputError(f"the seed cannot be negative, as {seed} is")
-    return study.seed if seed is None else seed
 
 
 def require_varied(campaign: Campaign, known: list[str]) -> None:
