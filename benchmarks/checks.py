@@ -11,7 +11,7 @@ import json
 import tempfile
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -123,7 +123,11 @@ class RecipeEmulator(calib.Surrogate):
 
     runs: calib.RunTable
     bounds: np.ndarray
-    folds: np.ndarray = field()
+    dealt: np.ndarray
+
+    @property
+    def folds(self):
+        return self.dealt
 
     @cached_property
     def model(self):

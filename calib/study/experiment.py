@@ -1,7 +1,6 @@
 """One model with its measurements, as a study declares it, and their matching by name."""
 
-import fnmatch
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from calib.core.composition import Composed
 from calib.core.data import NO_DATA, Data
 from calib.core.errors import InputError, collected, did_you_mean
 from calib.core.functions import FIRST, BoundFunction, FunctionModel
+from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel
 from calib.core.renaming import Renaming
 from calib.formats.data import DataSource, read_data
@@ -139,17 +139,3 @@ class Experiment:
             measured=data,
             transform=transform,
         )
-
-
-def matching(patterns: Sequence[str], names: Iterable[str], key: str) -> list[str]:
-    """The names that equal or match a pattern. A pattern that matches nothing is taken for a mistake."""
-    names, found = list(dict.fromkeys(names)), set[str]()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        # Brackets are part of many names, so only * and ? are special.
-        matches = [name for name in names if fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))]
-        if not matches:
-            raise InputError(
-                f"{pattern!r} matches no observable", place=key, remedy=did_you_mean(pattern, names)
-            )
-        found.update(matches)
-    return [name for name in names if name in found]

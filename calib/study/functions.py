@@ -11,9 +11,9 @@ from calib.core.data import Data
 from calib.core.errors import InputError, collected
 from calib.core.functions import BoundFunction
 from calib.core.likelihood import Likelihood, LikelihoodSum
+from calib.core.patterns import matching
 from calib.core.pointwise import Pointwise
 from calib.inference.likelihood import FunctionLikelihood
-from calib.study.experiment import matching
 from calib.validation.calibration import Calibration
 from calib.validation.curves import Curve
 

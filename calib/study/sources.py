@@ -14,6 +14,7 @@ from calib.core.arrays import Array, Points, arrays, point_count
 from calib.core.errors import InputError, collected, did_you_mean
 from calib.core.files import content_hash
 from calib.core.functions import as_model
+from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel, Prediction
 from calib.core.runs import RunTable
 from calib.emulation.fit import fit_emulator, require_fittable
@@ -23,7 +24,7 @@ from calib.emulation.surrogate import Surrogate, as_surrogate
 from calib.formats.runs import Batches, as_run_table, numeric_columns, open_runs, read_runs
 from calib.study.base import Context
 from calib.study.design_limits import undeclared_parameters
-from calib.study.experiment import Experiment, matching
+from calib.study.experiment import Experiment
 from calib.validation.calibration import Term
 
 RunSource: TypeAlias = "Batches | RunTable"

@@ -133,7 +133,7 @@ def compare(fit: Fit, term: Term) -> Predictions:
         _bands(before, rng),
         _bands(after, rng),
         _fitted_agreement(term, posterior) if len(term.data) else None,
-        _held_out_agreement(term, posterior) if len(term.held_out) else None,
+        held_out_agreement(term, posterior) if len(term.held_out) else None,
         check_data_range(term, prior, posterior) if len(term.data) else None,
         after.mean.mean(axis=0),
         np.sqrt(after.mean.var(axis=0) + np.mean(after.sd**2, axis=0)),
@@ -162,7 +162,7 @@ def _fitted_agreement(term: Term, posterior: Points) -> Agreement:
     return Agreement(term.data, pulls, float(chi2.mean()), float(special.chdtrc(len(pulls), chi2).mean()))
 
 
-def _held_out_agreement(term: Term, posterior: Points) -> Agreement:
+def held_out_agreement(term: Term, posterior: Points) -> Agreement:
     """Given the fitted points that share their errors. The posterior's spread counts too, as they did not shape it."""
     data = term.held_out
     both = term.measured.select([*data.observables, *term.data.observables]) if term.measured else data
