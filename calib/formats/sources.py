@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from bs4.dammit import UnicodeDammit
+
 from calib.core.errors import InputError
 
 MAX_POINTS = 5_000
@@ -59,14 +61,7 @@ def read_lines(path: Path) -> list[str]:
 
 def decode(content: bytes) -> str:
     """UTF-8, or what Excel writes: UTF-16 with its byte-order mark, or Windows-1252."""
-    if content.isascii():  # spares most commands a slow import
-        text = content.decode()
-    else:
-        from bs4.dammit import UnicodeDammit
-
-        text = (
-            UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
-        )
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(
             "is not text",
@@ -85,6 +80,14 @@ def split_sheet(path: Path) -> tuple[Path, str]:
 
 def format_suffix(path: Path) -> str:
     return Path(split_sheet(path)[0].name.lower().removesuffix(".gz")).suffix
+
+
+def matching_paths(pattern: str, folder: str | Path) -> list[Path]:
+    """What has this very name, or else fits it as a shell's pattern. The name of `folder` is no pattern."""
+    if Path(folder, pattern).exists():
+        return [Path(folder, pattern)]
+    anchor = Path(pattern).anchor
+    return sorted(Path(anchor or folder).glob(pattern.removeprefix(anchor)))
 
 
 def find_paths(names: str | Sequence[str] | None, folder: str | Path) -> list[Path]:

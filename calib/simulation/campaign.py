@@ -72,6 +72,8 @@ def simulate(
     with folder.locked():
         state, warnings = open_state(campaign, simulation, folder, accept_edits=accept_edits)
         state, runs = plan_runs(campaign, state, added)
+        with located(campaign.file):
+            simulation.require_fillable(run.parameters for run in runs)
         folder.save_state(state)
         if left_out := len(state.runs) + len(state.tests) - len(runs):
             warnings.append(

@@ -11,6 +11,7 @@ from calib.core.errors import InputError, listing
 from calib.core.parallel import Workers
 from calib.core.simulator import Estimate, OutputReader
 from calib.formats.columns import is_bookkeeping
+from calib.formats.sources import format_suffix, matching_paths
 from calib.formats.tables import TextTable, read_table
 from calib.simulation.rows import Columns, RunRow, columns_of
 from calib.simulation.simulators import output_reader
@@ -52,7 +53,7 @@ def collect(
     outputs = _outputs(index, Path(table).parent if folder is None else Path(folder))
     points = _points(index)
     if reader is None:
-        suffixes = {Path(output.name.lower().removesuffix(".gz")).suffix for output in outputs}
+        suffixes = {format_suffix(Path(output.name)) for output in outputs}
         reader = "table" if suffixes <= _TABLE_SUFFIXES else "flow"
     plain = reader == "table"
     if plain and options:
@@ -78,7 +79,10 @@ def collect(
         elif estimates:
             rows.append(RunRow({"run": number, **dict(point)}, estimates))
     if not rows:
-        raise InputError(f"none of its files could be used. The first: {failures[0]}", file=table)
+        remedy = "" if plain else "If they are result tables, add --reader table."
+        raise InputError(
+            f"none of its files could be used. The first: {failures[0]}", file=table, remedy=remedy
+        )
     return Collected(columns_of(rows), tuple(failures))
 
 
@@ -109,9 +113,7 @@ def _outputs(index: TextTable, folder: Path) -> list[_Output]:
     outputs = []
     seen: dict[Path, str] = {}
     for label, name, count in zip(index.labels, index.text(column), counts, strict=True):
-        path = (folder / name).absolute()
-        matches = [path] if path.is_file() else Path(path.anchor).glob(str(path.relative_to(path.anchor)))
-        files = tuple(sorted(filter(Path.is_file, matches)))
+        files = tuple(filter(Path.is_file, matching_paths(name, folder.absolute())))
         for file in files:
             if seen.setdefault(file.resolve(), label) != label:
                 cause = f"{file.name} is also on {seen[file.resolve()]}"

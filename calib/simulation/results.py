@@ -115,7 +115,10 @@ def _is_needed(name: str, listed: Sequence[str]) -> bool:
 
 
 def _is_number(value: object) -> bool:
-    return (array := np.asarray(value)).size == 1 and array.dtype.kind in "biuf"
+    try:
+        return (array := np.asarray(value)).size == 1 and array.dtype.kind in "biuf"
+    except ValueError:  # a list of arrays of several lengths
+        return False
 
 
 def _one_number(name: object, value: object) -> float:

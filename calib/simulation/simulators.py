@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from calib.core.simulator import Batch, Estimate, OutputReader, Record
 from calib.simulation.external import external_program
 from calib.simulation.folder import Folder, batch_size
 from calib.simulation.hosted import Hosted
-from calib.simulation.placeholders import as_written
+from calib.simulation.placeholders import as_written, fill
 from calib.simulation.points import read_points
 from calib.simulation.results import Function, ResultTable
 from calib.simulation.spec import Campaign, CommandSpec, FunctionSimulatorSpec, PluginSpec, Point
@@ -55,6 +55,14 @@ class Simulation:
     def as_simulated(self, point: Point) -> Point:
         """A placeholder's format may round the parameters."""
         return {name: as_written(value, self.formats.get(name, ())) for name, value in point.items()}
+
+    def require_fillable(self, points: Iterable[Point]) -> None:
+        """A format such as d suits a grid's integers, but not a test point between them."""
+        for point in {tuple(map(type, point.values())): point for point in points}.values():
+            for name in point.keys() & self.formats.keys():
+                for specification in filter(None, self.formats[name]):
+                    with located(None, f"{name} = {point[name]}"):
+                        fill(f"{{{name}:{specification}}}", point)
 
 
 def prepare(campaign: Campaign, folder: Folder, *, local: bool = True) -> Simulation:

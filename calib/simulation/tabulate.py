@@ -89,7 +89,8 @@ def write_tables(tables: Tables, folder: Folder) -> None:
     for name, columns in {**contents, "failures.csv": _failure_columns(tables.failures)}.items():
         if columns:
             folder.write_table(name, format_csv(columns))
-        else:
+        # Among the unfinished batches may be those that failed in an earlier session.
+        elif not (name == "failures.csv" and tables.unfinished):
             folder.remove_table(name)
 
 

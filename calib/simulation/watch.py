@@ -14,6 +14,7 @@ from pathlib import Path
 from calib.core.dependencies import SCRIPTS, current_hash, is_installed, users_program
 from calib.core.errors import InputError
 from calib.core.settings import Settings
+from calib.formats.sources import matching_paths
 from calib.simulation.spec import Campaign, CommandSpec
 
 TABLES = ("runs.csv", "test.csv", "failures.csv")
@@ -73,8 +74,7 @@ class Watcher:
             for name in (*spec.inputs.values(), *spec.links.values()):
                 may_grow |= {self._name(path): path.is_dir() for path in self._walk(beside(here, name))}
         for pattern in spec.watch:
-            anchor = beside(here, pattern)
-            matches = sorted(Path(anchor.anchor).glob(str(anchor.relative_to(anchor.anchor))))
+            matches = matching_paths(pattern.removeprefix("{here}/"), here)
             if not (found := [path for match in matches for path in self._walk(match)]):
                 raise InputError(
                     f"no file matches {pattern!r}", place="simulator.watch", remedy="Check the path."

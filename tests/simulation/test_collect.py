@@ -32,6 +32,16 @@ def test_result_tables_become_rows_and_bad_ones_are_listed(space, collect):
     assert len(space.rows()) == 3
 
 
+def test_patterns_are_matched_in_a_folder_with_brackets(space, collect):
+    (folder := space.folder / "scan [v2]").mkdir()
+    for name, value in ("one.dat", 1), ("two[1].dat", 2):
+        (folder / name).write_text(f"y\n{value}\n")
+    index = "file,a\n*one.da?,5\ntwo[1].dat,6\n"
+    assert "--reader table" in collect(index, "--folder", folder, status=2)
+    collect(index, "--folder", folder, "--reader", "table")
+    assert space.column("y") == [1, 2]
+
+
 @pytest.mark.parametrize(
     ("index", "message"),
     [

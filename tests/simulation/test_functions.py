@@ -110,7 +110,7 @@ def test_a_row_keeps_its_other_batches_when_one_always_fails(space):
 
 def test_only_listed_observables_can_fail_a_run(space):
     listed = 'observables = ["y"]'
-    space.function("def run(a): return {'y': a, 'bad': float('nan'), 'y_curve': [1, 2]}", simulator=listed)
+    space.function("def run(a): return {'y': a, 'bad': float('nan'), 'y_curve': [1, [2]]}", simulator=listed)
     space.run()
     assert len(space.rows()) == 4
     space.program('printf "y,bad\\n1,nan\\n" > result.csv')

@@ -87,6 +87,8 @@ def test_a_passing_fault_is_mended_by_the_same_command(space):
     space.program(f'[ "$1" = 2 ] && [ ! -e "$(dirname "$0")/mended" ] && exit 1\n{GOOD}')
     space.write(**GRID)
     space.run()
+    space.run("--tables-only")
+    assert space.column("a", "failures.csv") == [2]
     (space.folder / "mended").touch()
     space.run()
     assert space.column("a") == [1, 2, 3]
@@ -147,3 +149,13 @@ def test_a_bad_campaign_file_is_refused_before_anything_runs(space, change, mess
     assert message in error
     assert "campaign.toml" in error
     assert not space.calls()
+
+
+def test_a_format_that_a_test_point_cannot_take_is_refused_before_anything_runs(space):
+    grid = GRID | {"design": 'kind = "grid"\ntest_runs = 2'}
+    space.write(arguments=["{a:d}"], **grid)
+    assert "{a:d} cannot be filled in" in space.run(status=2)
+    assert not space.calls()
+    space.write(arguments=["{a:d}"], **GRID)
+    space.run()
+    assert space.column("y") == [1, 2, 3]

@@ -171,6 +171,19 @@ def test_a_data_file_is_watched_but_a_log_may_grow(space):
     assert "masses.dat has changed" in space.run(status=2)
 
 
+def test_brackets_in_the_name_of_the_campaigns_folder_are_no_pattern(space):
+    space.write(simulator='watch = ["*.dat"]')
+    folder = space.folder / "scan [v2]"
+    folder.mkdir()
+    for name in "campaign.toml", "sim.sh":
+        shutil.copy(space.folder / name, folder)
+    space.file = folder / "campaign.toml"
+    (folder / "masses.dat").write_text("0.938\n")
+    space.run()
+    (folder / "masses.dat").write_text("0.939\n")
+    assert "masses.dat has changed" in space.run(status=2)
+
+
 def test_a_campaign_without_results_can_be_corrected_in_place(space):
     space.program("exit 1\n")
     space.run(status=2)
