@@ -13,10 +13,9 @@ from calib.nuclear.flow.files import tally_files
 from calib.nuclear.flow.observables import observables
 from calib.nuclear.flow.settings import FlowSettings
 from calib.nuclear.flow.summary import summarise
-from calib.nuclear.flow.tally import tally_events
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "events"))
-from made_up import TRUTH, f14, make_event
+from made_up import TRUTH, f14, make_event, tally_events
 
 EVENTS, DISTINCT = 300, 30
 TRIALS, TRIAL_EVENTS = 1000, 50

@@ -26,13 +26,13 @@ def _decimal(number: float, digits: int) -> str:
     return np.format_float_positional(float(number), min_digits=digits)
 
 
-_CENTRALITIES = (0.0, 0.25), (0.25, 0.45), (0.45, 0.55)
+CENTRALITIES = (0.0, 0.25), (0.25, 0.45), (0.45, 0.55)
 
 FOPI_TABLE_1 = (
-    *(column("v11", b0, 0.8) for b0 in _CENTRALITIES[:2]),
-    *(column("v11", b0, 0.4) for b0 in ((0.0, 0.15), *_CENTRALITIES)),
-    *(column("v20", b0, 0.8) for b0 in _CENTRALITIES),
-    column("v20", _CENTRALITIES[1], 0.4),
+    *(column("v11", b0, 0.8) for b0 in CENTRALITIES[:2]),
+    *(column("v11", b0, 0.4) for b0 in ((0.0, 0.15), *CENTRALITIES)),
+    *(column("v20", b0, 0.8) for b0 in CENTRALITIES),
+    column("v20", CENTRALITIES[1], 0.4),
     column("vartl", (0.0, 0.15)),
 )
 """The eleven points at 0.4 GeV/nucleon. Those at 0.25 are the ones with ut0 > 0.8, and vartl."""
@@ -42,9 +42,9 @@ FOPI_COLUMNS = (
     *(
         column(quantity, b0, ut0)
         for quantity, b0, ut0 in product(
-            ("v2n", "v2nq", "v20", "v22", "v20q", "v22q"), _CENTRALITIES, (0.4, 0.8)
+            ("v2n", "v2nq", "v20", "v22", "v20q", "v22q"), CENTRALITIES, (0.4, 0.8)
         )
     ),
-    *(column(quantity, _CENTRALITIES[1], 0.8) + "_y*" for quantity in ("v1", "v2")),
+    *(column(quantity, CENTRALITIES[1], 0.8) + "_y*" for quantity in ("v1", "v2")),
 )
 """Names and patterns: Table 1, both forms of v2n with their signed parts, and one class's v1(y0), v2(y0)."""

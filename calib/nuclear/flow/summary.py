@@ -15,6 +15,8 @@ from calib.nuclear.flow.settings import FlowSettings
 from calib.nuclear.flow.tally import Tally
 
 FEW_GROUPS = 20
+_LEAST_OFFSET, _SIGNIFICANCE = 0.05, 4
+"""The events' mean b0 squared is off centre if beyond this share of the class, and so many standard errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class FlowSummary:
     protons: int
     """In the class, before any cut on y0 or ut0."""
     blocks: int
+    rms_b0: float
     numbers: Observables
     """Under their short names, such as v11."""
     v1: Observables
@@ -52,6 +55,14 @@ class FlowSummary:
         elif self.blocks < FEW_GROUPS:
             found.append(
                 f"The errors are rough: they come from only {self.blocks} independent events or groups."
+            )
+        # Under b db, b0 squared is uniform within the class.
+        low, high = np.square(self.b0)
+        offset = abs(self.rms_b0**2 - (low + high) / 2) / (high - low)
+        if offset > max(_LEAST_OFFSET, _SIGNIFICANCE / math.sqrt(12 * self.events)):
+            found.append(
+                f"The events do not fill the class as an experiment's would: their rms b0 is {self.rms_b0:.3f}, "
+                f"not {math.sqrt((low + high) / 2):.3f}. Simulate all of the class, with b drawn from b db."
             )
         for form in "", "q":
             parts = self.numbers.select([f"v20{form}", f"v22{form}"])
@@ -92,7 +103,7 @@ def summarise(
     b0, ut0 = b0 or settings.b0[0], settings.ut0[0] if ut0 is None else ut0
     everything = observables(tally, settings)
     numbers = everything.select([column("v*", b0, ut0), column("vartl", b0), column("multiplicity", b0)])
-    counts = tally.counts[:, settings.b0.index(b0)]
+    counts, impacts = (sums[:, settings.b0.index(b0)] for sums in (tally.counts, tally.impacts))
     if not counts.any():
         low, high = (edge * tally.collision.b_max for edge in b0)
         raise InputError(
@@ -110,6 +121,7 @@ def summarise(
         events=int(counts[:, 0].sum()),
         protons=int(counts[:, 1].sum()),
         blocks=int(np.count_nonzero(counts[:, 0])),
+        rms_b0=math.sqrt(impacts.sum() / counts[:, 2].sum()),
         numbers=Observables(short_names, numbers.values, numbers.deviations),
         v1=everything.select([column("v1", b0, ut0) + "_y*"]),
         v2=everything.select([column("v2", b0, ut0) + "_y*"]),

@@ -35,6 +35,8 @@ class Tally:
     """(block, class, 2, 3): weighted sums of 1 and of the squared scaled rapidity along x, y and z."""
     midrapidity: Array
     """(block, class, 2, ut0 bin): weighted sums of 1 and cos(2 phi)."""
+    impacts: Array
+    """(block, class): weighted sums of b0 squared. NaN where a stored record lacks them."""
 
     def record(self) -> Record:
         return {
@@ -46,6 +48,7 @@ class Tally:
             "flow": self.flow,
             "stopping": self.stopping,
             "midrapidity": self.midrapidity,
+            "impacts": self.impacts,
         }
 
     @classmethod
@@ -61,8 +64,9 @@ class Tally:
             record["counts"],
             record["flow"],
             record["stopping"],
-            # Format 1 has no bins in ut0.
+            # Format 1 has neither of these.
             record.get("midrapidity", np.zeros((*record["counts"].shape[:2], 2, 0))),
+            record.get("impacts", np.full(record["counts"].shape[:2], np.nan)),
         )
 
 
@@ -80,6 +84,7 @@ class Tallier:
         self._flow = np.zeros((BLOCKS, classes, len(settings.ut0), 3, settings.bins))
         self._stopping = np.zeros((BLOCKS, classes, 2, 3))
         self._midrapidity = np.zeros((BLOCKS, classes, 2, settings.ut0_bins))
+        self._impacts = np.zeros((BLOCKS, classes))
 
     def add(self, event: Event, group: int | None = None) -> None:
         """Events that share a `group`, numbered from 0 and in any order, are resampled together."""
@@ -102,12 +107,13 @@ class Tallier:
                 self._flow[cell] += event.weight * flow
                 self._stopping[cell] += event.weight * stopping
                 self._midrapidity[cell] += event.weight * midrapidity
+                self._impacts[cell] += event.weight * b0**2
         self._events += 1
 
     def tally(self) -> Tally:
         if self._collision is None:
             raise InputError("there are no events")
-        arrays = self._counts, self._flow, self._stopping, self._midrapidity
+        arrays = self._counts, self._flow, self._stopping, self._midrapidity, self._impacts
         sums = (array[: self._groups].copy() for array in arrays)
         return Tally(self._collision, self._settings, self._events, self._groups, *sums)
 
@@ -136,13 +142,6 @@ class Tallier:
         in_ut0_bin = ut0_bin[:, None] == np.arange(settings.ut0_bins)
         midrapidity = (harmonics[::2] * (np.abs(scaled[2]) < settings.mid_range)) @ in_ut0_bin
         return len(chosen), (passes[:, None] * harmonics) @ in_bin, stopping, midrapidity
-
-
-def tally_events(events: Iterable[Event], settings: TallySettings) -> Tally:
-    tallier = Tallier(settings)
-    for event in events:
-        tallier.add(event)
-    return tallier.tally()
 
 
 def merge(tallies: Iterable[Tally]) -> Tally:
@@ -184,6 +183,7 @@ def _join(first: Tally, second: Tally) -> Tally:
         dealt(first.flow, second.flow),
         dealt(first.stopping, second.stopping),
         dealt(first.midrapidity, second.midrapidity),
+        dealt(first.impacts, second.impacts),
     )
 
 

@@ -1,6 +1,6 @@
 """Skipping distant pairs. Sorted along the beam, each block is a thin slab that few others reach.
 
-The result never depends on how well the nucleons are sorted, only the time does.
+No pair within reach is missed, however badly the nucleons are sorted. Some beyond it count too.
 """
 
 import math

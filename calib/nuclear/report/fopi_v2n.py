@@ -18,12 +18,12 @@ from calib.core.posterior import Posterior, Quantity
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
 from calib.formats.numbers import with_errors, with_interval
+from calib.nuclear.flow.names import CENTRALITIES
 from calib.nuclear.fopi import CURVE_UT0, MeasuredV2n, V2n, links_of
 from calib.report.blocks import Block, Plot, Table, Text
 from calib.report.style import BLUE, GREEN, GREY, INK, RED, axis_label, shared_legend, titled
 from calib.validation.calibration import Term
 
-_CLASSES = (0.0, 0.25), (0.25, 0.45), (0.45, 0.55)
 _FORMS = {
     "q": "v2nq, from a quadratic fit over |y0| < 0.8",
     "": "v2n, from a quartic fit over |y0| < 0.5",
@@ -34,7 +34,7 @@ _DRAWS, _CURVE_POINTS = 2000, 15
 
 def emulated_v2n(term: Term, ut0: float) -> list[V2n]:
     links = links_of(term)
-    every = [V2n.of_coefficients(form, b0, ut0, links) for form in ("q", "") for b0 in _CLASSES]
+    every = [V2n.of_coefficients(form, b0, ut0, links) for form in ("q", "") for b0 in CENTRALITIES]
     every += [V2n.of_curve(links)] * (ut0 == CURVE_UT0)
     if not (found := [v2n for v2n in every if set(v2n.parts) <= set(term.model.observables)]):
         raise InputError(

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from calib.nuclear.events.event import Collision, Event
+from calib.nuclear.flow.tally import Tallier
 
 GOLD = Collision(0.4)
 MASS = 0.938
@@ -119,3 +120,10 @@ def oscar(events, columns=OSCAR_COLUMNS, frame=0):
         oscar_block(event, f"{number} out", columns, frame) + oscar_end(event, number)
         for number, event in enumerate(events)
     )
+
+
+def tally_events(events, settings):
+    tallier = Tallier(settings)
+    for event in events:
+        tallier.add(event)
+    return tallier.tally()

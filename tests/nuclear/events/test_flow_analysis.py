@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from nuclear.events.made_up import GOLD, MASS, TRUTH, make_event
+from nuclear.events.made_up import GOLD, MASS, TRUTH, make_event, tally_events
 from scipy.cluster.hierarchy import DisjointSet
 
 from calib.core.errors import InputError
@@ -13,7 +13,7 @@ from calib.nuclear.flow.names import FOPI_COLUMNS, FOPI_TABLE_1, column
 from calib.nuclear.flow.observables import observable_names, observables
 from calib.nuclear.flow.settings import FlowSettings
 from calib.nuclear.flow.summary import summarise
-from calib.nuclear.flow.tally import BLOCKS, Tallier, Tally, merge, tally_events
+from calib.nuclear.flow.tally import BLOCKS, Tallier, Tally, merge
 
 ONE_CLASS = FlowSettings(b0=[(0, 1)], ut0=[0.4], all_protons=True)
 
@@ -184,6 +184,22 @@ def test_each_class_and_cut_is_as_if_analysed_alone():
     assert len(together.select(FOPI_COLUMNS).names) == 83
     assert len(set(FOPI_TABLE_1) & set(observable_names(FlowSettings()))) == 11
     assert column("v1", (0.125, 1), 0.45, -0.05) == "v1_b0.125-1.00_ut0.45_y-0.05"
+
+
+@pytest.mark.parametrize(
+    ("reach", "power", "weighted", "rms"),
+    [(0.4, 0.5, False, None), (0.3, 0.5, False, 0.212), (0.4, 1, False, 0.231), (0.4, 1, True, None)],
+)
+def test_impact_parameters_that_do_not_fill_the_class_are_named(reach, power, weighted, rms):
+    """The power 0.5 draws from b db, and 1 evenly in b."""
+    settings, (event,) = ONE_CLASS.model_copy(update={"b0": ((0, 0.4),)}), sample(1, nucleons=20)
+    impacts = GOLD.b_max * reach * np.linspace(0, 1, 401)[1::2] ** power
+    events = [replace(event, impact=b, weight=b if weighted else 1) for b in impacts]
+    tally = merge(
+        Tally.from_record(tally_events(part, settings).record()) for part in (events[:9], events[9:])
+    )
+    said = [text for text in summarise(tally, settings).warnings() if "do not fill" in text]
+    assert [f"is {rms}, not 0.283" in text for text in said] == [True] * bool(rms)
 
 
 def test_what_the_events_cannot_fix_is_nan():
