@@ -12,21 +12,25 @@ from pydantic import Field, PositiveFloat
 from calib.core.arrays import Array, positions
 from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.formats.columns import nearest
-from calib.formats.hepdata import HepDataTable, Variable
+from calib.formats.delimited import split_text
+from calib.formats.hepdata import HepDataTable, Variable, is_export
 from calib.formats.hepdata_points import choose_variables
-from calib.formats.jetscape import JetscapeFile
+from calib.formats.jetscape import JetscapeFile, recognise
 from calib.formats.layout import Grid
 from calib.formats.measurements import Point
 from calib.formats.naming import Bin
 from calib.formats.recognise import for_file, open_file
 from calib.formats.selection import Selection
-from calib.formats.tables import TextTable, from_grid, split_unit
+from calib.formats.sources import MAX_CELLS, format_suffix, read_lines, require_within
+from calib.formats.tables import TextTable, from_grid, is_text, split_unit, with_plain_rows
 from calib.formats.uncertainties import ErrorKeys
 
 Block = tuple[Sequence[int], Sequence[int], Array]
 """Rows and columns among the points, and the matrix between them."""
 _CORRELATION = re.compile(r"(?i)correlation|corr(?![a-z])|corrmat")
 _PARTIAL = re.compile(r"(?i)(?<![a-z])(?:stat|syst?)(?:istical|ematic)?(?![a-z])")
+_TOP_LINES = 70
+"""More than the search for a header looks at."""
 _AGREEMENT = 0.1
 """Errors of two figures give variances to within about a tenth."""
 
@@ -105,11 +109,14 @@ def _factors(
 
 def _blocks(path: Path, points: Sequence[Point], keys: MatrixKeys) -> Iterator[tuple[str, Block]]:
     """Each with the words that say what it is."""
-    file = open_file(path)
+    names = [point.name for point in points]
+    file = _plain_table(path, names) or open_file(path)
+    if isinstance(file, Grid):
+        file = _as_table(file, path, names)
     if isinstance(file, JetscapeFile):
         yield path.stem, _jetscape_block(file.require("Covariance"), points)
     elif not isinstance(file, HepDataTable):
-        yield path.stem, _table_block(file, str(path), points)
+        yield path.stem, _table_block(*file, names)
     else:
         for variable, rows, columns, values in _elements(file, keys):
             title = " ".join([path.stem, variable.name, *variable.qualifiers.values()])
@@ -137,9 +144,34 @@ def _require_unit(unit: str, points: Sequence[Point], path: Path) -> None:
             )
 
 
-def _table_block(grid: Grid, source: str, points: Sequence[Point]) -> Block:
-    names = [point.name for point in points]
-    table, rows, columns = _labelled(grid, source, names)
+def _as_table(grid: Grid, path: Path, names: list[str]) -> tuple[TextTable, list[str]]:
+    """With the names that its columns have if there is no header: the measurements', if they fit."""
+    width = grid.rows[-1].width if grid.rows else 0
+    indexed = width > 1 and grid.rows[0].cells[0] == ""
+    bare = names if width - indexed == len(names) else [f"#{number}" for number in range(width - indexed)]
+    return from_grid(grid, str(path), bare), bare
+
+
+def _plain_table(path: Path, names: list[str]) -> tuple[TextTable, list[str]] | None:
+    """As `_as_table`, for a long file whose top tells its layout. Any other, and any fault, is left to `open_file`."""
+    if not is_text(path) or format_suffix(path) in (".yaml", ".yml", ".json"):
+        return None
+    lines = read_lines(path)
+    while lines and not lines[-1].strip():
+        lines.pop()
+    top = lines[:_TOP_LINES]
+    if len(lines) <= _TOP_LINES or is_export(top) or recognise(path, top):
+        return None
+    try:
+        table, bare = _as_table(grid := split_text(top), path, names)
+        require_within((len(table) + len(lines) - _TOP_LINES) * len(table.names), MAX_CELLS, "cells")
+        return with_plain_rows(table, lines[_TOP_LINES:], _TOP_LINES + 1, grid.separator), bare
+    except (InputError, ValueError):
+        return None
+
+
+def _table_block(table: TextTable, bare: list[str], names: list[str]) -> Block:
+    table, rows, columns = _labelled(table, bare, names)
     if len(rows) != len(columns):
         raise InputError(
             f"has {len(rows)} rows for {len(columns)} columns of numbers", remedy="It must be square."
@@ -161,12 +193,8 @@ def _table_block(grid: Grid, source: str, points: Sequence[Point]) -> Block:
     return places, places, block
 
 
-def _labelled(grid: Grid, source: str, names: list[str]) -> tuple[TextTable, list[str], list[str]]:
+def _labelled(table: TextTable, bare: list[str], names: list[str]) -> tuple[TextTable, list[str], list[str]]:
     """The table, and the names of its rows and columns. Without any, they follow the measurements."""
-    width = grid.rows[-1].width if grid.rows else 0
-    indexed = width > 1 and grid.rows[0].cells[0] == ""
-    bare = names if width - indexed == len(names) else [f"#{number}" for number in range(width - indexed)]
-    table = from_grid(grid, source, bare)
     columns = [name for name in table.numeric_names if name]
     if not columns:
         raise InputError("holds no matrix of numbers")

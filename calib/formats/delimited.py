@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from calib.core.errors import InputError
-from calib.formats.cells import is_numeric
+from calib.formats.cells import is_number, is_numeric
 from calib.formats.layout import Grid, Row, find_header, gather, is_comment
 from calib.formats.sources import MAX_CELLS, require_within
 
 _WORD = re.compile(r'"([^"]*)"(?!\S)|(\S+)')
-_REMARK = re.compile(r"(?<=[\d.])\s+#.*")
+_REMARK = re.compile(r"(?<=[\d.])\s+#")
 
 
 def split_text(lines: Sequence[str], names: Sequence[str] | None = None) -> Grid:
@@ -34,7 +34,7 @@ def _rows(lines: Sequence[str], separator: str, comments: list[tuple[int, str]])
                 comments.append((number, line.strip().lstrip('"#').lstrip(" ")))
                 continue
             if '"' not in line:
-                line = _REMARK.sub("", line)
+                line = _without_remark(line, separator)
         if '"' not in line:
             cells = line.split() if separator == " " else line.split(separator)
         elif separator == " ":
@@ -42,6 +42,16 @@ def _rows(lines: Sequence[str], separator: str, comments: list[tuple[int, str]])
         else:
             cells = _quoted_cells(number, line, numbered, separator)
         yield Row(number, [cell.strip() for cell in cells])
+
+
+def _without_remark(line: str, separator: str) -> str:
+    """A # may also begin a cell, as in #N/A, or stand in a label, as in "Run 2 #1"."""
+    for found in _REMARK.finditer(line):
+        before, rest = line[: found.start()], line[found.end() - 1 :]
+        cell = before.rsplit(separator.strip(" ") or None, 1)[-1].strip()
+        if is_comment(rest) and (is_number(cell) or not rest[1:2].strip()):
+            return before
+    return line
 
 
 def _quoted_cells(number: int, line: str, following: Iterator[tuple[int, str]], separator: str) -> list[str]:

@@ -28,6 +28,9 @@ def with_errors(
         return f"{value:.6g}" if latex else _minus(f"{value:.6g}")
     # A mode almost on a bound has one tiny error, which must not set the precision.
     precision = max(min(sizes), max(sizes) / 10)
+    if (value - minus) * (value + plus) > 0:
+        # A value that spans decades must not read as zero.
+        precision = min(precision, max(abs(value), max(sizes) / 1e4))
     (centre, up, down), power = _rounded([value, plus, minus], precision, digits)
     if up == down:
         text = rf"{centre} \pm {up}" if latex else f"{centre} ± {up}"
@@ -42,6 +45,15 @@ def with_errors(
 def with_interval(value: float, interval: tuple[float, float], latex: bool = False) -> str:
     """`value` with its distances to the ends of `interval`."""
     return with_errors(value, interval[1] - value, value - interval[0], latex=latex)
+
+
+def span(interval: tuple[float, float], error: float, digits: int = 2) -> str:
+    """Such as "1.2 to 3.4", to the precision of `error`. An interval that excludes zero never seems to reach it."""
+    low, high = interval
+    error = min(error, high - low) or error
+    return " to ".join(
+        to_precision(end, min(error, abs(end)) if low * high > 0 else error, digits) for end in interval
+    )
 
 
 def percentage(share: float) -> str:

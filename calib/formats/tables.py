@@ -240,6 +240,27 @@ def from_grid(grid: Grid, source: str, names: Sequence[str] | None = None) -> Te
     return TextTable(columns, lines, source, grid.unit, commas, units, notices=notices)
 
 
+def with_plain_rows(top: TextTable, lines: Sequence[str], first: int, separator: str) -> TextTable:
+    """The top of a table, and the `lines` from number `first` on. Numbers never become text, which is ten times the size.
+
+    Raises ValueError unless the lines hold nothing but plain numbers and labels, where the top does.
+    """
+    numeric, texts = set(top.numeric_names), list(map(top.text, top.names))
+    if has_decimal_commas(texts, ";") or any("#" in line for line in lines):
+        raise ValueError("there may be decimal commas or remarks")
+    kinds = [("", float if name in numeric else object) for name in top.names]
+    rows = np.loadtxt(lines, kinds, None, separator.strip(" ") or None, quotechar='"', ndmin=1)
+    if len(rows) != len(lines):
+        raise ValueError("there are empty lines")
+    columns: dict[str, Column] = {
+        name: np.concatenate([top.numbers(name), rows[key]])
+        if name in numeric
+        else (*top.columns[name], *(cell.strip().strip('"') for cell in rows[key]))
+        for name, key in zip(top.names, rows.dtype.names or (), strict=True)
+    }
+    return replace(top, columns=columns, lines=[*top.lines, *range(first, first + len(rows))])
+
+
 def _from_memory(given: Any, names: Sequence[str] | None) -> TextTable:
     source = f"the {type(given).__name__}"
     columns: dict[str, Column] = {}

@@ -219,3 +219,45 @@ def test_files_as_their_authors_saved_them(shared):
         expected = pd.read_csv(path, comment="#", header=0 if labelled else None, encoding="utf-8-sig")
         table = read_table(path, ["first", "second"])
         np.testing.assert_allclose(table.matrix(table.numeric_names), expected.iloc[:, -2:], rtol=1e-12)
+
+
+LONG = [f"y{row}" for row in range(90)]
+LONG_MATRIX = 0.5 * np.eye(90) + 0.5 * np.exp(-np.abs(np.arange(90.0)[:, None] - np.arange(90)) / 7)
+
+
+def long_data(tmp_path, matrix):
+    (tmp_path / "data.csv").write_text("observable,value,error\n" + "".join(f"{n},1,1\n" for n in LONG))
+    (tmp_path / "matrix.csv").write_text(matrix)
+    return read_data(DataSource(file="data.csv", covariance="matrix.csv"), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"sep": "\t"},
+        {"sep": ";", "decimal": ","},
+        {"quoting": 2},
+        {"sep": " ", "header": False, "index": False},
+    ],
+)
+def test_a_long_matrix_reads_as_a_short_one_does(tmp_path, keys):
+    frame = pd.DataFrame(LONG_MATRIX, LONG, LONG)
+    frame = frame if "header" in keys else frame.iloc[np.random.default_rng(0).permutation(90)]
+    np.testing.assert_array_equal(long_data(tmp_path, frame.to_csv(**keys)).covariance, LONG_MATRIX)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("y80,", "#y80,", "89 rows for 90 columns"),
+        ("y80,", "y80,3,", "line 82"),
+        (",1.0,", ",inf,", "line 82, column 'y80'"),
+        (",1.0,", ",1_0,", "line 82, column 'y80'"),
+    ],
+)
+def test_a_fault_far_down_a_matrix_is_named(tmp_path, old, new, message):
+    lines = pd.DataFrame(LONG_MATRIX, LONG, LONG).to_csv().splitlines(keepends=True)
+    lines[81] = lines[81].replace(old, new)
+    with pytest.raises(InputError, match=message):
+        long_data(tmp_path, "".join(lines))

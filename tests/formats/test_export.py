@@ -11,7 +11,7 @@ from calib.core.marginals import Marginal
 from calib.core.posterior import Diagnostics, Posterior, Quantity
 from calib.formats.export import write_getdist, write_latex_table, write_samples
 from calib.formats.latex import latex_maths, latex_text
-from calib.formats.numbers import significant, to_precision, with_errors, with_interval
+from calib.formats.numbers import significant, span, to_precision, with_errors, with_interval
 
 NAMES = ("K0", "m* / m", "=a_b#!")
 
@@ -41,6 +41,10 @@ def draws(chains):
         (with_errors(1, np.nan), "1"),
         (with_interval(180.001, (180, 215)), "180.0 +35.0 −0.0"),
         (with_interval(1, (2, 5)), "1.0 +4.0 +1.0"),
+        (with_errors(0.01, 10, 0.009), "0.010 +10.000 −0.009"),
+        (span((0.000141, 70.3), 17), "0.00014 to 70"),
+        (span((-3.14, 2.72), 1e4), "−3.1 to 2.7"),
+        (span((0, 9.52), 2.9), "0.0 to 9.5"),
         (to_precision(-231.26, 4.2), "−231.3"),
         (significant(0.0123456), "0.0123"),
         (significant(999.9), "1000"),

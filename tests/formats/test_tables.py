@@ -294,3 +294,15 @@ def test_reading_text_needs_no_heavy_library(saved):
         "print({'pandas', 'openpyxl', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, saved(CLEAN)], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ("a\tb\tc\n1.5\t#N/A\t3\n2.5\t4\t5\n", ("3", "5")),
+        ("K0\t#pi^{+}\tc\n1\t2\t3 #fit\n4\t5\t6\n", ("3", "6")),
+        ("a,b,c\n1,2,Run 2 #1\n3,4,Au 197 #pi^{+}\n5,6,v2 # new\n", ("Run 2 #1", "Au 197 #pi^{+}", "v2")),
+    ],
+)
+def test_only_a_remark_is_cut_from_a_line(saved, text, cells):
+    assert read_table(saved(text)).text("c") == cells
