@@ -37,10 +37,10 @@ def emulator_blocks(validation: EmulatorValidation) -> list[Block]:
         if validation.cross_validated
         else f"{len(validation.runs)} test runs"
     )
-    scores = {"all": validation.scores, **validation.by_observable}
+    scores = [("all", validation.scores), *validation.by_observable.items()]
     rows = [
         (key, f"{score.nrmse:.3g}", f"{score.coverage68:.0%}", f"{score.coverage95:.0%}", f"{score.nlpd:.2f}")
-        for key, score in scores.items()
+        for key, score in scores
     ]
     header = ("observables", "nrmse", "inside 68%", "inside 95%", "nlpd")
     blocks: list[Block] = [

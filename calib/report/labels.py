@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from unicodedata import combining
 
 from markupsafe import Markup, escape
 from matplotlib.mathtext import get_unicode_index
@@ -16,6 +17,7 @@ _SPACES = re.compile(r"\\[,;: ]|~")
 _FONTS = re.compile(r"\\(?:math[a-z]+|text[a-z]*|operatorname|rm|it|bf|left|right)(?![A-Za-z])\s*")
 _SYMBOL = re.compile(r"(\\[A-Za-z]+)\s*")
 _SCRIPT = re.compile(r"([_^])(?:\{([^{}]*)\}|([^{}&]))")
+_ACCENT = re.compile(r"([\u0300-\u036f\u20d0-\u20ff])(?:\{([^\W_])\}|([^\W_]))")
 _GROUP = re.compile(r"(?<![_^])\{([^{}]*)\}")
 
 
@@ -45,6 +47,10 @@ def as_html(label: str) -> Markup | None:
 def _formula(source: str) -> Markup:
     text = _FONTS.sub("", _SPACES.sub("\N{THIN SPACE}", source))
     text = str(escape(_SYMBOL.sub(lambda found: chr(get_unicode_index(found[1])), text)))
+    # Unicode puts an accent after its letter.
+    text, accents = _ACCENT.subn(lambda found: (found[2] or found[3]) + found[1], text)
+    if accents != sum(map(bool, map(combining, text))):
+        raise ValueError(source)
     for _ in range(text.count("{") + 1):
         text = _GROUP.sub(r"\1", _SCRIPT.sub(_script, text))
     if re.search(r"[\\_^]", text):

@@ -6,7 +6,7 @@ import numpy as np
 
 from calib.core.marginals import Interval
 from calib.core.student import correlation_of
-from calib.formats.numbers import significant, to_precision, with_errors
+from calib.formats.numbers import significant, span, with_errors
 from calib.inference.mixture.constraints import Constraint, Gaussian, Group, walk
 from calib.inference.mixture.result import MixtureResult
 from calib.report.blocks import Block, Table, Text
@@ -22,8 +22,8 @@ def changes_blocks(found: MixtureChanges) -> Iterator[Block]:
         yield changes_plot(found.check.name, "How the result changes.", found.parameters, found.changes)
 
 
-def span(interval: Interval) -> str:
-    return " to ".join(to_precision(end, (interval[1] - interval[0]) / 2, 3) for end in interval)
+def _span(interval: Interval) -> str:
+    return span(interval, (interval[1] - interval[0]) / 2, 3)
 
 
 def _values(constraint: Constraint) -> list[str]:
@@ -75,7 +75,7 @@ def mixture_blocks(found: MixtureFindings) -> Iterator[Block]:
         low, high = result.marginals[name].central95
         first, last = result.posterior.population_mean(name).quantile([0.025, 0.975])
         error = significant(result.errors[name], 2) if result.errors[name] else "none: closed form"
-        rows.append([name, span((low, high)), significant((high - low) / 2), error, span((first, last))])
+        rows.append([name, _span((low, high)), significant((high - low) / 2), error, _span((first, last))])
     header = [
         "quantity",
         "next model, 95%",
@@ -118,7 +118,7 @@ def _weightings(result: MixtureResult, other: MixtureResult) -> Iterator[Block]:
         + [
             text
             for marginal in (equal.marginals[name], hierarchical.marginals[name])
-            for text in (with_errors(marginal.mean, marginal.sd, digits=3), span(marginal.central95))
+            for text in (with_errors(marginal.mean, marginal.sd, digits=3), _span(marginal.central95))
         ]
         for name in result.marginals
     ]
@@ -138,7 +138,7 @@ def derived_blocks(found: MixtureFindings) -> Iterator[Block]:
         [
             name,
             with_errors(marginal.mean, marginal.sd, digits=3),
-            span(marginal.central95),
+            _span(marginal.central95),
             significant((marginal.central95[1] - marginal.central95[0]) / 2),
             f"{share:.0%}",
         ]

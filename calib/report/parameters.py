@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from calib.core.marginals import Interval, Marginal
 from calib.core.posterior import Posterior
-from calib.formats.numbers import percentage, quoted, to_precision, with_errors, with_interval
+from calib.formats.numbers import percentage, quoted, span, with_errors, with_interval
 from calib.report.blocks import Block, Plot, Section, Table, Text
 from calib.report.settings import Published
 from calib.report.style import BLUE, ORANGE, SERIES, axis_label, grid_size, panels, plain
@@ -24,14 +24,14 @@ def parameter_section(findings: Findings, corner: Plot) -> Section:
             values.get(name, math.nan) for values in (posterior.diagnostics.ess, posterior.diagnostics.r_hat)
         )
         for part in marginal.parts:
-            central = with_interval(part.median, part.central68), _span(part.central95, part.sd)
+            central = with_interval(part.median, part.central68), span(part.central95, part.sd)
             row = f"{name} (mode with {percentage(part.weight)})" if marginal.modes else name
             main.append((row, *central, posterior.quantity(name).unit))
             further.append(
                 (
                     row,
                     with_interval(part.mode, part.hpd68),
-                    _span(part.hpd90, part.sd),
+                    span(part.hpd90, part.sd),
                     with_errors(part.mean, part.sd),
                     f"{ess:,.0f}" if math.isfinite(ess) else "–",
                     f"{r_hat:.3f}" if math.isfinite(r_hat) else "–",
@@ -65,10 +65,6 @@ def central_estimates(marginals: Mapping[str, Marginal]) -> dict[str, list[tuple
         name: [(part.median, part.central68) for part in marginal.parts]
         for name, marginal in marginals.items()
     }
-
-
-def _span(interval: Interval, sd: float) -> str:
-    return " to ".join(to_precision(end, sd) for end in interval)
 
 
 def published_section(findings: Findings, published: Sequence[Published]) -> Section:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import Any
 
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 from calib.core.arrays import Array, positions
 from calib.core.data import Data
 from calib.core.errors import InputError, did_you_mean
+from calib.core.patterns import matches
 from calib.formats.numbers import with_errors, with_interval
 from calib.report.blocks import Block, Plot, Table
 from calib.report.options import PredictionOptions
@@ -124,9 +124,7 @@ def prediction_blocks(comparison: Predictions, options: PredictionOptions | None
 def _measured(point: PredictedPoint) -> str:
     if not np.isfinite(point.value):
         return "–"
-    if point.below != point.above:
-        return with_interval(point.value, (point.value - point.below, point.value + point.above))
-    return _SIGNS[point.limit] + with_errors(point.value, point.above)
+    return _SIGNS[point.limit] + with_errors(point.value, point.above, point.below)
 
 
 def prediction_panels(points: Sequence[PredictedPoint], options: PredictionOptions) -> Panels:
@@ -163,7 +161,7 @@ def _title(point: PredictedPoint) -> str:
 
 
 def _matches(point: PredictedPoint, pattern: str) -> bool:
-    return pattern in (point.name, _title(point)) or fnmatchcase(point.name, pattern.replace("[", "[[]"))
+    return pattern in (point.name, _title(point)) or matches(point.name, pattern)
 
 
 def _columns(count: int) -> int:

@@ -14,6 +14,9 @@ from calib.report.labels import as_html
         (r"$\Lambda_{1.4}$", "Λ<sub>1.4</sub>"),
         ("$a<b$ <script>", "a&lt;b &lt;script&gt;"),
         ("costs $5", "costs $5"),
+        (r"$\hat{q}/T^3$", "q\u0302/T<sup>3</sup>"),
+        (r"$\bar p/p$, $K^{\bar{\nu}}$", "p\u0304/p, K<sup>ν\u0304</sup>"),
+        (r"$\bar{pp}$", None),
         (r"$\frac{a}{b}$", None),
     ],
 )
