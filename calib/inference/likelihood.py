@@ -18,7 +18,7 @@ from calib.core.functions import BoundFunction
 from calib.core.likelihood import DataLikelihood, Gradient, Likelihood, Misfit
 from calib.core.prediction import Cotangent, DenseCovariance, Differentiable, Prediction
 from calib.inference.discrepancy import AUTO, ErrorTerm, covariance_of, parameters_of
-from calib.inference.normal import Dense, LowRank, Whitened, factorise
+from calib.inference.normal import Dense, LowRank, ModelCovariance, Whitened, factorise
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,6 @@ class _Covariance:
     others: tuple[ErrorTerm, ...] = ()
     """Further terms with parameters. No factorisation can serve every point then."""
     factorised: LowRank | Dense | None = None
-
-    @cached_property
-    def factor(self) -> Array:
-        return np.asarray(np.linalg.cholesky(self.fixed), dtype=float)
 
     def density(self, prediction: Prediction) -> LowRank | Dense:
         """Factorised once the form of the model's covariance is seen."""
@@ -175,20 +171,19 @@ class GaussianLikelihood(DataLikelihood):
 
     def simulate(self, points: Points, rng: np.random.Generator) -> Array:
         prediction = self.predict(points)
-        own, normal = self._covariance, rng.standard_normal(prediction.mean.shape)
-        if prediction.covariance is None and not self.nuisance:
-            return np.asarray(prediction.mean + normal @ own.factor.T)
+        density, model, excess = self._normal(prediction, points)
+        if isinstance(density, LowRank):
+            return np.asarray(prediction.mean + density.draw(model, excess, rng))
+        normal = rng.standard_normal(prediction.mean.shape)
         factors = np.linalg.cholesky(self._total(prediction, points))
         return np.asarray(prediction.mean + (factors @ normal[:, :, None])[:, :, 0])
 
     def log_pointwise(self, points: Points) -> Array:
         if type(self) is GaussianLikelihood and not self._covariance.others:
             prediction = self.predict(points)
-            if isinstance(density := self._covariance.density(prediction), LowRank):
-                excess = np.broadcast_to(self._size(points), len(prediction.mean)) ** 2
-                return density.log_pointwise(
-                    self.data.values - prediction.mean, prediction.covariance, excess
-                )
+            density, model, excess = self._normal(prediction, points)
+            if isinstance(density, LowRank):
+                return density.log_pointwise(self.data.values - prediction.mean, model, excess)
         return super().log_pointwise(points)
 
     def log_likelihood(self, points: Points) -> Array:
@@ -209,13 +204,21 @@ class GaussianLikelihood(DataLikelihood):
         return Whitened(self._checked(values, possible, points), whitened)
 
     def _whiten(self, residuals: Array, prediction: Prediction, points: Points) -> Whitened:
-        if self._covariance.others:
-            total = DenseCovariance(self._total(prediction, points))
-            return Dense(np.zeros_like(self._covariance.fixed), None).whiten(
-                residuals, total, residuals[:, 0]
+        density, model, excess = self._normal(prediction, points)
+        return density.whiten(residuals, model, excess)
+
+    def _normal(
+        self, prediction: Prediction, points: Points
+    ) -> tuple[LowRank | Dense, ModelCovariance, Array]:
+        """The density, with the model's covariance and the squared size that it takes."""
+        own, excess = self._covariance, np.broadcast_to(self._size(points), len(prediction.mean)) ** 2
+        if own.others:
+            return (
+                Dense(np.zeros_like(own.fixed), None),
+                DenseCovariance(self._total(prediction, points)),
+                excess,
             )
-        excess = np.broadcast_to(self._size(points), len(residuals)) ** 2
-        return self._covariance.density(prediction).whiten(residuals, prediction.covariance, excess)
+        return own.density(prediction), prediction.covariance, excess
 
     def with_gradient(self, points: Points) -> tuple[Array, Gradient]:
         if not (self.differentiable and isinstance(self.model, Differentiable)):

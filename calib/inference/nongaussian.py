@@ -187,7 +187,7 @@ class NonGaussianLikelihood(GaussianLikelihood):
 
     def work(self, points: Points) -> float:
         separate = self._untied and self.predict(points).covariance is None
-        return super().work(points) if separate else float(len(self.data) ** 3)
+        return super().work(points) + (0 if separate else len(self._errors) ** 2 * len(self.data))
 
     def _whiten(self, residuals: Array, prediction: Prediction, points: Points) -> Whitened:
         """The residuals are only a guide to the density here, so their correlations are left out."""
@@ -199,28 +199,26 @@ class NonGaussianLikelihood(GaussianLikelihood):
         return Whitened(self._log_density(residuals, prediction, points), guide)
 
     def _log_density(self, residuals: Array, prediction: Prediction, points: Points) -> Array:
-        rows = list(self._errors)
-        normal = np.delete(np.arange(len(self.data)), rows)
-        whole = self._normal_part(prediction, points)
-        logs, covariance, left = np.zeros(len(residuals)), whole[:, rows][:, :, rows], residuals[:, rows]
-        if len(normal):
-            block, cross = whole[:, normal[:, None], normal], whole[:, normal[:, None], rows]
-            gain = np.linalg.solve(block, cross).mT
-            logs += Misfit(residuals[:, normal], block).log_density
-            left, covariance = left - (gain @ residuals[:, normal, None])[..., 0], covariance - gain @ cross
+        density, model, excess = self._normal(prediction, points)
+        logs, left, covariance = density.given_the_rest(
+            residuals, model, excess, np.array(list(self._errors))
+        )
+        curvatures = np.zeros_like(left)
         for index, (row, error) in enumerate(self._errors.items()):
+            own, earlier = self._own_variances[row], covariance[:, :index, index:]
+            # Each row is brought up to date when its turn comes, from the rows above it.
+            covariance[:, index, index:] += ((curvatures[:, :index] * earlier[:, :, 0])[:, None] @ earlier)[
+                :, 0
+            ]
             residual, shared = left[:, index], covariance[:, index, index + 1 :]
-            variance = covariance[:, index, index]
-            variance = np.where(variance > 1e-12 * self._own_variances[row], variance, 0)
+            variance = covariance[:, index, index] - own
+            variance = np.where(variance > 1e-12 * own, variance, 0)
             logs += (here := error.log_density(residual, variance))
             if shared.any():
-                step = 1e-2 * np.sqrt(variance + self._own_variances[row])
+                step = 1e-2 * np.sqrt(variance + own)
                 above, below = (error.log_density(residual + sign * step, variance) for sign in (1, -1))
-                curvature = (above + below - 2 * here) / step**2
+                curvatures[:, index] = (above + below - 2 * here) / step**2
                 left[:, index + 1 :] += shared * ((above - below) / (2 * step))[:, None]
-                covariance[:, index + 1 :, index + 1 :] += (
-                    shared[:, :, None] * (shared * curvature[:, None])[:, None]
-                )
         return logs
 
     @cached_property

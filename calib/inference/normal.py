@@ -5,13 +5,14 @@ square of a sampled discrepancy size. Both classes give the same numbers; `LowRa
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from calib.core.arrays import Array
+from calib.core.arrays import Array, Indices
 from calib.core.prediction import Cotangent, DenseCovariance, FactoredCovariance
 
 ModelCovariance = DenseCovariance | FactoredCovariance | None
@@ -29,6 +30,14 @@ class Slopes(NamedTuple):
     log_density: Array
     by_prediction: Cotangent
     by_excess: Array
+
+
+class Conditional(NamedTuple):
+    """The log density of the other observables, and the residuals and covariance of some given those."""
+
+    log_density: Array
+    residuals: Array
+    covariances: Array
 
 
 def factorise(fixed: Array, shape: Array | None, model: ModelCovariance) -> "LowRank | Dense":
@@ -56,7 +65,7 @@ class LowRank:
     """Coordinates in which `fixed` is the identity and `shape` is diagonal leave one small matrix a point."""
 
     whitening: Array
-    """A matrix, or only its diagonal where the errors are independent."""
+    """A matrix, lower triangular without a `stretch`; or only its diagonal where the errors are independent."""
     stretch: Array | None
     """The diagonal of `shape`."""
     basis: Array
@@ -74,13 +83,18 @@ class LowRank:
             basis, constant = basis / sd[:, None], -0.5 * len(sd) * _LOG_TWO_PI - np.log(sd).sum()
             stretch = None if shape is None else np.diag(shape) / sd**2
             return cls(1 / sd, stretch, basis, basis.T @ basis, float(constant))
-        factor = np.linalg.cholesky(fixed / np.outer(sd, sd))
-        whitening = linalg.solve_triangular(factor, np.diag(1 / sd), lower=True)
-        stretch = None
-        if shape is not None:
-            stretch, rotation = np.linalg.eigh(whitening @ shape @ whitening.T)
-            stretch, whitening = np.maximum(stretch, 0), rotation.T @ whitening
+        correlation = fixed / np.outer(sd, sd)
+        factor = linalg.cholesky(correlation, lower=True, check_finite=False)
         constant = -0.5 * len(sd) * _LOG_TWO_PI - np.log(sd * np.diag(factor)).sum()
+        if shape is None:
+            stretch, whitening = None, lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        else:
+            del factor
+            stretch, vectors = linalg.eigh(
+                (shape / np.outer(sd, sd)).T, correlation.T, overwrite_a=True, overwrite_b=True
+            )
+            stretch, whitening = np.maximum(stretch, 0), vectors.T
+        whitening /= sd
         basis = whitening @ basis
         return cls(whitening, stretch, basis, basis.T @ basis, float(constant))
 
@@ -103,22 +117,73 @@ class LowRank:
         if self.stretch is not None:
             explained = (middle * self._gram(precision**2 * self.stretch)).sum(axis=(1, 2))
             by_excess = 0.5 * ((solved**2 - precision) @ self.stretch + explained)
-        return Slopes(log_density, Cotangent(_times(solved, self.whitening), by_variances), by_excess)
+        return Slopes(log_density, Cotangent(self._times(solved), by_variances), by_excess)
 
     def log_pointwise(self, residuals: Array, model: ModelCovariance, excess: Array) -> Array:
         """Of each residual given the others, which needs only the diagonal of the inverse covariance."""
         _, solved, precision, _, inner, sd, _ = self._reduce(residuals, model, excess)
-        halves = (self.basis.T * precision[..., None, :]) * sd[:, :, None]
-        halves = _times(np.linalg.solve(np.linalg.cholesky(inner), halves), self.whitening)
-        diagonal = _times(precision, self.whitening**2) - (halves**2).sum(axis=1)
-        scores = _times(solved, self.whitening)
+        halves = self._times(self._halves(precision, inner, sd))
+        diagonal = precision * self._squares if self._squares.ndim == 1 else precision @ self._squares
+        diagonal, scores = diagonal - (halves**2).sum(axis=1), self._times(solved)
         return np.asarray(0.5 * (np.log(diagonal) - _LOG_TWO_PI - scores**2 / diagonal))
+
+    def given_the_rest(
+        self, residuals: Array, model: ModelCovariance, excess: Array, rows: Indices
+    ) -> Conditional:
+        """From the block `rows` of the inverse covariance."""
+        others = residuals.copy()
+        others[:, rows] = 0
+        whole, solved, precision, _, inner, sd, _ = self._reduce(others, model, excess)
+        columns = self.whitening[:, rows] if self.whitening.ndim == 2 else np.diag(self.whitening)[:, rows]
+        halves = self._halves(precision, inner, sd) @ columns
+        covariances, volumes = _invert((columns.T * precision[..., None, :]) @ columns - halves.mT @ halves)
+        scores = solved @ columns
+        left = (covariances @ scores[:, :, None])[:, :, 0]
+        own = volumes - 0.5 * (np.vecdot(scores, left) + len(rows) * _LOG_TWO_PI)
+        return Conditional(whole - own, left + residuals[:, rows], covariances)
+
+    def draw(self, model: ModelCovariance, excess: Array, rng: np.random.Generator) -> Array:
+        white = rng.standard_normal((len(excess), len(self.basis)))
+        if self.stretch is not None:
+            white *= np.sqrt(1 + excess[:, None] * self.stretch)
+        if isinstance(model, FactoredCovariance):
+            white += rng.normal(0, np.sqrt(model.variances)) @ self.basis.T
+        if self.whitening.ndim == 1:
+            return np.asarray(white / self.whitening)
+        if self.stretch is None:
+            return np.asarray(
+                linalg.solve_triangular(self.whitening, white.T, lower=True, check_finite=False).T
+            )
+        return np.asarray(linalg.lu_solve(self._factors, white.T, check_finite=False).T)
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Indices]:
+        return linalg.lu_factor(self.whitening)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _squares(self) -> Array:
+        return self.whitening**2
+
+    def _halves(self, precision: Array, inner: Array, sd: Array) -> Array:
+        """The root of what the model's covariance takes from the precision, in whitened coordinates."""
+        halves = (self.basis.T * precision[..., None, :]) * sd[:, :, None]
+        return np.asarray(np.linalg.solve(np.linalg.cholesky(inner), halves))
+
+    def _times(self, rows: Array, transposed: bool = False) -> Array:
+        """Rows times the whitening."""
+        if self.whitening.ndim == 1:
+            return rows * self.whitening
+        if self.stretch is not None or not rows.size:
+            return rows @ (self.whitening.T if transposed else self.whitening)
+        columns = rows.reshape(-1, rows.shape[-1]).T
+        product = blas.dtrmm(1.0, self.whitening, columns, lower=True, trans_a=not transposed)
+        return np.asarray(product.T.reshape(rows.shape))
 
     def _gram(self, weights: Array) -> Array:
         return (self.basis.T * weights[:, None, :]) @ self.basis
 
     def _reduce(self, residuals: Array, model: ModelCovariance, excess: Array) -> _Reduced:
-        white = _times(residuals, self.whitening.T)
+        white = self._times(residuals, transposed=True)
         precision, gram = np.ones(white.shape[1]), self.gram
         if self.stretch is not None:
             precision = 1 / (1 + excess[:, None] * self.stretch)
@@ -135,10 +200,6 @@ class LowRank:
         misfit = np.einsum("pi,pi->p", whitened, whitened)
         volume = np.log(np.einsum("pii->pi", factor)).sum(axis=1) - 0.5 * np.log(precision).sum(axis=-1)
         return _Reduced(self.constant - volume - 0.5 * misfit, solved, precision, gram, inner, sd, whitened)
-
-
-def _times(rows: Array, matrix: Array) -> Array:
-    return rows * matrix if matrix.ndim == 1 else rows @ matrix
 
 
 def _solve(factors: Array, right: Array) -> Array:
@@ -165,8 +226,29 @@ class Dense:
         return len(self.fixed) ** 3 / 3
 
     def whiten(self, residuals: Array, model: ModelCovariance, excess: Array) -> Whitened:
+        return self._leading(residuals, model, excess, residuals.shape[1])[0]
+
+    def given_the_rest(
+        self, residuals: Array, model: ModelCovariance, excess: Array, rows: Indices
+    ) -> Conditional:
+        """From the end of a Cholesky factor in which `rows` come last."""
+        assert model is not None
+        order = np.concatenate([np.delete(np.arange(len(self.fixed)), rows), rows])
+        square = np.ix_(order, order)
+        ordered = Dense(self.fixed[square], None if self.shape is None else self.shape[square])
+        others = residuals[:, order]
+        others[:, len(order) - len(rows) :] = 0
+        rest, ends = ordered._leading(others, model.select(order), excess, len(order) - len(rows))
+        products = ends @ ends[:, :-1].mT
+        return Conditional(rest.log_density, products[:, -1] + residuals[:, rows], products[:, :-1])
+
+    def _leading(
+        self, residuals: Array, model: ModelCovariance, excess: Array, kept: int
+    ) -> tuple[Whitened, Array]:
+        """For the first `kept` observables; and the factor's block for the others, above their whitened residuals."""
         count, size = residuals.shape
-        densities, whitened = np.empty(count), np.empty((count, size))
+        densities, whitened = np.empty(count), np.empty((count, kept))
+        ends = np.empty((count, size + 1 - kept, size - kept))
         for rows in self._blocks(count):
             # With the residual as a last row, the factor's last row is the whitened residual.
             bordered = np.empty((len(residuals[rows]), size + 1, size + 1))
@@ -174,10 +256,10 @@ class Dense:
             bordered[:, size, :size] = bordered[:, :size, size] = residuals[rows]
             bordered[:, size, size] = 1e300
             factor = np.linalg.cholesky(bordered)
-            volume = np.log(np.einsum("pii->pi", factor)[:, :size]).sum(axis=1)
-            whitened[rows] = factor[:, size, :size]
+            volume = np.log(np.einsum("pii->pi", factor)[:, :kept]).sum(axis=1)
+            whitened[rows], ends[rows] = factor[:, size, :kept], factor[:, kept:, kept:size]
             densities[rows] = -volume - 0.5 * (whitened[rows] ** 2).sum(axis=1)
-        return Whitened(densities - 0.5 * size * _LOG_TWO_PI, whitened)
+        return Whitened(densities - 0.5 * kept * _LOG_TWO_PI, whitened), ends
 
     def slopes(self, residuals: Array, model: ModelCovariance, excess: Array) -> Slopes:
         assert isinstance(model, FactoredCovariance)

@@ -3,9 +3,11 @@
 from itertools import product
 
 import numpy as np
+import pytest
 from scipy.stats import qmc
 
 from calib.core.parallel import Workers
+from calib.core.prediction import Cotangent
 from calib.core.runs import RunTable
 from calib.emulation.fit import fit_emulator
 from calib.emulation.settings import EmulatorSettings
@@ -47,6 +49,17 @@ def error(emulator, truth=smooth, x=ELSEWHERE):
 def rms_pull(emulator, truth=smooth, x=ELSEWHERE):
     prediction = emulator.predict(points(x))
     return np.sqrt(np.mean(((prediction.mean - truth(x)) / prediction.sd) ** 2))
+
+
+def assert_gradients(emulator, step, **tolerance):
+    """Those of a random sum of the means and errors must be its central differences."""
+    x = ELSEWHERE[:20]
+    by_mean, by_sd = np.random.default_rng(3).normal(size=(2, len(x), len(emulator.observables)))
+    gradient = emulator.predict_with_pullback(points(x))[1](Cotangent(by_mean, scale=by_sd))
+    for index, move in enumerate(step * np.eye(3)):
+        up, down = emulator.predict(points(x + move)), emulator.predict(points(x - move))
+        change = np.sum(by_mean * (up.mean - down.mean) + by_sd * (up.sd - down.sd), axis=1)
+        assert gradient[f"x{index}"] == pytest.approx(change / (2 * step), **tolerance)
 
 
 def status(validation, name):

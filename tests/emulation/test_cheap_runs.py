@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from emulation.made_up_runs import ELSEWHERE, design, error, points, rms_pull, status, table
+from emulation.made_up_runs import ELSEWHERE, assert_gradients, design, error, points, rms_pull, status, table
 
 import calib
 from calib.core.errors import InputError
 from calib.core.parallel import Workers
-from calib.core.prediction import Cotangent
 from calib.emulation.fit import fit_emulator
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.settings import EmulatorSettings
@@ -81,12 +80,7 @@ def test_the_tables_may_differ_in_box_order_and_observables_and_gradients_follow
     emulator = fit(cheap, product, transform="log")
     assert error(emulator, product) < 0.1
     assert "no column for y1" in "".join(emulator.notes)
-    x, (by_mean, by_sd) = ELSEWHERE[:20], np.random.default_rng(3).normal(size=(2, 20, 2))
-    gradient = emulator.predict_with_pullback(points(x))[1](Cotangent(by_mean, scale=by_sd))
-    for index, step in enumerate(1e-4 * np.eye(3)):
-        up, down = emulator.predict(points(x + step)), emulator.predict(points(x - step))
-        change = np.sum(by_mean * (up.mean - down.mean) + by_sd * (up.sd - down.sd), axis=1)
-        assert gradient[f"x{index}"] == pytest.approx(change / 2e-4, rel=1e-3, abs=1e-3)
+    assert_gradients(emulator, 1e-4, rel=1e-3, abs=1e-3)
     for name in ("y0", "y1"):
         assert emulator.select([name]).predict(THERE)[name] == pytest.approx(emulator.predict(THERE)[name])
 

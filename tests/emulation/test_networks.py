@@ -4,12 +4,21 @@ from functools import partial
 
 import numpy as np
 import pytest
-from emulation.made_up_runs import ELSEWHERE, design, error, fit, points, rms_pull, smooth, table
+from emulation.made_up_runs import (
+    ELSEWHERE,
+    assert_gradients,
+    design,
+    error,
+    fit,
+    points,
+    rms_pull,
+    smooth,
+    table,
+)
 from emulation.test_emulator import fit_plane
 
 from calib.core.errors import InputError
 from calib.core.parallel import Workers
-from calib.core.prediction import Cotangent
 from calib.core.settings import parse
 from calib.emulation import network_sampling, selection
 from calib.emulation.lookahead import Lookahead
@@ -92,12 +101,7 @@ def test_pinned_networks_predict_with_honest_errors(pinned):
 
 
 def test_the_gradients_of_mean_and_error_are_those_of_differences(pinned):
-    x, (by_mean, by_sd) = ELSEWHERE[:20], np.random.default_rng(3).normal(size=(2, 20, 3))
-    gradient = pinned.predict_with_pullback(points(x))[1](Cotangent(by_mean, scale=by_sd))
-    for index, step in enumerate(1e-6 * np.eye(3)):
-        up, down = pinned.predict(points(x + step)), pinned.predict(points(x - step))
-        change = np.sum(by_mean * (up.mean - down.mean) + by_sd * (up.sd - down.sd), axis=1)
-        assert gradient[f"x{index}"] == pytest.approx(change / 2e-6, rel=1e-5, abs=1e-7)
+    assert_gradients(pinned, 1e-6, rel=1e-5, abs=1e-7)
 
 
 def test_networks_are_stored_selected_refitted_and_asked_for_more_runs(pinned, tmp_path):

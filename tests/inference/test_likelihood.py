@@ -14,6 +14,7 @@ from calib.core.parameters import Parameters
 from calib.core.prediction import DenseCovariance, FactoredCovariance, Prediction
 from calib.core.priors import Uniform
 from calib.core.settings import parse
+from calib.inference import nongaussian
 from calib.inference.discrepancy import Discrepancy
 from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood
 from calib.inference.target import Target
@@ -170,9 +171,31 @@ def test_a_plain_function_leaves_the_other_terms_their_gradients():
     np.testing.assert_allclose(target.with_gradient(VALUES)[1][:, column], expected, atol=1e-5)
 
 
-def test_mock_data_follow_the_whole_covariance():
-    model = MODELS["scaled"]
-    likelihood = GaussianLikelihood(model, measured(model), DISCREPANCIES["sampled"])
+@pytest.mark.parametrize("kind", DISCREPANCIES)
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_errors_that_are_all_but_normal_give_the_normal_density(model, kind):
+    data, points = measured(model), as_points(VALUES, NAMES)
+    shared = np.isin(np.arange(len(data)), [1, 4])
+    data = replace(
+        data, covariance=data.covariance * (np.outer(shared, shared) | np.eye(len(data), dtype=bool))
+    )
+    near = {name: (0.9999 * sd, sd) for name, sd in zip(data.observables, data.errors, strict=True)}
+    normal = GaussianLikelihood(model, data, DISCREPANCIES[kind])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nongaussian, "_SYMMETRIC", 0)
+        uneven = {name: near[name] for name, tied in zip(near, shared, strict=True) if not tied}
+        other = nongaussian.NonGaussianLikelihood(
+            model, replace(data, asymmetric=uneven), DISCREPANCIES[kind]
+        )
+    assert len(other._errors) == len(data) - 2
+    assert other.log_likelihood(points) == pytest.approx(normal.log_likelihood(points), rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", DISCREPANCIES)
+@pytest.mark.parametrize("name", ["exact", "low rank", "scaled"])
+def test_mock_data_follow_the_whole_covariance(name, kind):
+    model = MODELS[name]
+    likelihood = GaussianLikelihood(model, measured(model), DISCREPANCIES[kind])
     point = as_points(VALUES[:1], NAMES)
     mock = likelihood.simulate(as_points(VALUES[[0] * 20_000], NAMES), np.random.default_rng(0))
     mean, covariance = likelihood.predict(point).mean[0], likelihood.covariance(point)[0]
