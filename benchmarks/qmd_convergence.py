@@ -16,7 +16,8 @@ from calib.nuclear.flow.tally import Tallier
 from calib.nuclear.qmd.simulator import QmdSimulator
 
 POINT = {"K0": 240, "m_star": 0.75, "F": 0.8}
-COLUMNS = [*FOPI_TABLE_1, "v2nq_b0.00-0.25_ut0.8", "v2nq_b0.25-0.45_ut0.8", "v2nq_b0.45-0.55_ut0.8"]
+COLUMNS = [name.replace("v11_", "v11l_").replace("v20_", "v20q_") for name in FOPI_TABLE_1]
+"""The precise estimators, which the studies fit."""
 
 
 def default_and_longer(simulator: QmdSimulator, events: int) -> list[Observables]:
@@ -57,4 +58,4 @@ def compare(campaign: Path, events: int) -> None:
 
 if __name__ == "__main__":
     for file in sorted((Path(__file__).resolve().parent.parent / "simulations").glob("qmd-*/campaign.toml")):
-        compare(file, int(sys.argv[1]) if len(sys.argv) > 1 else 4000)
+        compare(file, int(sys.argv[1]) if len(sys.argv) > 1 else 8000)

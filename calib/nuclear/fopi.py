@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,14 @@ from scipy import special
 
 from calib.core.arrays import Array, Points
 from calib.core.checks import Check, Finding
-from calib.core.data import Data
 from calib.core.errors import listing
 from calib.core.prediction import ForwardModel
 from calib.core.runs import RunTable
 from calib.formats.numbers import with_errors
+from calib.inference.nongaussian import Errors
 from calib.nuclear.flow.names import B0Class, column
 from calib.validation.calibration import Fit, Term
-from calib.validation.predictive import WARN_BELOW, Agreement
+from calib.validation.predictive import WARN_BELOW, Agreement, held_out_agreement
 from calib.validation.table import per_experiment
 
 CURVE_B0, CURVE_UT0 = (0.25, 0.45), 0.8
@@ -175,24 +175,14 @@ def held_out_curves(term: Term, posterior: Points) -> HeldOutCurves | None:
         return None
     whole = term.forward.predict(posterior)
     for group, names in groups.items():
-        points, prediction = data.select(names), whole.select(names)
-        mean, spread = prediction.mean.mean(axis=0), np.atleast_2d(np.cov(prediction.mean, rowvar=False))
-        if prediction.covariance is not None:
-            spread = spread + prediction.covariance.dense().mean(axis=0)
+        alone, prediction = replace(term, held_out=data.select(names)), whole.select(names)
         curves[group] = PredictedCurve(
-            mean,
-            np.sqrt(spread.diagonal()),
-            _agreement(points, mean, spread + term.likelihood_of(points).error_covariance(posterior)),
-            _agreement(points, mean, spread + points.covariance),
+            prediction.mean.mean(axis=0),
+            np.sqrt(prediction.mean.var(axis=0) + np.mean(prediction.sd**2, axis=0)),
+            held_out_agreement(alone, posterior),
+            held_out_agreement(replace(alone, distribution=Errors()), posterior),
         )
     return HeldOutCurves(curves)
-
-
-def _agreement(data: Data, mean: Array, covariance: Array) -> Agreement:
-    residuals = data.values - mean
-    chi2 = float(residuals @ np.linalg.solve(covariance, residuals))
-    pulls = residuals / np.sqrt(covariance.diagonal())
-    return Agreement(data, pulls, chi2, float(special.chdtrc(len(data), chi2)))
 
 
 def _check_v2n(fit: Fit, term: Term) -> Finding | None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from calib.core.errors import InputError, did_you_mean
+from calib.core.patterns import matches
 from calib.core.simulator import Estimate, Record
 
 
@@ -20,7 +20,7 @@ class Totals:
     def __call__(self, records: Sequence[Record]) -> Mapping[str, Estimate]:
         estimates, totals = dict(self.mean(records)), set()
         for pattern in self.patterns:
-            if not (names := [name for name in estimates if name == pattern or fnmatchcase(name, pattern)]):
+            if not (names := [name for name in estimates if matches(name, pattern)]):
                 remedy = did_you_mean(pattern, estimates)
                 raise InputError(
                     f"no observable matches {pattern!r}", place="simulator.totals", remedy=remedy
