@@ -14,7 +14,7 @@ from calib.nuclear.flow.observables import observables
 from calib.nuclear.flow.settings import FlowSettings
 from calib.nuclear.flow.summary import summarise
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "events"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/nuclear/events"))
 from made_up import TRUTH, f14, make_event, tally_events
 
 EVENTS, DISTINCT = 300, 30

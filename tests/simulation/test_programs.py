@@ -63,12 +63,12 @@ def test_only_placeholders_are_filled():
         (f"{GOOD}exit 1", "exit status 1"),
         ("kill -9 $$", "signal 9"),
         ("echo 'unknown keyword'", "result.csv is missing: unknown keyword"),
-        (": > result.csv", "result.csv"),
-        ("echo observable,value,error > result.csv", ""),
+        (": > result.csv", "holds no table"),
+        ("echo observable,value,error > result.csv", "no rows"),
         ('printf "observable,value,error\\ny,2,0.5\\n" > result.csv', "short: it lacks z"),
         ('printf "observable,value,error\\ny,2,0.5\\nz,1" > result.csv', "line 3"),
         ('printf "observable,value,error\\ny,nan,0.5\\nz,1,1\\n" > result.csv', "y"),
-        ('printf "observable,value,error\\ny,*****,0.5\\nz,1,1\\n" > result.csv', ""),
+        ('printf "observable,value,error\\ny,*****,0.5\\nz,1,1\\n" > result.csv', "is not a number"),
     ],
 )
 def test_a_failed_run_is_retried_and_listed_and_the_rest_make_a_table(space, fault, cause):
