@@ -59,6 +59,10 @@ class Aborted(Finding):
     check: Check
     error: Exception
 
+    @classmethod
+    def of(cls, name: str, error: Exception) -> "Aborted":
+        return cls(Check(name, "fail", f"The check could not be run: {error}"), error)
+
 
 @dataclass(frozen=True)
 class Skipped(Finding):

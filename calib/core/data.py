@@ -174,6 +174,9 @@ class Data:
         groups = ("",) * count if groups is None else tuple(groups)
         x = np.full(count, np.nan) if x is None else np.asarray(x, dtype=float)
         correlations = correlations or {}
+        for label, shape in ("groups", np.shape(groups)), ("x", x.shape):
+            if shape != (count,):
+                raise InputError(f"{label} has shape {shape}, but there are {count} observables", file=source)
         for label in correlations:
             if label not in by_label:
                 raise InputError(

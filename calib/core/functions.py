@@ -17,6 +17,8 @@ from calib.core.prediction import ForwardModel, Prediction
 PREDICTED = "predicted"
 """The argument that takes the predicted observables, by name."""
 FIRST = "the first argument"
+TRIED_ALONE = (0, -1)
+"""Rows of a probe. A running sum over the points, or the use of only the first, leaves the first row right."""
 _NONE: Mapping[str, Array] = {}
 
 
@@ -142,28 +144,30 @@ class BoundFunction:
     def require_batching(self, probe: Mapping[str, Array], outputs: Mapping[str, Array] = _NONE) -> None:
         """Refuse a function whose answer at one point depends on the others, as after a sum with no axis."""
         together, count = self.call(probe, outputs)
-        alone, _ = self.call(_first(probe), _first(outputs))
-        pairs = (
-            [(together[name], alone[name]) for name in together]
-            if hasattr(together, "items")
-            else [(together, alone)]
-        )
-        for batch, single in pairs:
-            self.require_same(self.column(batch, count, "the result", np.nan)[0], np.ravel(single)[0], batch)
+        for row in TRIED_ALONE:
+            alone, _ = self.call(one_row(probe, row), one_row(outputs, row))
+            pairs = (
+                [(together[name], alone[name]) for name in together]
+                if hasattr(together, "items")
+                else [(together, alone)]
+            )
+            for batch, single in pairs:
+                among = self.column(batch, count, "the result", np.nan)[row]
+                self.require_same(among, np.ravel(single)[0], batch)
 
-    def require_same(self, first: Any, alone: Any, batch: Any) -> None:
+    def require_same(self, among: Any, alone: Any, batch: Any) -> None:
         spread = np.ptp(np.nan_to_num(batch, posinf=0, neginf=0))
-        if not np.allclose(first, alone, rtol=1e-4, atol=1e-6 * spread, equal_nan=True):
+        if not np.allclose(among, alone, rtol=1e-4, atol=1e-6 * spread, equal_nan=True):
             raise InputError(
                 "gives another result for the same point when it is called with fewer points",
                 file=self.origin,
-                remedy="Look for a sum or mean over all points that lacks an axis. "
+                remedy="Look for a sum or mean that lacks an axis or takes the wrong one, or an index such as [0]. "
                 "A function with random output belongs in a campaign, behind an emulator.",
             )
 
 
-def _first(columns: Mapping[str, Array]) -> dict[str, Array]:
-    return {name: values[:1] for name, values in columns.items()}
+def one_row(columns: Mapping[str, Array], row: int) -> dict[str, Array]:
+    return {name: values[[row]] for name, values in columns.items()}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A function of one point at a time, such as a solver, called as if it took arrays."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +12,7 @@ import numpy as np
 
 from calib.core.arrays import as_matrix
 from calib.core.errors import InputError
+from calib.core.files import content_hash
 from calib.core.parallel import Workers
 from calib.core.plugins import UserFunction
 
@@ -30,7 +32,8 @@ class Pointwise:
 
     function: Callable[..., Any]
     workers: Workers = field(default_factory=lambda: Workers(1), init=False)
-    first_failure: str = field(default="", init=False)
+    failures: dict[str, str] = field(default_factory=dict, init=False)
+    """How it first failed in this run: by each output that was NaN, and under "" if it gave no result at all."""
     _answers: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
     _example: Any = field(default=None, init=False, repr=False)
     _seconds: float = field(default=0.0, init=False, repr=False)
@@ -46,7 +49,11 @@ class Pointwise:
 
     def begin(self, workers: Workers) -> None:
         """Start a run. The function, or what it reads, may have changed since the last."""
-        self.workers, self._answers = workers, {}
+        self.workers, self._answers, self.failures = workers, {}, {}
+
+    @property
+    def always_failed(self) -> bool:
+        return bool(self.failures) and self._example is None
 
     def __call__(self, *leading: Any, **keywords: Any) -> Any:
         """A leading array goes whole to every point. Any other argument is an array of points, or a mapping of such."""
@@ -59,14 +66,14 @@ class Pointwise:
         }
         numbered = {str(index): values for index, values in enumerate(columns.values())}
         rows = as_matrix(numbered, list(numbered))
-        prefix = b"".join(np.asarray(array).tobytes() for array in shared)
+        prefix = bytes.fromhex(content_hash(list(columns), *map(np.asarray, shared)))
         keys = [prefix + row.tobytes() for row in rows]
         if len(self._answers) > _MOST_REMEMBERED:
             self._answers.clear()
         new = {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in self._answers}
         answers = self._evaluate(partial(_answer, self.function, shared, list(columns)), list(new.values()))
-        for key, (answer, failure) in zip(new, answers, strict=True):
-            self._answers[key], self.first_failure = answer, self.first_failure or failure
+        for key, (answer, failures) in zip(new, answers, strict=True):
+            self._answers[key], self.failures = answer, failures | self.failures
             self._example = self._example if answer is None else answer
         return self._stacked([self._answers[key] for key in keys])
 
@@ -85,7 +92,7 @@ class Pointwise:
 
     def _stacked(self, answers: list[Any]) -> Any:
         if self._example is None:
-            cause = f"has no result at any of {len(answers)} points: {self.first_failure}"
+            cause = f"has no result at any of {len(answers)} points: {self.failures.get('')}"
             raise InputError(cause, file=origin_of(self.function), remedy="Correct it, or narrow the priors.")
 
         def stack(example: Any, values: list[Any]) -> Any:
@@ -105,8 +112,8 @@ def _answer(
     shared: tuple[Any, ...],
     places: list[tuple[str, str | None]],
     row: list[float],
-) -> tuple[Any, str]:
-    """The result or None, and why there is none."""
+) -> tuple[Any, dict[str, str]]:
+    """The result or None, and its entries for `Pointwise.failures`."""
     arguments: dict[str, Any] = {}
     for (name, key), value in zip(places, row, strict=True):
         if key is None:
@@ -120,17 +127,17 @@ def _answer(
         cause = error.__cause__ if isinstance(function, UserFunction) else error
         if not isinstance(cause, _FAILURES):
             raise
-        return None, f"{type(cause).__name__}: {cause}"
+        return None, {"": f"{type(cause).__name__}: {cause}"}
     if answer is None:
-        return None, "it returned None"
+        return None, {"": "it returned None"}
     try:
         if isinstance(answer, Mapping):
             answer = {name: np.nan if value is None else float(value) for name, value in answer.items()}
-            return answer, "it returned NaN" if np.isnan(list(answer.values())).any() else ""
+            return answer, {str(name): f"its {name} is NaN" for name in answer if math.isnan(answer[name])}
         answer = np.array(answer, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"its result is not made of numbers: {error}", file=origin_of(function)) from error
-    return answer, "it returned NaN" if np.isnan(answer).any() and not shared else ""
+    return answer, {"": "it returned NaN"} if np.isnan(answer).any() and not shared else {}
 
 
 def origin_of(function: Callable[..., Any]) -> str:

@@ -20,7 +20,7 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The sampler's own account. Mappings are by parameter name."""
+    """What is known of the draws' quality. `ess` and `r_hat` are by parameter name."""
 
     sampler: str
     converged: bool
@@ -31,6 +31,8 @@ class Diagnostics:
     markov: bool = True
     """Whether the draws of a chain are in the order of its steps, so that a trace means something."""
     evaluations: int = 0
+    failed_checks: Mapping[str, str] = field(default_factory=dict)
+    """The message of each check that the study failed, so that a posterior that travels alone still says so."""
 
 
 @dataclass(frozen=True)

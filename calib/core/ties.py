@@ -9,7 +9,7 @@ from scipy import special
 
 from calib.core.arrays import Array, Mask, Points
 from calib.core.errors import InputError, did_you_mean, listing
-from calib.core.functions import BoundFunction
+from calib.core.functions import BoundFunction, one_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class FunctionConstraint:
     def require_pointwise(self, probe: Mapping[str, Array]) -> None:
         """Refuse a function whose answer at one point depends on the others."""
         for row, together in enumerate(self.allowed(probe)):
-            if self.allowed({name: values[row : row + 1] for name, values in probe.items()})[0] != together:
+            if self.allowed(one_row(probe, row))[0] != together:
                 raise InputError(
                     "gives another result for the same point when it is called with fewer points",
                     file=self.function.origin,

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from calib.core.arrays import Array
 from calib.core.dependencies import collecting
 from calib.core.errors import InputError, located
 from calib.core.parallel import Workers, cpu_seconds
@@ -44,6 +45,11 @@ class Context:
     def checkpoint(self) -> Path | None:
         return self.cache and self.cache / "checkpoint.nc"
 
+    def remove_checkpoints(self) -> None:
+        """Of the study's own fit, and of those with a model error."""
+        for path in self.cache.glob("checkpoint*.nc") if self.cache else ():
+            path.unlink(missing_ok=True)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BaseStudy(ABC):
@@ -61,6 +67,10 @@ class BaseStudy(ABC):
     def outline(self) -> Calibration | None:
         """The problem with its inputs read and nothing fitted, if it is one for a sampler."""
         return None
+
+    def rough_values(self) -> Mapping[str, Array]:
+        """A few plausible values of what the posterior will hold, for checking a study that builds on this one."""
+        return {}
 
     def check(self) -> list[str]:
         """Raise InputError for every fault in the input, without sampling; else return things to know."""
@@ -100,8 +110,8 @@ class BaseStudy(ABC):
         # Threaded BLAS is no faster on matrices this small, and its sums depend on the number of cores.
         with located(self.provenance.file), threadpool_limits(1), context.timer("total"):
             self.check_report()
-            if restart and context.checkpoint:
-                context.checkpoint.unlink(missing_ok=True)
+            if restart:
+                context.remove_checkpoints()
             with collecting() as used, nullcontext() if out is None else occupying(Path(out)):
                 findings = self.analyse(context)
             used.require_unedited()
@@ -111,6 +121,5 @@ class BaseStudy(ABC):
             result.save(out)
         with located(self.provenance.file):
             findings.raise_if_aborted()
-        if context.checkpoint:
-            context.checkpoint.unlink(missing_ok=True)
+        context.remove_checkpoints()
         return result

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from calib.core.arrays import Array
+from calib.core.checks import Aborted
 from calib.core.errors import InputError, did_you_mean, located, raise_together
 from calib.core.likelihood import DataLikelihood, Likelihood, LikelihoodSum
 from calib.core.parallel import Workers
@@ -20,15 +22,17 @@ from calib.inference.settings import SamplerSettings
 from calib.report.settings import OwnChecks
 from calib.study.base import BaseStudy, Context
 from calib.study.derived import Derived, drawn
-from calib.study.entries import Entry, with_upstream_results
+from calib.study.entries import Entry, probe_points, with_upstream_results
 from calib.study.experiment import Experiment
 from calib.study.functions import solvers, with_functions
-from calib.study.inputs import first_probe, probe_points, read_inputs, unused
+from calib.study.inputs import read_inputs, unused
+from calib.study.probes import early_probe, names_only
 from calib.study.sources import Runs, source_of
 from calib.validation.calibration import Calibration, Fit
 from calib.validation.curves import Curve
 from calib.validation.findings import Findings
 from calib.validation.model_error import allow_for_model_error
+from calib.validation.refits import fit_workers
 from calib.validation.table import CHECKS, CheckEntry, run_checks
 
 
@@ -89,7 +93,11 @@ class Study(BaseStudy):
         return {**self.report.checks(), **self.checks}
 
     def outline(self) -> Calibration:
-        return self._read(self.parameters)
+        return read_inputs(self, self.parameters)
+
+    def rough_values(self) -> Mapping[str, Array]:
+        points, derived = early_probe(self, self.parameters), self.outline().derived
+        return points | (drawn(derived, points, self.seed) if derived else {})
 
     def check(self) -> list[str]:
         with located(self.provenance.file):
@@ -110,7 +118,8 @@ class Study(BaseStudy):
                 tables.get(experiment) or next(iter(tables.values())), data=None, hold_out=(), transform=None
             )
             source, problems = source_of(chosen), list[InputError]()
-            term = source.open(chosen, first_probe(self.parameters, [chosen]), problems)
+            probe = early_probe(self, self.parameters) if chosen.inputs else names_only(self.parameters)
+            term = source.open(chosen, probe, problems)
             others = self.log_likelihood or self.derived or self.curves or self.external or self.constraint
             alone = len(self.experiments) == 1 and not (others or self.experiments[0].transform)
             free = [name for name, entry in self.parameters.items() if alone and not isinstance(entry, Fixed)]
@@ -125,9 +134,9 @@ class Study(BaseStudy):
         for solver in solvers(self):
             solver.begin(context.workers)
         with located(self.provenance.file):
-            problem = self._read(self.parameters)
+            problem = self.outline()
             if len(problem.parameters.entries) < len(self.parameters):
-                problem = self._read(with_upstream_results(self.parameters, context.workers.jobs))
+                problem = read_inputs(self, with_upstream_results(self.parameters, context.workers.jobs))
             with context.timer("emulate"):
                 pairs = zip(self.experiments, problem.terms, strict=True)
                 terms = tuple(source_of(experiment).build(term, context) for experiment, term in pairs)
@@ -139,19 +148,17 @@ class Study(BaseStudy):
 
     def analyse(self, context: Context) -> Findings:
         calibration = self.calibration(context)
-        # A solver shares its own calls among the workers, and so remembers every answer in this process.
-        workers = Workers(1) if calibration.solvers else context.workers
         with context.timer("sample"):
             posterior = sample(
                 calibration.parameters,
                 calibration.likelihood,
                 self.sampler,
                 seed=context.seed,
-                workers=workers,
+                workers=fit_workers(calibration, context.workers),
                 checkpoint=context.checkpoint,
             )
-            fit = Fit(calibration, posterior, context.seed, workers, context.validate)
-            fit = replace(allow_for_model_error(fit, context.cache), workers=context.workers)
+            fit = Fit(calibration, posterior, context.seed, context.workers, context.validate)
+            fit = allow_for_model_error(fit, context.cache)
         with context.timer("check"):
             return self.examine(fit, CHECKS)
 
@@ -159,18 +166,20 @@ class Study(BaseStudy):
         """Add the derived quantities to a posterior, and run `checks` and the study's own."""
         calibration, posterior, of_prior = fit.calibration, fit.posterior, {}
         if self.derived and calibration.derived:
-            posterior = self.derived.extend(calibration.derived, calibration.parameters, posterior, fit.seed)
-            fit = replace(fit, posterior=posterior)
-            of_prior = drawn(calibration.derived, fit.prior_points, fit.seed)
+            model, parameters = calibration.derived, calibration.parameters
+            try:
+                posterior = self.derived.extend(model, parameters, posterior, fit.seed)
+                fit = replace(fit, posterior=posterior)
+                of_prior = drawn(model, fit.prior_points, fit.seed)
+            except Exception as error:
+                fit.found["derived"] = Aborted.of("derived", error)
+                checks = {name: entry for name, entry in checks.items() if name != "derived"}
         found = run_checks(fit, checks | {name: CheckEntry(check) for name, check in self.own_checks.items()})
         marginals = {name: posterior.marginal(name) for name in posterior.names}
         prior = fit.prior_draws | {
             name: row[np.isfinite(row)] for name, row in of_prior.items() if np.isfinite(row).any()
         }
         return Findings(self.name, self.variant, posterior, marginals, prior, found, calibration)
-
-    def _read(self, entries: Mapping[str, Entry]) -> Calibration:
-        return read_inputs(self, entries)
 
 
 def _as_experiment(given: DataLikelihood) -> Experiment:

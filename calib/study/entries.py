@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from calib.core.arrays import Array
 from calib.core.errors import InputError, collected, listing
 from calib.core.functions import BoundFunction
 from calib.core.parameters import Parameters
@@ -19,7 +20,7 @@ from calib.formats.tables import TableSource, read_table
 from calib.study.base import BaseStudy
 from calib.validation.calibration import Term
 
-_PROBE_POINTS = 7
+PROBE_POINTS = 7
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def resolve(
         own = FunctionConstraint(BoundFunction.bind(constraint, list(entries))) if constraint else None
         whole = parameters
         if own and parameters.names and set(own.parameters) <= resolved.keys():
-            own.require_pointwise(parameters.points(parameters.draw(_PROBE_POINTS, np.random.default_rng(0))))
+            own.require_pointwise(probe_points(parameters))
             whole = replace(parameters, constraints=(*parameters.constraints, own))
         # Measured here, so that too small a share is reported with the other faults, and workers inherit it.
         _ = whole.allowed_share
@@ -132,12 +133,22 @@ def resolve(
     return Parameters(parameters.entries)
 
 
+def probe_points(parameters: Parameters, count: int = PROBE_POINTS) -> dict[str, Array]:
+    """Always the same draws from the prior."""
+    rng = np.random.default_rng(0)
+    return parameters.points(parameters.draw(count, rng) if parameters.names else np.empty((count, 0)))
+
+
+def result_file(path: str | PathLike[str]) -> Path:
+    """One spelling for all the paths that name a stored result."""
+    return (Path(path) / "posterior.nc" if Path(path).is_dir() else Path(path)).resolve()
+
+
 def _identity(entry: FromPosterior | FromSamples) -> Hashable:
     """What two entries share if they come from the same draws."""
     source = entry.source
     if isinstance(source, str | PathLike):
-        path = Path(source).resolve()
-        return isinstance(entry, FromSamples), path / "posterior.nc" if path.is_dir() else path
+        return isinstance(entry, FromSamples), result_file(source)
     return id(source if isinstance(entry, FromSamples) else getattr(source, "posterior", source))
 
 

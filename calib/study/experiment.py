@@ -70,11 +70,12 @@ class Experiment:
             raise InputError(f"dof must be at least 1, not {self.dof:g}")
 
     @property
+    def _listed(self) -> Sequence[Discrepancy]:
+        return [self.discrepancy] if isinstance(self.discrepancy, Discrepancy) else self.discrepancy or ()
+
+    @property
     def discrepancies(self) -> tuple[Discrepancy, ...]:
-        given = self.discrepancy or ()
-        return tuple(
-            term for term in ([given] if isinstance(given, Discrepancy) else given) if term.size != AUTO
-        )
+        return tuple(term for term in self._listed if term.size != AUTO)
 
     def renaming(self, probe: Mapping[str, Array]) -> Renaming:
         for name in self.parameters.values():
@@ -138,4 +139,5 @@ class Experiment:
             notices=data.notices,
             measured=data,
             transform=transform,
+            auto=any(term.size == AUTO for term in self._listed),
         )

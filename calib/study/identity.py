@@ -87,7 +87,7 @@ def identity_of(findings: Findings) -> Identity | None:
     return Identity(
         names,
         data_hashes(calibration),
-        {term.name: declares_discrepancy(term) for term in terms},
+        {term.name: term.pinned for term in terms},
         measurements_hash(calibration),
         calibration.log_likelihood is not None,
         Target(calibration.parameters, calibration.likelihood).evaluate(points).table,
@@ -130,12 +130,6 @@ def measurements_hash(calibration: Calibration) -> str:
     data = [term.data for term in calibration.terms]
     pairs = sorted(pair for part in data for pair in zip(part.observables, part.values.tolist(), strict=True))
     return content_hash(pairs, sorted(limit for part in data for limit in part.limits.items()))
-
-
-def declares_discrepancy(term: Term) -> bool:
-    return any(
-        not isinstance(given, FittedModelError) for given in getattr(term.distribution, "discrepancies", ())
-    )
 
 
 def in_order(calibration: Calibration, names: tuple[str, ...]) -> Calibration:

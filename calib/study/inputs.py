@@ -4,28 +4,36 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from calib.core.arrays import Array
 from calib.core.checks import Check, merged
 from calib.core.errors import InputError, collected, did_you_mean, raise_together
 from calib.core.parameters import Parameters
-from calib.core.priors import Fixed, Prior
 from calib.study.design_limits import design_problems
-from calib.study.entries import DesignRange, Entry, resolve
+from calib.study.entries import PROBE_POINTS, DesignRange, Entry, probe_points, resolve
 from calib.study.experiment import Experiment
-from calib.study.functions import with_functions
+from calib.study.functions import solvers, with_functions
+from calib.study.probes import early_probe, names_only
 from calib.study.sources import source_of
 from calib.validation.calibration import Calibration, Term
 
 if TYPE_CHECKING:
     from calib.study.calibration import Study
 
-_PROBE_POINTS = 7
+_WIDE_PROBE = 300
+"""Points that find the results of a solver that has them in 1% of the prior."""
 
 
 def read_inputs(study: "Study", entries: Mapping[str, Entry | None], *, whole: bool = True) -> Calibration:
     """The problem, with no emulator fitted yet. Of a study file that is not `whole`, some parts were unreadable."""
+    try:
+        return _read(study, entries, whole, PROBE_POINTS)
+    except InputError:
+        if not any(solver.always_failed for solver in solvers(study)):
+            raise
+    return _read(study, entries, whole, _WIDE_PROBE)
+
+
+def _read(study: "Study", entries: Mapping[str, Entry | None], whole: bool, count: int) -> Calibration:
     experiments = study.experiments
     problems: list[InputError] = []
     terms: dict[Experiment, Term] = {}
@@ -38,15 +46,17 @@ def read_inputs(study: "Study", entries: Mapping[str, Entry | None], *, whole: b
             sound.add(experiment)
 
     sound: set[Experiment] = set()
-    unknown = first_probe(entries, experiments)
+    called = any(source_of(given).has_runs and (given.inputs or given.transform) for given in experiments)
+    early = early_probe(study, entries, count) if called else names_only(entries, count)
     for experiment in experiments:
         if source_of(experiment).has_runs:
-            read(experiment, unknown)
+            read(experiment, early)
     if any(source_of(given).has_runs and given not in terms for given in experiments) or not whole:
         # The table that would give their range could not be read, which is the fault to report.
         entries = {name: None if isinstance(entry, DesignRange) else entry for name, entry in entries.items()}
     parameters = resolve(entries, list(terms.values()), problems, study.correlations, study.constraint)
-    probe, complete = unknown | probe_points(parameters), len(parameters.entries) == len(entries)
+    complete = len(parameters.entries) == len(entries)
+    probe = probe_points(parameters, count) if complete else early_probe(study, entries, count)
     if complete and not parameters.names:
         problems.append(
             InputError("no parameter has a prior, so there is nothing to calibrate", place="parameters")
@@ -111,24 +121,6 @@ def unused(
 
 def _place(experiment: Experiment) -> str:
     return f"experiments.{experiment.name}" if experiment.name else ""
-
-
-def first_probe(entries: Mapping[str, Entry | None], experiments: Sequence[Experiment]) -> dict[str, Array]:
-    """Points for opening the run tables: NaN where a prior waits for them."""
-    # Only a function before the model is called with these, and it should see real values.
-    called = any(experiment.inputs for experiment in experiments)
-    known = {
-        name: entry
-        for name, entry in entries.items()
-        if isinstance(entry, Prior | Fixed) or (called and not isinstance(entry, DesignRange))
-    }
-    return dict.fromkeys(entries, np.full(_PROBE_POINTS, np.nan)) | probe_points(resolve(known, [], []))
-
-
-def probe_points(parameters: Parameters) -> dict[str, Array]:
-    if not parameters.names:
-        return parameters.points(np.empty((_PROBE_POINTS, 0)))
-    return parameters.points(parameters.draw(_PROBE_POINTS, np.random.default_rng(0)))
 
 
 def _missing_parameters(

@@ -25,7 +25,7 @@ from calib.report.settings import ReportSettings
 from calib.study.base import BaseStudy
 from calib.study.calibration import Study
 from calib.study.derived import Derived
-from calib.study.entries import sound_posterior
+from calib.study.entries import result_file, sound_posterior
 from calib.study.experiment import Experiment
 from calib.study.inputs import read_inputs
 from calib.study.plugin_models import option_files, plugin_model
@@ -227,10 +227,8 @@ class _Loader:
         path, waiting = self.folder / file, (*self.waiting, self.path.resolve())
         if path.resolve() in waiting:
             raise InputError(f"{file} takes a prior from this study in turn")
-        if path not in self.results:
+        if (key := result_file(path)) not in self.results:
             self.files.append(path)
             is_study = path.suffix == ".toml"
-            self.results[path] = (
-                _Loader(path, waiting=waiting).load("") if is_study else sound_posterior(path)
-            )
-        return self.results[path]
+            self.results[key] = _Loader(path, waiting=waiting).load("") if is_study else sound_posterior(path)
+        return self.results[key]

@@ -19,7 +19,7 @@ from calib.inference.mixture.model import Mixture
 from calib.inference.mixture.posterior import REALISATIONS
 from calib.inference.mixture.result import MixtureResult, solve
 from calib.study.base import BaseStudy, Context
-from calib.study.mixture_spec import DRAWS, MixtureSpec
+from calib.study.mixture_spec import DRAWS, MixtureSpec, probe_of
 from calib.validation.findings import Findings
 from calib.validation.mixture import Benchmark, MixtureFindings, convergence
 from calib.validation.mixture_closure import closure
@@ -62,6 +62,10 @@ class MixtureStudy(BaseStudy):
                     + f", or some of {listing(derived)}" * bool(derived)
                     + ".",
                 )
+
+    def rough_values(self) -> Mapping[str, Array]:
+        points, model = probe_of(self.mixture), self.model
+        return points | (as_points(model.predict(points).mean, model.observables) if model else {})
 
     def check(self) -> list[str]:
         notes = [

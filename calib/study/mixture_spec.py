@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from calib.core.arrays import as_points
+from calib.core.arrays import Array, as_points
 from calib.core.errors import InputError, collected, did_you_mean, located, raise_together
 from calib.core.functions import FunctionModel
 from calib.core.plugins import load_function
@@ -22,6 +22,11 @@ from calib.study.plugin_models import option_files, plugin_model
 from calib.study.schema import QuantitySpec
 
 DRAWS = 40_000
+
+
+def probe_of(mixture: Mixture) -> dict[str, Array]:
+    """A few points at which to try a model."""
+    return as_points(mixture.at_means.population_mean.draw(8, np.random.default_rng(0)), mixture.names)
 
 
 class PopulationPriorSpec(Settings):
@@ -54,8 +59,7 @@ class DerivingModelSpec(Settings):
 
     def build(self, mixture: Mixture, folder: Path) -> ForwardModel:
         if self.function is not None:
-            probe = mixture.at_means.population_mean.draw(8, np.random.default_rng(0))
-            return FunctionModel.probe(load_function(self.function, folder), as_points(probe, mixture.names))
+            return FunctionModel.probe(load_function(self.function, folder), probe_of(mixture))
         if (model := plugin_model(self.kind or "", self.options, folder)) is None:
             raise InputError(f"the model {self.kind!r} is built on data, which a mixture does not have")
         return model

@@ -73,9 +73,11 @@ def marked(label: str, findings: Findings) -> str:
 
 def _of_posterior(posterior: Posterior) -> Findings:
     diagnostics = posterior.diagnostics
-    extras = (
-        {} if diagnostics.converged else {"convergence": Check("convergence", "fail", diagnostics.message)}
-    )
+    failed = {
+        **({} if diagnostics.converged else {"convergence": diagnostics.message}),
+        **diagnostics.failed_checks,
+    }
+    extras = {name: Check(name, "fail", message) for name, message in failed.items()}
     return Findings("", "", posterior, {}, {}, extras)
 
 

@@ -19,7 +19,8 @@ from calib.inference.verdict import quantities
 from calib.report.blocks import Text
 from calib.study.base import BaseStudy, Context
 from calib.study.calibration import Study
-from calib.study.identity import Identity, data_hashes, declares_discrepancy, in_order, layout_hash
+from calib.study.entries import probe_points
+from calib.study.identity import Identity, data_hashes, in_order, layout_hash
 from calib.study.publishing import occupying
 from calib.study.result import Result, require_room_for_result
 from calib.study.sources import Runs
@@ -29,7 +30,16 @@ from calib.validation.findings import Findings
 from calib.validation.model_error import with_adopted_errors
 from calib.validation.table import CHECKS
 
-_REPEATED = ("predictions", "curves", "emulator", "failed_runs", "extrapolation", "inputs", "derived")
+_REPEATED = (
+    "modes",
+    "predictions",
+    "curves",
+    "emulator",
+    "failed_runs",
+    "extrapolation",
+    "inputs",
+    "derived",
+)
 """The checks that depend on what a study may change without changing its posterior. All others are kept."""
 _KEPT = Text("Kept from the run that made this posterior, with the labels and held-out data that it had.")
 
@@ -146,7 +156,7 @@ def _changed_data(identity: Identity, calibration: Calibration) -> Iterator[str]
     terms = {term.name: term for term in calibration.fitted_terms}
     if data_hashes(calibration) != identity.data:
         yield "the fitted data"
-    elif {name: declares_discrepancy(term) for name, term in terms.items()} != identity.declared:
+    elif {name: term.pinned for name, term in terms.items()} != identity.declared:
         yield "the discrepancy"
     elif any(layout_hash(terms[error.experiment]) != error.layout for error in identity.adopted):
         yield "the `x` or `group` of the fitted data, which shape the fitted model error"
@@ -181,7 +191,7 @@ def _with_earlier_emulators(
                     replace(experiment.model, observables=earlier),
                     replace(experiment, data=None, hold_out=(), transform=None),
                 )
-                opened = source.open(bare, dict.fromkeys(study.parameters, np.full(2, np.nan)), [])
+                opened = source.open(bare, probe_points(calibration.parameters), [])
                 assert opened.surrogate
                 unfitted = opened.surrogate.refit(opened.surrogate.runs.select(earlier))
                 emulator = source.build(replace(opened, model=unfitted), context).model

@@ -10,18 +10,19 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from calib.core.errors import InputError
 from calib.core.parallel import Workers
+from calib.core.priors import Uniform
 from calib.simulation.campaign import CampaignResult, simulate
 from calib.simulation.folder import Folder
 from calib.simulation.points import read_points
 from calib.simulation.spec import Campaign, load_campaign
 from calib.study.base import BaseStudy
 from calib.study.calibration import Study
+from calib.study.entries import DesignRange
 from calib.study.experiment import Experiment
 from calib.study.loading import load_study
+from calib.study.probes import early_probe
 from calib.study.result import Result, require_room_for_result
 from calib.study.sources import Runs
 from calib.study.suggestion import emulated_experiment, require_varied, suggest
@@ -114,7 +115,17 @@ def _campaign_folder(study: BaseStudy, experiment: Experiment, campaign: Campaig
             place="model.runs",
             remedy='Set runs = "FOLDER/runs.csv", where FOLDER is the campaign\'s folder or a new one.',
         )
-    probe = dict.fromkeys(study.parameters, np.full(2, np.nan))
+    # The table that gives the design's range may not exist yet.
+    ranges = {
+        experiment.parameters.get(own, own): Uniform(*axis.bounds)
+        for own, axis in campaign.varied.items()
+        if axis.bounds
+    }
+    entries = {
+        name: ranges.get(name, entry) if isinstance(entry, DesignRange) else entry
+        for name, entry in study.parameters.items()
+    }
+    probe = early_probe(study, entries)
     require_varied(campaign, list(experiment.renaming(probe).own_points(probe)))
     return (model.folder / model.table).parent
 

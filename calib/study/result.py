@@ -139,7 +139,7 @@ class Result:
         """Write all outputs, and return the report's path. Other results there move to `earlier/`."""
         start = cpu_seconds()
         with publishing(Path(folder), marker="samples.csv") as staging:
-            save_posterior(self.posterior, staging / "posterior.nc", self.observations)
+            lost = self._write_posterior(staging / "posterior.nc")
             for name, bands in self.findings.curves.items():
                 write_csv(staging / "curves" / f"{name}.csv", bands.columns())
             write_samples(self.posterior, staging / "samples.csv")
@@ -150,13 +150,23 @@ class Result:
             summary = self.summary()
             summary["cpu_seconds"]["total"] += cpu_seconds() - start
             (staging / "summary.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-        if fault:
+        if error := fault or lost:
+            cause = "the report could not be drawn" if fault else "the data could not be replicated"
             raise InputError(
-                f"the report could not be drawn: {_described(fault)}",
+                f"{cause}: {_described(error)}",
                 file=self.provenance.file,
                 remedy=f"The posterior, its verdicts and summary.json are saved in {folder}.",
-            ) from fault
+            ) from error
         return Path(folder) / "report.html"
+
+    def _write_posterior(self, path: Path) -> Exception | None:
+        """A fault in a user's likelihood must not cost the draws, so it is returned."""
+        try:
+            observations, fault = self.observations, None
+        except Exception as error:
+            observations, fault = None, error
+        save_posterior(self.posterior, path, observations)
+        return fault
 
     def _write_report(self, folder: Path) -> tuple[list[Section], Exception | None]:
         """A fault in drawing must not cost the posterior, so it is returned, and the page says so."""

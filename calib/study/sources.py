@@ -36,7 +36,7 @@ class ModelSource(ABC):
 
     @abstractmethod
     def open(self, experiment: Experiment, probe: Mapping[str, Array], problems: list[InputError]) -> Term:
-        """Read and match, but fit nothing. `probe` has a few points of the prior, or NaN before it is known."""
+        """Read and match, but fit nothing. `probe` has a few points of the prior; NaN if no function needs them."""
 
     def build(self, term: Term, context: Context) -> Term:
         """Do the costly part."""
@@ -75,7 +75,13 @@ class Runs(ModelSource):
         first = self.table[0] if isinstance(self.table, list | tuple) else self.table
         source = str(Path(self.folder, first)) if isinstance(first, str | Path) else whole.source
         notices += cheap.notices if cheap else ()
-        term = replace(term, model=_Unfitted(runs), columns=columns, source=source, notices=notices)
+        term = replace(
+            term,
+            model=_Unfitted(runs, _Unfitted(cheap) if cheap else None),
+            columns=columns,
+            source=source,
+            notices=notices,
+        )
         return _with_test_runs(term, self.test_runs, self.folder, problems)
 
     def _read(self, names: Sequence[str], measured: Sequence[str]) -> tuple[RunTable, dict[str, Array]]:
@@ -111,7 +117,7 @@ class Runs(ModelSource):
         """Fit, unless the cache holds a fit of the same runs with the same settings and version."""
         assert term.surrogate
         runs, settings = term.surrogate.runs, self.emulator
-        cheap = self._cheap(runs)
+        cheap = term.surrogate.cheap.runs if term.surrogate.cheap else None
         tables = [(table.fingerprint, table.labels) for table in (runs, cheap) if table]
         key = content_hash(tables, settings.fingerprint, version("nucalib"))
         path = (
@@ -133,14 +139,21 @@ class _Unfitted(Surrogate):
     """Has the names and the design, so that a study can be checked before its emulator is fitted."""
 
     runs: RunTable
+    cheap: Surrogate | None = None
 
     def predict(self, points: Points) -> Prediction:
-        """Stand-in values, on which the study's functions are tried."""
-        rows = np.arange(point_count(points)) % len(self.runs)
-        return Prediction(self.observables, self.runs.outputs[rows])
+        """The nearest of the most complete runs, on which the study's functions are tried."""
+        missing = self.table.missing.sum(axis=1)
+        runs = self.runs.take(missing == missing.min())
+        # A parameter that the study lacks is reported elsewhere.
+        offsets = self.cube.scale({**self.runs.take(np.arange(1)).points, **points})[
+            :, None
+        ] - self.cube.scale(runs.points)
+        nearest = np.nansum(offsets**2, axis=2).argmin(axis=1)
+        return Prediction(self.observables, runs.outputs[np.broadcast_to(nearest, point_count(points))])
 
     def refit(self, runs: RunTable) -> Surrogate:
-        return _Unfitted(runs)
+        return replace(self, runs=runs)
 
 
 @dataclass(frozen=True, eq=False)

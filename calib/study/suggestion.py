@@ -20,6 +20,7 @@ from calib.study.sources import source_of
 from calib.validation.calibration import Fit
 from calib.validation.model_error import allow_for_model_error
 from calib.validation.next_runs import Allowed, Suggestion, choose_experiment, next_runs, require_count
+from calib.validation.refits import fit_workers
 
 _ENOUGH_ESS = 500
 
@@ -56,6 +57,7 @@ def suggest(
         quick = study.sampler.model_copy(
             update={"ess": min(study.sampler.ess, _ENOUGH_ESS), "evidence": False}
         )
+        workers = fit_workers(calibration, workers)
         posterior = sample(calibration.parameters, calibration.likelihood, quick, seed=seed, workers=workers)
         fit = allow_for_model_error(Fit(replace(calibration, sampler=quick), posterior, seed, workers))
         calibration, posterior = fit.calibration, fit.posterior

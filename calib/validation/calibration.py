@@ -20,7 +20,7 @@ from calib.core.prediction import ConstantModel, ForwardModel
 from calib.core.renaming import Renaming
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate, as_surrogate
-from calib.inference.discrepancy import parameters_of
+from calib.inference.discrepancy import FittedModelError, parameters_of
 from calib.inference.nongaussian import Errors
 from calib.inference.settings import SamplerSettings
 from calib.validation.curves import BoundCurve
@@ -56,6 +56,14 @@ class Term:
     """Fitted and held-out points together, with the errors that they share."""
     transform: Composed | None = None
     """From the model's outputs to what is measured."""
+    auto: bool = False
+    """Whether the study asks for a fitted model error beside any discrepancy that it declares."""
+
+    @property
+    def pinned(self) -> bool:
+        """Whether the study says what the whole discrepancy is, even if that is none."""
+        given = getattr(self.distribution, "discrepancies", ())
+        return not self.auto and any(not isinstance(term, FittedModelError) for term in given)
 
     def outputs_for(self, observables: Sequence[str]) -> tuple[str, ...]:
         """The model's own outputs that these observables need."""

@@ -15,7 +15,7 @@ from calib.inference.settings import SamplerSettings
 from calib.validation.calibration import Calibration
 from calib.validation.mocks import Mock, RunMocks, prior_mocks
 from calib.validation.ranks import Recoveries, Recovery
-from calib.validation.refits import FALSE_ALARM, NOTHING_FITTED, refit_workers, seed_for, short_settings
+from calib.validation.refits import FALSE_ALARM, NOTHING_FITTED, fit_workers, seed_for, short_settings
 
 TOLERATED_NARROWNESS, TOLERATED_BIAS = 1.15, 0.25
 """No emulator's errors are exact, and all fits share one emulator, so runs are held to these limits."""
@@ -80,7 +80,7 @@ def closure(
     usual = 100 if len(names) <= _FEW_PARAMETERS else 50
     run_fits, prior_fits = (usual if given is None else given for given in (run_fits, prior_fits))
     rng = np.random.default_rng(seed_for(seed, "closure"))
-    fit = partial(_recover_all, seed, refit_workers(calibration, workers))
+    fit = partial(_recover_all, seed, fit_workers(calibration, workers))
     from_runs = tuple(
         fit(short_settings(calibration, posterior), *source)
         for source in _run_mocks(calibration, run_fits, rng, workers)

@@ -13,7 +13,7 @@ from calib.core.checks import Finding
 from calib.core.composition import Joined, outputs_of, reading
 from calib.core.data import Data
 from calib.core.errors import InputError
-from calib.core.functions import BoundFunction
+from calib.core.functions import TRIED_ALONE, BoundFunction, one_row
 from calib.core.pointwise import Pointwise
 
 if TYPE_CHECKING:
@@ -56,8 +56,9 @@ class Curve:
     def bind(self, probe: Mapping[str, Array], upstream: Joined, data: Sequence[Data] = ()) -> "BoundCurve":
         function = BoundFunction.bind(self.function, list(probe), upstream.observables, shared=1)
         bound = BoundCurve(self, reading(function, upstream, probe, self.x), upstream, data)
-        together, alone = bound.values(probe), bound.values({name: row[:1] for name, row in probe.items()})
-        bound.function.require_same(together[0], alone[0], together)
+        together = bound.values(probe)
+        for row in TRIED_ALONE:
+            bound.function.require_same(together[row], bound.values(one_row(probe, row))[0], together)
         return bound
 
 

@@ -1,7 +1,7 @@
 """Everything that a study computed, ready to be drawn and stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from calib.core.arrays import Array
 from calib.core.checks import Aborted, Check, Finding, Status, worst
@@ -22,6 +22,12 @@ class Findings:
     extras: Mapping[str, Finding]
     """What each check found, by its name in summary.json."""
     calibration: Calibration | None = None
+
+    def __post_init__(self) -> None:
+        failed = {check.name: check.message for check in self.checks if check.status == "fail"}
+        if failed != (known := self.posterior.diagnostics).failed_checks:
+            marked = replace(self.posterior, diagnostics=replace(known, failed_checks=failed))
+            object.__setattr__(self, "posterior", marked)
 
     @property
     def checks(self) -> tuple[Check, ...]:

@@ -13,6 +13,7 @@ from calib.core.posterior import Posterior
 from calib.core.prediction import Prediction
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.surrogate import Surrogate
+from calib.emulation.uncertainty import as_correlation
 from calib.inference.discrepancy import FittedModelError
 from calib.validation.calibration import Term
 
@@ -131,9 +132,7 @@ class VarianceForecast:
     def _correlation(self) -> Array:
         covariance = self._predict(self.own(self.draws[:_CORRELATION_DRAWS])).covariance
         assert covariance is not None
-        mean = covariance.dense().mean(axis=0)
-        sd = np.sqrt(np.where(mean.diagonal() > 0, mean.diagonal(), np.inf))
-        return np.asarray(mean / np.outer(sd, sd))
+        return as_correlation(covariance.dense().mean(axis=0))
 
     def _error(self, remaining: Array) -> Array:
         sd = np.sqrt(np.mean(self._variances * remaining, axis=0))

@@ -70,8 +70,7 @@ def implausibility(calibration: Calibration, points: Points) -> dict[str, Array]
     for term in calibration.fitted_terms:
         # A point where the model gives no number cannot have given the data.
         pulls = np.nan_to_num(np.abs(term.likelihood.pulls(points)), nan=np.inf)
-        prefix = f"{term.name}: " if len(calibration.terms) > 1 else ""
-        found |= {prefix + name: column for name, column in zip(term.data.observables, pulls.T, strict=True)}
+        found |= dict(zip(map(term.qualified, term.data.observables), pulls.T, strict=True))
     return found
 
 

@@ -27,7 +27,7 @@ from calib.inference.sample import Earlier, sample
 from calib.validation.calibration import Calibration, Fit, Term
 from calib.validation.changes import Change, largest_change
 from calib.validation.mistakes import likely_mistakes
-from calib.validation.refits import short_fit
+from calib.validation.refits import fit_workers, short_fit
 
 SIZE = LogUniform(0.3, 30, label="model error")
 """From too small to matter, to where the data say nothing any more."""
@@ -92,13 +92,13 @@ class ModelError(ByExperiment):
 
 
 def allow_for_model_error(fit: Fit, cache: Path | None = None) -> Fit:
-    """The fit to report, with the finding `model_error`. `cache` is a folder for the sampler's checkpoint."""
+    """The fit to report, with the finding `model_error`. `cache` is a folder for checkpoints, which the caller removes."""
     calibration, declared = fit.calibration, fit.posterior
     # A term with a size of its own to fit already allows for whatever the data ask.
     terms = [
         term
         for term in calibration.fitted_terms
-        if isinstance(term.distribution, Errors) and not term.nuisance
+        if isinstance(term.distribution, Errors) and not {*term.nuisance} & {*calibration.parameters.names}
     ]
     if not terms:
         return fit
@@ -122,18 +122,16 @@ def allow_for_model_error(fit: Fit, cache: Path | None = None) -> Fit:
 
     def fit_with(chosen: list[Term]) -> tuple[Calibration, Posterior]:
         widened = _with_terms(calibration, {term: SHAPES[shapes[term]](distances[term]) for term in chosen})
-        checkpoint = cache and cache / f"model-error-{content_hash(declared.chains, widened.added)[:16]}.nc"
+        checkpoint = cache and cache / f"checkpoint-{content_hash(declared.chains, widened.added)[:16]}.nc"
         posterior = sample(
             widened.parameters,
             widened.likelihood,
             widened.sampler,
             seed=fit.seed,
-            workers=fit.workers,
+            workers=fit_workers(widened, fit.workers),
             checkpoint=checkpoint,
             earlier=Earlier(fit.seed, declared.points),
         )
-        if checkpoint:
-            checkpoint.unlink(missing_ok=True)
         return widened, posterior
 
     widened, posterior = fit_with(asking) if asking else (calibration, declared)
@@ -141,7 +139,7 @@ def allow_for_model_error(fit: Fit, cache: Path | None = None) -> Fit:
     change = Change.between("", declared.draws, draws)
     shift, widening = largest_change(declared.draws, draws)
     matters = bool(asking) and (shift > SHIFT or widening > WIDENING or not declared.diagnostics.converged)
-    free = [term for term in asking if not _pinned(term)]
+    free = [term for term in asking if not term.pinned]
     tests = {}
     for term in terms:
         size = None
@@ -186,11 +184,6 @@ def with_adopted_errors(fit: Fit, adopted: Mapping[str, tuple[str, tuple[str, ..
             joint = fresh + gain @ (correlation[np.ix_(rows, rows)] - fresh[np.ix_(old, old)]) @ gain.T
             correlations[term] = joint / np.sqrt(np.outer(np.diag(joint), np.diag(joint)))
     return _with_terms(fit.calibration, correlations)
-
-
-def _pinned(term: Term) -> bool:
-    """Whether the study says what the discrepancy is, even if that is none."""
-    return bool(getattr(term.distribution, "discrepancies", ()))
 
 
 def _name(calibration: Calibration, term: Term) -> str:
@@ -259,10 +252,11 @@ def _weigh(
     points = calibration.parameters.points(calibration.free_draws(posterior, count))
     model = _Predicted(term.likelihood.predict(points))
     logs: dict[str | None, Array] = {None: term.distribution(model, term.data).log_likelihood(points)}
+    name = _name(calibration, term)
     for shape, correlation in SHAPES.items():
-        likelihood = _with_term(term, "size", correlation(distances))(model, term.data)
+        likelihood = _with_term(term, name, correlation(distances))(model, term.data)
         at_sizes = [
-            likelihood.log_likelihood({"size": np.full(point_count(points), size)}) for size in _SIZES
+            likelihood.log_likelihood(points | {name: np.full(point_count(points), size)}) for size in _SIZES
         ]
         logs[shape] = special.logsumexp(at_sizes, axis=0) - np.log(len(_SIZES))
     evidences = {shape: special.logsumexp(values - logs[fitted]) for shape, values in logs.items()}
@@ -302,9 +296,9 @@ def _verdict(
     interval = f"{size[1]:.2g} ({size[0]:.2g} to {size[2]:.2g})"
     asked = f"The data ask for a model error of {interval} times their own errors ({odds})"
     if not matters:
-        evidence = "" if _pinned(term) else " The evidence allows for it."
+        evidence = "" if term.pinned else " The evidence allows for it."
         return Check("model_error", "pass", f"{asked}, but it would not change the result.{evidence}")
-    if _pinned(term):
+    if term.pinned:
         remedy = (
             "Remove the fixed [discrepancy] to allow for it, or say with the result that it assumes none."
         )
@@ -325,13 +319,13 @@ def _statement(
         )
 
     sentences = []
-    if free := [term for term in asking if not _pinned(term)]:
+    if free := [term for term in asking if not term.pinned]:
         fit = listing(f"{name} = {quoted(declared.marginal(name))}" for name in changed)
         sentences.append(
             f"The model misses the data by about {sizes(free)}, so this result allows for a model error of fitted size. "
             f"The declared errors alone give {fit}."
         )
-    if pinned := [term for term in asking if _pinned(term)]:
+    if pinned := [term for term in asking if term.pinned]:
         sentences.append(
             f"These numbers assume that the model has no further error, but it misses the data by about {sizes(pinned)}. "
             "Allowing for that would change them."

@@ -10,6 +10,7 @@ from calib.core.arrays import Array, Mask, Points, as_matrix, as_points
 from calib.core.errors import InputError, did_you_mean
 from calib.core.marginals import Interval
 from calib.core.posterior import Posterior
+from calib.core.priors import Fixed
 from calib.core.runs import RunTable
 from calib.emulation.box import design_box, design_reach
 from calib.validation.calibration import Calibration
@@ -149,11 +150,16 @@ def _prior_bounds(forecast: VarianceForecast) -> dict[str, Interval]:
     """Of the inputs that the design varies, under the model's names."""
     parameters, renaming = forecast.parameters, forecast.term.renaming
     # A function's extremes need not lie at the priors' corners.
-    drawn = forecast.own(parameters.draw(_FEWEST_CANDIDATES, np.random.default_rng(0)))
+    rng = np.random.default_rng(0)
+    computed = forecast.own(parameters.draw(_FEWEST_CANDIDATES, rng)) if renaming.inputs else {}
     bounds = {}
     for name in forecast.emulator.cube.names:
-        prior, values = parameters.priors.get(renaming(name)), drawn[name][np.isfinite(drawn[name])]
-        bounds[name] = prior.bounds if prior else (float(values.min()), float(values.max()))
+        if name in renaming.computed:
+            values = computed[name][np.isfinite(computed[name])]
+            bounds[name] = float(values.min()), float(values.max())
+        else:
+            entry = parameters.entries[renaming(name)]
+            bounds[name] = (entry.value, entry.value) if isinstance(entry, Fixed) else entry.bounds
     return bounds
 
 

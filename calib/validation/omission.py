@@ -17,7 +17,7 @@ from calib.inference.diagnostics import pareto_smooth, weights_ess
 from calib.inference.proposal import resample
 from calib.validation.calibration import Calibration, Term
 from calib.validation.changes import Change
-from calib.validation.refits import refit_workers, seed_for, short_fit
+from calib.validation.refits import fit_workers, seed_for, short_fit
 
 MOST_REFITS = 24
 _FEWEST_EFFECTIVE, _PARETO_LIMIT = 200, 0.5
@@ -103,7 +103,7 @@ def leave_out(
     doubtful = [part for part in parts if refit or part not in found or not found[part][1].change.reliable]
     doubtful = sorted(doubtful, key=lambda part: found[part][0] if part in found else 0)[:MOST_REFITS]
     task = partial(_refitted, calibration, posterior, seed)
-    refits = refit_workers(calibration, workers).map(task, doubtful, "Leaving out data")
+    refits = fit_workers(calibration, workers).map(task, doubtful, "Leaving out data")
     omissions = {part: omission for part, (_, omission) in found.items()} | dict(
         zip(doubtful, refits, strict=True)
     )

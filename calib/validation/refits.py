@@ -47,6 +47,6 @@ def short_fit(calibration: Calibration, posterior: Posterior, seed: int, *task: 
     )
 
 
-def refit_workers(calibration: Calibration, workers: Workers | None) -> Workers:
+def fit_workers(calibration: Calibration, workers: Workers | None) -> Workers:
     """A solver shares its own calls among the cores, and remembers its answers only in this process."""
     return workers if workers and not calls_a_solver(calibration.likelihood) else Workers(1)

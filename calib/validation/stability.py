@@ -17,7 +17,7 @@ from calib.emulation.surrogate import Surrogate
 from calib.validation.budget import Budget, Response, error_budget
 from calib.validation.calibration import Calibration, Term
 from calib.validation.changes import SMALL_SHIFT, Change, named
-from calib.validation.refits import short_fit
+from calib.validation.refits import fit_workers, short_fit
 
 EXPECTED_SHIFTS = 3.0
 """Of the shifts that the emulator's stated errors lead one to expect: more is no chance."""
@@ -92,7 +92,7 @@ def emulator_stability(
     if not posterior.diagnostics.converged:
         tasks = []
     # A small study is done before other processes have started.
-    workers = workers if workers and (thorough or not small) else Workers(1)
+    workers = fit_workers(calibration, workers if thorough or not small else None)
     task = partial(_refit, calibration, posterior, responses, seed, workers)
     refits = tuple(refit for refit in workers.map(task, tasks, "Refitting the emulator") if refit)
     budget = error_budget(calibration, responses)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from calib.core.checks import Aborted, ByExperiment, Check, Finding, Skipped
+from calib.core.checks import Aborted, ByExperiment, Finding, Skipped
 from calib.validation.bounds import check_bounds, check_convergence
 from calib.validation.calibration import Fit, Term
 from calib.validation.closure import closure
@@ -100,7 +100,7 @@ def run_checks(fit: Fit, table: Mapping[str, CheckEntry] = CHECKS) -> dict[str, 
             try:
                 found = Skipped("The posterior did not converge.") if unconverged else entry.run(fit)
             except Exception as error:
-                found = Aborted(Check(name, "fail", f"The check could not be run: {error}"), error)
+                found = Aborted.of(name, error)
             if found is not None and (fit.thorough or not isinstance(found, Skipped)):
                 fit.found[name] = found
     return fit.found
