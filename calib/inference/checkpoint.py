@@ -22,6 +22,7 @@ from calib.inference.samplers.chains import Kernel
 from calib.inference.samplers.moves import Hamiltonian
 from calib.inference.samplers.stage import Draws, Stage
 from calib.inference.settings import SamplerSettings
+from calib.inference.squares import Squares
 from calib.inference.standin import Regression
 from calib.inference.target import Examples, Sample, Target
 from calib.inference.verdict import as_posterior, quantities
@@ -60,6 +61,7 @@ _VALUES = (
     Hamiltonian,
     Examples,
     Regression,
+    Squares,
     Stage,
     Kernel,
 )

@@ -240,4 +240,4 @@ def _begin_again(
 def _expected_calls(size: int, settings: SamplerSettings) -> int:
     """Of a frugal run: the survey, the climbs, the lessons, the draws and the tails."""
     climbs = 2 * _FRUGAL_CLIMBERS * (size + 1) * (15 + 3 * size)
-    return int(2 * _FRUGAL_SURVEY + climbs + 5 * lesson_size(size, settings) + 2 * settings.ess)
+    return int(2 * _FRUGAL_SURVEY + climbs + 7 * lesson_size(size, settings) + 2 * settings.ess)

@@ -1,7 +1,7 @@
 """A cheap function that is fitted to a likelihood's values, and sampled in its place.
 
 A likelihood of data is c - |z|^2 / 2, where z are the whitened residuals. Those are far simpler functions of the
-parameters than their sum of squares is, so they are what is fitted. Any other likelihood has only c.
+parameters than their sum of squares is, so they are what is fitted. Any other likelihood shows only c.
 """
 
 from dataclasses import dataclass, replace
@@ -14,13 +14,14 @@ from scipy import linalg, optimize, special
 from calib.core.arrays import Array, Mask, Points, as_matrix, as_points
 from calib.core.likelihood import Gradient, Likelihood
 from calib.inference.reparametrisation import Reparametrisation, moments, safe_factor
+from calib.inference.squares import Squares, fit_squares
 from calib.inference.target import Examples
 
 WIDE_POWER = 0.5
 _RESIDUALS_A_PARAMETER, _FEWEST_RESIDUALS = 3, 32
 """Principal components of the residuals. What the others add to the sum of squares is fitted with c."""
 _MOST_HINGES, _EXAMPLES_A_HINGE = 200, 16
-_FALL, _VAST = 2.0, 1e7
+_FALL, _VAST, _CONSTANT = 2.0, 1e7, 0.1
 _WALL_RIDGE, _WALL_MARGIN = 0.3, 3.0
 _RIDGE, _RIDGE_OF_POLYNOMIAL = 1e-5, 1e-9
 
@@ -43,6 +44,8 @@ class Regression:
     ceiling: float
     floor: float
     """A cap on c sinks from the one to the other beyond the radius, where the fit would invent peaks."""
+    hidden: Squares | None = None
+    """The part of the fit that stands for residuals that the likelihood does not show. Its hinges come last."""
 
     @cached_property
     def _single(self) -> tuple[NDArray[np.float32], ...]:
@@ -129,8 +132,12 @@ def fit_regression(
     before: Regression | None,
     steps: int,
     rng: np.random.Generator,
+    seek_residuals: bool = False,
 ) -> Regression:
-    """Weighted least squares, with `steps` of L-BFGS on the hinges. They start from those of the fit `before`."""
+    """Weighted least squares, with `steps` of L-BFGS on the hinges. They start from those of the fit `before`.
+
+    With `seek_residuals`, c is first fitted as a sum of squares, which takes seconds and saves many examples.
+    """
     size = len(unbounded.width)
     coordinates = unbounded.with_warped(np.zeros(size, dtype=bool))
     every = coordinates.to_latent(examples.sample.values)
@@ -149,17 +156,39 @@ def fit_regression(
 
     count = int(np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, _MOST_HINGES))
     hinges = rng.standard_normal((size + 1, count)) / np.sqrt(np.r_[1, np.full(size, size)])[:, None]
+    hidden = None
     if before is not None:
-        old = _inputs(latent, before.centre, before.whitening)
-        kept = np.linalg.lstsq(inputs, old, rcond=None)[0] @ before.hinges[:, :count]
+        mapping = np.linalg.lstsq(inputs, _inputs(latent, before.centre, before.whitening), rcond=None)[0]
+        hidden = before.hidden and before.hidden.of_new_inputs(mapping.astype(float))
+        own = before.hinges.shape[1] - (hidden.hinges.shape[1] if hidden else 0)
+        kept = mapping @ before.hinges[:, : min(count, own)]
         hinges[:, : kept.shape[1]] = kept
+    if seek_residuals and np.ptp(outputs[:, 0]) > _CONSTANT:
+        hidden = fit_squares(inputs, outputs[:, 0], weights / weights.max(), hidden, rng)
+        outputs[:, 0] -= hidden.values(inputs)
+    else:
+        hidden = None
     hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, steps)
+    if hidden:
+        hinges, coefficients = _joined(hinges, coefficients, hidden)
+        outputs[:, 0] += hidden.outputs(inputs)[:, 0]
     near, margin = weights == weights.max(), 8.0 + size / 2
     radius = float(np.linalg.norm(inputs[near], axis=1).max())
     ceiling, floor = float(outputs[near, 0].max() + margin), float(outputs[:, 0].min() + margin)
     everywhere = _inputs(every, centre, whitening)
     coefficients = np.insert(coefficients, 1, _wall(everywhere, hinges, allowed, radius), axis=1)
-    return Regression(coordinates, centre, whitening, hinges, coefficients, top, radius, ceiling, floor)
+    return Regression(
+        coordinates, centre, whitening, hinges, coefficients, top, radius, ceiling, floor, hidden
+    )
+
+
+def _joined(hinges: Array, coefficients: Array, hidden: Squares) -> tuple[Array, Array]:
+    """One set of hinges and coefficients, whose c is the sum of both and whose z are side by side."""
+    (features, outputs), added = coefficients.shape, hidden.hinges.shape[1]
+    joined = np.pad(coefficients, ((0, added), (0, hidden.coefficients.shape[1] - 1)))
+    rows, columns = np.r_[: len(hinges), features : features + added], np.r_[0, outputs : joined.shape[1]]
+    joined[np.ix_(rows, columns)] += hidden.coefficients
+    return np.hstack([hinges, hidden.hinges]), joined
 
 
 def _inputs(latent: Array, centre: Array, whitening: Array) -> Array:

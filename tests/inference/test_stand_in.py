@@ -16,6 +16,7 @@ from calib.inference.reparametrisation import Reparametrisation
 from calib.inference.sample import sample
 from calib.inference.samplers import learning
 from calib.inference.settings import SamplerSettings
+from calib.inference.shortfall import seek_shortfall
 from calib.inference.standin import StandIn, fit_regression
 from calib.inference.target import Target
 
@@ -74,6 +75,34 @@ def test_a_frugal_run_is_right_with_few_calls(function):
     assert_is_quadrature(posterior, function)
     assert "stand-in" in posterior.diagnostics.sampler
     assert sum(calls) <= posterior.diagnostics.evaluations < 15_000
+
+
+def test_a_bare_log_likelihood_is_learnt_as_a_sum_of_squares():
+    def ridges(a, b, c, d):
+        return -0.5 * (a**2 + c**2 + (b - a**2 / 2) ** 2 / 0.04 + (d - c**2 / 2) ** 2 / 0.04)
+
+    parameters, rng = Parameters(dict.fromkeys("abcd", calib.Uniform(-4, 6))), np.random.default_rng(0)
+    target = Target(parameters, FunctionLikelihood(BoundFunction.bind(ridges, parameters.names)))
+    examples = target.with_examples(parameters.draw(1500, rng))[1]
+    a, b, c, d = rng.standard_normal((4, 500))
+    draws = np.array([a, a**2 / 2 + 0.2 * b, c, c**2 / 2 + 0.2 * d])
+
+    def error(seek_residuals):
+        fit = fit_regression(Reparametrisation.unbounded(parameters), examples, None, 30, rng, seek_residuals)
+        return np.std(fit.evaluate(draws.T, False)[0] - ridges(*draws))
+
+    assert error(True) < 0.2 < 1 < error(False)
+
+
+def test_the_search_finds_where_a_stand_in_is_too_low_though_none_of_its_draws_lie_there():
+    rng, values = np.random.default_rng(0), np.random.default_rng(1).standard_normal((256, 2))
+    exact = Target(PLANE, of_plane(lambda a, b: -0.5 * (b**2 + np.minimum(a, 1.5) ** 2)))
+    stand_in = Target(PLANE, of_plane(lambda a, b: -0.5 * (b**2 + a**2)))
+    drawn = exact.with_examples(values[values[:, 0] < 1.8])[1]
+    # At the prior's edge the stand-in is too low by (36 - 2.25) / 2.
+    assert 10 < seek_shortfall(exact, stand_in, drawn, 256, rng)[1] < 16.9
+    drawn = stand_in.with_examples(values)[1]
+    assert seek_shortfall(stand_in, stand_in, drawn, 256, rng)[1] == 0
 
 
 def test_the_weights_correct_a_stand_in_that_is_wrong(monkeypatch):

@@ -16,6 +16,7 @@ from calib.inference.samplers.stage import Abandoned, Draws, Job, Stage, as_runs
 from calib.inference.samplers.tempering import Tempering, particle_count
 from calib.inference.search import Survey
 from calib.inference.settings import RUNS, SamplerSettings
+from calib.inference.shortfall import seek_shortfall
 from calib.inference.standin import Regression, StandIn, fit_regression
 from calib.inference.tails import Guide
 from calib.inference.target import Examples, Sample, Target
@@ -33,6 +34,8 @@ _SD_ERROR = 1.1
 """The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
 _POOL_EVALUATIONS = 500
 """Of the stand-in, for each effective draw."""
+_SHORTFALL = 2.0
+"""A fit that a search finds no further too low than this has no heavy weights in store."""
 _ROUND, _MOST_KEPT = 2000, 3000
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -42,6 +45,11 @@ def lesson_size(size: int, settings: SamplerSettings) -> int:
     terms = (size + 1) * (size + 2) // 2
     ample = 3 * terms if settings.frugal or settings.rough else max(6 * terms, 1000)
     return int(np.clip(ample, 128 if settings.rough else 256, max(1.2 * terms, 1100)))
+
+
+def _thorough(settings: SamplerSettings) -> bool:
+    """Whether calls are dear enough, and the fit matters enough, for much arithmetic to pay."""
+    return bool(settings.frugal) and not settings.rough
 
 
 def cheap_target(target: Target, regression: Regression, knee: float = -np.inf) -> Target:
@@ -66,6 +74,8 @@ class Learning(Stage):
     """Whether it was slow to learn, or has met a heavy tail. Trying until none shows would pass by luck."""
     tails: tuple[NormalMixture, ...] = ()
     """Covers of the tails that earlier attempts got wrong."""
+    shortfall: float = np.nan
+    """The most by which a search, if there was one, found the fit's logarithm too low."""
 
     @classmethod
     def start(cls, examples: Examples, survey: Survey) -> "Learning":
@@ -79,15 +89,23 @@ class Learning(Stage):
             stalled = len(seen) > 2 and 0.8 < seen[-1] / (seen[-3:-1].max() + 1e-9) < 1.05
             hopeless = len(seen) > 2 * _PATIENCE and seen[-_PATIENCE:].max() < 1.3 * seen[:-_PATIENCE].max()
             last = hopeless or len(seen) >= _MOST_FITS
-            if seen[-1] >= (_POOR if last else _GOOD_IF_ROUGH if stalled else good):
+            short = self.shortfall > _SHORTFALL and len(seen) < 2 * _PATIENCE
+            if not short and seen[-1] >= (_POOR if last else _GOOD_IF_ROUGH if stalled else good):
                 # The fit that has been tried, since the next might have a false peak.
                 suspect = self.suspect or (len(seen) > 2 * _PATIENCE and not settings.rough)
                 return Correcting.start(job, replace(self, suspect=suspect), rng)
             if last:
                 return Abandoned(self.particles, _UNEVEN)
-        steps = 30 if settings.frugal and not settings.rough else 8
-        regression = fit_regression(job.coordinates, self.examples, self.regression, steps, rng)
+        thorough = _thorough(settings)
+        regression = fit_regression(
+            job.coordinates, self.examples, self.regression, 30 if thorough else 8, rng, thorough
+        )
         return replace(self, regression=regression)._taught(job, rng)
+
+    @property
+    def trusted(self) -> bool:
+        """A search that found no shortfall clears it of suspicion."""
+        return not self.suspect or self.shortfall <= _SHORTFALL
 
     def again(self, job: Job, cause: str) -> Stage:
         """The next attempt, if one is left."""
@@ -141,12 +159,16 @@ class Learning(Stage):
         distinct = particles[np.unique(particles.values, axis=0, return_index=True)[1]]
         exact, examples = job.target.with_examples(distinct.values)
         efficiency = weights_ess(exact.log_likelihood - distinct.log_likelihood) / len(distinct)
+        shortfall = np.nan
+        if _thorough(job.settings):
+            examples, shortfall = seek_shortfall(job.target, cheap.target, examples, count, rng)
         return replace(
             stage,
             examples=Examples.join([self.examples, examples]),
             particles=particles,
             efficiencies=np.append(self.efficiencies, efficiency),
             step=walked.hamiltonian.step,
+            shortfall=shortfall,
         )
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
@@ -188,7 +210,7 @@ class Correcting(Stage):
             evidence = bridged(cheap, pool, rng)
             pool = replace(pool, log_evidence=evidence.log, evidence_error=evidence.error)
         wanted = settings.ess / efficiency * (2 if settings.rough else 0.8 if settings.frugal else 3.5)
-        wanted *= 3 if learnt.suspect and settings.frugal else 1
+        wanted *= 3 if settings.frugal and not learnt.trusted else 1
         planned = min(int(max(wanted, 200) / RUNS), pool.chains.table.shape[1])
         return cls(learnt, pool, pool.chains[:, :0], learnt.examples[:0], planned)
 
@@ -225,7 +247,7 @@ class Correcting(Stage):
             return outcome
         short = max(1, np.nan_to_num(settings.ess / outcome.ess.min()))
         if outcome.problem and not settings.rough:
-            if self.learnt.suspect:
+            if not self.learnt.trusted:
                 return Abandoned(self.learnt.particles, _UNEVEN)
             return replace(self, learnt=replace(self.learnt, suspect=True))._relearning(job, rng)
         if outcome.problem or heaviness > _MOST_DILUTION * short or done == len(self._order):
@@ -258,7 +280,7 @@ class Correcting(Stage):
         ess, shape = weights_ess(flat), pareto_smooth(flat)[1]
         # Among nearly equal weights k is often high, though the whole tail holds next to nothing.
         negligible = normalised(flat).max() < _HEAVIEST_DRAW / 2 / min(settings.ess, 2000)
-        heavy = not shape <= PARETO_LIMIT and (self.learnt.suspect or not negligible)
+        heavy = not shape <= PARETO_LIMIT and not (negligible and self.learnt.trusted)
         evidence = from_weights(flat)
         return replace(
             resampled_runs(_NAME, draws, logs, min(settings.most_draws, 4 * ess), shape, rng),
