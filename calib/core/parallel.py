@@ -10,12 +10,12 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from multiprocessing import current_process
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -30,6 +30,11 @@ _Report: TypeAlias = tuple[int, Result, float, Dependencies]
 """A task's index, result and CPU seconds, and what users' code has read for it."""
 
 _PR_SET_PDEATHSIG = 1
+_IDLE_SECONDS = 300
+_ONE_THREAD = {
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")},
+    "VECLIB_MAXIMUM_THREADS": "1",
+}
 
 
 class WorkerLost(OSError):
@@ -95,7 +100,8 @@ class Workers:
 
     def processes(self, tasks: int) -> int:
         """How many local processes share this many tasks; 1 means this process itself."""
-        if _thread.is_worker or tasks <= 1 or self.jobs == 1:
+        # A worker of `multiprocessing.Pool` is a daemon, and may have no children.
+        if _thread.is_worker or tasks <= 1 or self.jobs == 1 or current_process().daemon:
             return 1
         from joblib import cpu_count
 
@@ -108,7 +114,7 @@ class Workers:
         if self.scheduler and items and not _thread.is_worker:
             reports = _on_cluster(function, items, self)
         elif (processes := self.processes(len(items))) > 1:
-            reports = _on_cores(function, items, processes)
+            reports = _on_cores(function, items, processes, self.processes(sys.maxsize))
         else:
             yield from ((index, _single_threaded(function, item)) for index, item in enumerate(items))
             return
@@ -129,11 +135,6 @@ def die_with_parent(parent: int) -> None:
             os._exit(1)
     else:
         threading.Thread(target=_watch, args=(parent,), daemon=True).start()
-
-
-def _start_worker(parent: int, folders: object) -> None:
-    """joblib keeps its workers while these arguments stay, so new `folders` give workers that have them."""
-    die_with_parent(parent)
 
 
 def _watch(parent: int) -> None:
@@ -166,31 +167,67 @@ def _work(function: Callable[[Item], Result], index: int, item: Item) -> _Report
     return index, result, _thread.reported_seconds - before, used
 
 
-def _on_cores(
-    function: Callable[[Item], Result], items: Sequence[Item], processes: int
-) -> Generator[_Report[Result], None, None]:
-    from joblib import Parallel, delayed, parallel_config
+class _Pool:
+    """Local workers, kept from one map to the next. joblib's `Parallel` would leave a folder behind for each map."""
 
-    with parallel_config("loky", inner_max_num_threads=1):
-        pool = Parallel(
-            n_jobs=processes,
-            return_as="generator_unordered",
-            batch_size=1,
-            max_nbytes=None,
-            initializer=_start_worker,
-            initargs=(os.getpid(), (Path.cwd(), *sys.path)),
-        )
-    results = pool(delayed(_work)(function, index, item) for index, item in enumerate(items))
+    def __init__(self) -> None:
+        self._executor: Any = None
+        self._size, self._folders = 0, list[object]()
+
+    def executor(self, least: int, most: int) -> Any:
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        # Workers keep the working directory and the search path that they started with.
+        folders: list[object] = [os.getpid(), Path.cwd(), *sys.path]
+        if folders != self._folders or not least <= self._size <= most:
+            self.stop()
+            self._size, self._folders = least, folders
+            self._executor = ProcessPoolExecutor(
+                least,
+                timeout=_IDLE_SECONDS,
+                initializer=die_with_parent,
+                initargs=(os.getpid(),),
+                env=_ONE_THREAD,
+            )
+        return self._executor
+
+    def stop(self) -> None:
+        executor, self._executor, self._size = self._executor, None, 0
+        # After a fork, the workers are still the parent's.
+        if executor and self._folders[0] == os.getpid():
+            executor.shutdown(kill_workers=True)
+
+
+class _Pools(threading.local):
+    """Workers die with the thread that started them, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self.own = _Pool()
+
+
+_pools = _Pools()
+
+
+def _on_cores(
+    function: Callable[[Item], Result], items: Sequence[Item], processes: int, most: int
+) -> Generator[_Report[Result], None, None]:
+    # A map that begins before this one has ended gets other workers.
+    pool, _pools.own, left = _pools.own, _Pool(), len(items)
+    executor, finished = pool.executor(processes, most), queue.SimpleQueue[Any]()
     try:
-        while report := next(results, None):
+        for index, item in enumerate(items):
+            executor.submit(_work, function, index, item).add_done_callback(finished.put)
+        while left:
+            report, left = finished.get().result(), left - 1
             yield report
     except BrokenExecutor as error:
         raise WorkerLost from error
     finally:
-        with warnings.catch_warnings():
-            # The caller has stopped on purpose, and needs no advice on the tasks that were cancelled.
-            warnings.filterwarnings("ignore", r"\d+ tasks ")
-            results.close()
+        if left:
+            pool.stop()
+        else:
+            _pools.own.stop()
+            _pools.own = pool
 
 
 def _on_cluster(
