@@ -124,7 +124,8 @@ class BoundFunction:
                 "or set vectorised = false.",
             )
         # A solver without a result rules the point out. From any other function, NaN is a fault.
-        return np.broadcast_to(np.where(np.isnan(values), failed, values) if self.may_fail else values, count)
+        values = np.where(np.isnan(values), failed, values) if self.may_fail else values
+        return values if values.ndim else np.broadcast_to(values, count)
 
     @property
     def may_fail(self) -> bool:

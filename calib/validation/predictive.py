@@ -12,6 +12,7 @@ from calib.core.data import Data
 from calib.core.errors import listing
 from calib.core.likelihood import Misfit
 from calib.core.prediction import Prediction
+from calib.inference.likelihood import GaussianLikelihood, with_residuals
 from calib.validation.calibration import Fit, Term
 from calib.validation.curves import QUANTILES
 
@@ -154,11 +155,19 @@ def _first(points: Points, observables: int) -> Points:
 
 def _fitted_agreement(term: Term, posterior: Points) -> Agreement:
     """The posterior predictive p-value: the chance that repeated measurements would fit worse."""
-    misfit = term.likelihood.misfit(_first(posterior, len(term.data)))
-    chi2, pulls = (
-        misfit.chi2,
-        misfit.residuals.mean(axis=0) / np.sqrt(np.diag(misfit.covariances.mean(axis=0))),
-    )
+    likelihood, few = term.likelihood, _first(posterior, len(term.data))
+    if type(likelihood) is GaussianLikelihood and likelihood.work(few) < len(term.data) ** 3 / 3:
+        # It needs no matrix for each point, so many data do not cost draws.
+        points = _first(posterior, 1)
+        chi2 = np.sum(with_residuals(likelihood, points).residuals ** 2, axis=1)
+        residuals, variances = (
+            term.data.values - likelihood.predict(points).mean,
+            likelihood.variances(points),
+        )
+    else:
+        misfit = likelihood.misfit(few)
+        chi2, residuals, variances = misfit.chi2, misfit.residuals, np.einsum("pii->pi", misfit.covariances)
+    pulls = residuals.mean(axis=0) / np.sqrt(variances.mean(axis=0))
     return Agreement(term.data, pulls, float(chi2.mean()), float(special.chdtrc(len(pulls), chi2).mean()))
 
 
