@@ -1,19 +1,12 @@
 """Averages of two linear models with normal priors, for which everything has a closed form."""
 
-import re
-import shlex
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from matplotlib import pyplot
-from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
 import calib
-from calib.report import page
 
 X, ERROR = np.linspace(0, 1, 24), 0.1
 NAMES = [f"y{row}" for row in range(len(X))]
@@ -107,45 +100,3 @@ def test_loose_weights_fail_and_warnings_are_inherited(results):
     other = changed(line, posterior=rough, extras={"bounds": calib.Check("bounds", "warn", "At a bound.")})
     verdicts = calib.average({"line": line, "other": other}).verdicts
     assert verdicts.loc[["weights", "bounds"], "status"].tolist() == ["fail", "warn"]
-
-
-def test_the_manual(root, line, monkeypatch):
-    monkeypatch.chdir(line.folder)
-    # Laying out and rendering take most of the time, and other tests do that.
-    monkeypatch.setattr(
-        page, "save_plot", lambda plot, *paths: [plot.draw(Figure()), *map(Path.touch, paths)]
-    )
-    more = "def line(x, a, b):\n    return a + b * x\n"
-    more += "def bent(a, b):\n    return {f'y_{t}': a + b * t**1.2 for t in range(1, 7)}\n"
-    line.write("model.py", (line.folder / "model.py").read_text() + more)
-    line.add(
-        '[sampler]\ness = 1000\n[curves.line]\nfunction = "model.py:line"\nx = { low = 0, high = 7, points = 5 }'
-    )
-    theirs = np.random.default_rng(0).normal([1, 0.2, 0.25], 0.05, (1000, 3))
-    pd.DataFrame(theirs, columns=["a", "b", "slope"]).to_csv("theirs.csv", index=False)
-    calib.load_study(line.study).run("results", jobs=1)
-    names = {}
-    for language, text in re.findall(
-        r"^```(\w+)\n(.*?)^```", (root / "docs/figures.md").read_text("utf-8"), re.S | re.M
-    ):
-        if language == "python":
-            exec(text, names)
-        elif language == "toml":
-            line.add(text)
-        else:
-            outcome = line.cli(*shlex.split(text)[1:], "--jobs", 1)
-            assert outcome.returncode == 0, outcome.stderr
-    pyplot.close("all")
-    stored = calib.load_result("compared/average")
-    assert (
-        stored.summary()["average"]
-        == calib.average(dict(zip(["default", "bent"], names["results"].values(), strict=True))).summary()[
-            "average"
-        ]
-    )
-    assert "Weights" in (line.folder / "compared/comparison.html").read_text()
-    line.add('[variants.fewer]\ndata.hold_out = ["y_6"]')
-    assert (
-        "'fewer' and 'default' cannot"
-        in line.cli("compare", line.study, "--out", "no", "--average", "stacking").stderr
-    )

@@ -1,53 +1,166 @@
-"""The manual's examples, run as they are printed."""
+"""The manual's examples, run as they are printed.
 
+A test marked `follows` runs a page's steps. One marked `takes` gets fragments of a page, and supplies what they lack.
+"""
+
+import gzip
+import inspect
 import json
+import os
+import pkgutil
 import re
 import runpy
+import shutil
+import subprocess
+import sys
 import tomllib
 import types
 from pathlib import Path
 
+import examples as manual
 import numpy as np
 import pandas as pd
 import pytest
-from examples import DOCS, commands, examples, follow, images
+from examples import DOCS
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+from nuclear.events.made_up import f14, make_event, oscar
 from scipy import integrate, stats
-from typer.main import get_command
 
 import calib
-from calib.cli import app
 from calib.core.settings import parse
-from calib.formats.posterior import load_posterior
-from calib.report.settings import ReportSettings
-from calib.simulation import spec as campaign
-from calib.study import schema
-from calib.study.mixture_spec import MixtureSpec
+from calib.report import page as report
+
+follows, takes, slow = pytest.mark.follows, pytest.mark.takes, pytest.mark.slow
+ROOT = DOCS.parent
+PAGES = [*sorted(DOCS.glob("*.md")), *ROOT.glob("simulations/*/README.md"), ROOT / "CONTRIBUTING.md"]
+URQMD = "../simulations/urqmd/README.md"
 
 
-def blocks(path, language):
-    return [(found.language, found.text) for found in examples(path) if found.language == language]
+def fragment(page, word):
+    (found,) = (
+        each
+        for each in manual.examples(DOCS / page)
+        if word in each.text and each not in manual.steps(DOCS / page)
+    )
+    return found
+
+
+def not_run(page):
+    """The examples that no test of this file answers for."""
+    run = []
+    for test in (test for name, test in globals().items() if name.startswith("test_")):
+        for mark in getattr(test, "pytestmark", ()):
+            if mark.name in ("follows", "takes") and (DOCS / mark.args[0]).resolve() == page:
+                assert {"follows": "follow", "takes": "taken"}[mark.name] in inspect.signature(
+                    test
+                ).parameters
+                run += [fragment(page, word) for word in mark.args[1:]] or manual.steps(page)
+    return [
+        each.text
+        for each in manual.examples(page)
+        if each.language not in ("text", "csv") and each not in run
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_example_is_run(page):
+    text = page.read_text("utf-8")
+    assert text.count("```") == 2 * len(manual.examples(page)), "a block is indented, or names no language"
+    assert not re.search(r"\n\n {4,}\S", re.sub(r"```.*?```", "", text, flags=re.DOTALL)), (
+        "a block has no fence"
+    )
+    assert not_run(page) == []
+
+
+def test_an_example_without_a_test_is_found(monkeypatch):
+    new, listed = manual.Example("", "", "toml", "seed = 2\n"), manual.examples
+    monkeypatch.setattr(manual, "examples", lambda page: [*listed(page), new])
+    assert not_run(DOCS / "start.md") == [new.text]
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch, request):
+    """An empty folder, and this Python on the path."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent)]), os.pathsep)
+    # Starting workers and rendering figures would take most of the time, and other tests do both.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    if request.function is not test_start:
+        monkeypatch.setattr(
+            report, "save_plot", lambda plot, *paths: [plot.draw(Figure()), *map(Path.touch, paths)]
+        )
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture
-def reader(tmp_path, monkeypatch, cli):
-    """Follows a page in an empty folder, which must then hold each image that the page shows."""
-    monkeypatch.chdir(tmp_path)
+def follow(request, cli):
+    """Follows each page that the test is marked with, from the top. Returns the last one's Python names."""
 
-    def read(name, names=None):
-        names = follow(DOCS / name, cli, names)
-        assert [written for _, written in images(DOCS / name) if not (tmp_path / written).exists()] == []
+    def run():
+        for mark in reversed(list(request.node.iter_markers("follows"))):
+            names = manual.follow(page := DOCS / mark.args[0], command)
+            assert [written for _, written in manual.images(page) if not Path(written).exists()] == []
         return names
 
-    return read
+    def command(*arguments):
+        run.done.append(cli(*arguments))
+        return run.done[-1]
+
+    run.done = []
+    return run
+
+
+@pytest.fixture
+def taken(request):
+    page, *words = request.node.get_closest_marker("takes").args
+    return [fragment(page, word).text for word in words]
+
+
+def write(name, *parts, mode=0o644):
+    (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join(parts), encoding="utf-8")
+    path.chmod(mode)
+
+
+def script(name, body):
+    write(name, "#!/bin/sh", body, mode=0o755)
+
+
+def edit(name, pattern, replacement):
+    text, count = re.subn(pattern, replacement, Path(name).read_text("utf-8"), flags=re.MULTILINE)
+    assert count
+    write(name, text)
+
+
+def block(page, language, number=0):
+    return [each.text for each in manual.examples(DOCS / page) if each.language == language][number]
 
 
 def summary_of(folder):
     return json.loads(Path(folder, "summary.json").read_text("utf-8"))
 
 
+def study_of(*parts):
+    write("study.toml", *parts)
+    return calib.load_study("study.toml")
+
+
+def flat():
+    """The line of a study that leaves its prior as it is."""
+    write("flat.py", "def flat(**parameters):\n    return 0 * sum(parameters.values())")
+    return 'likelihood.function = "flat.py:flat"'
+
+
 @pytest.fixture
-def two_tables(root, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def shipped():
+    for name in "studies", "simulations", "emulators":
+        shutil.copytree(ROOT / name, name)
+
+
+@pytest.fixture
+def two_tables():
     rng = np.random.default_rng(0)
     k0, f = (each.ravel() for each in np.meshgrid(np.linspace(180, 380, 6), np.linspace(0.6, 1, 5)))
     runs = {
@@ -57,24 +170,62 @@ def two_tables(root, tmp_path, monkeypatch):
         "v2": rng.normal(-0.09 * f, 0.002),
     }
     pd.DataFrame(runs | {"v1_error": 0.004, "v2_error": 0.002}).to_csv("runs.csv", index=False)
-    (tmp_path / "data.csv").write_text(blocks(root / "docs/new-study.md", "text")[1][1])
+    write("data.csv", block("new-study.md", "text", 1))
 
 
-def test_start(reader):
-    printed = blocks(DOCS / "start.md", "text")[0][1]
-    assert printed.startswith(str(reader("start.md")["result"]))
+F_OF_TWO_TABLES = pytest.approx(0.071 / 0.09, abs=0.02)
+K0_AND_F = "[parameters]\nK0 = { low = 180, high = 380 }\nF = { low = 0.6, high = 1 }"
+
+# The start and the tasks
+
+
+@follows("start.md")
+@takes("start.md", "amplitude =")
+def test_start(follow, taken):
+    result = follow()["result"]
+    assert follow.done[1].stderr == block("start.md", "text")
+    assert block("start.md", "text").startswith(str(result))
+    assert tomllib.loads(*taken).items() <= tomllib.loads(Path("decay/study.toml").read_text("utf-8")).items()
     assert summary_of("decay/results")["curves"]["surviving"]["median"][-1] == pytest.approx(
         np.exp(-8 / 2.49), rel=0.02
     )
 
 
-def test_new_study(two_tables, reader):
-    reader("new-study.md")
-    assert summary_of("my-study/results")["parameters"]["F"]["mean"] == pytest.approx(0.071 / 0.09, abs=0.02)
+@slow
+@takes("start.md", "pip install")
+def test_the_start_installs(taken, monkeypatch):
+    subprocess.run(["git", "clone", "--quiet", ROOT, "."], check=True)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    commands = f"{taken[0]}{block('start.md', 'sh', 1)}command -v calib"
+    printed = subprocess.run(["bash", "-ec", commands], check=True, capture_output=True, text=True)
+    assert printed.stderr.endswith(block("start.md", "text"))
+    assert printed.stdout.splitlines()[-1] == f"{Path.cwd()}/.venv/bin/calib"
 
 
-def test_outside_results_equal_weighted_draws_of_the_prior(reader):
-    reader("outside-results.md")
+@follows("new-study.md")
+def test_new_study(two_tables, follow):
+    follow()
+    assert summary_of("my-study/results")["parameters"]["F"]["mean"] == F_OF_TWO_TABLES
+
+
+@follows("tutorial-campaign.md")
+@follows("suggest.md")
+def test_a_slow_simulator_and_its_suggested_runs(follow):
+    names = follow()
+    # The data's errors, carried through the closed forms for the two means.
+    exact = {"T": (30, 2 * 30 * 4 / np.sqrt(np.pi * 938 * 30 / 2)), "beta": (0.12, 6 / 938)}
+    for folder in "results/earlier/1", "results":
+        for name, (truth, error) in exact.items():
+            found = summary_of(folder)["parameters"][name]
+            assert found["mean"] == pytest.approx(truth, abs=0.7 * error)
+            assert 0.95 * error < found["sd"] < 1.3 * error
+    assert len(pd.read_csv("runs/runs.csv")) == 40
+    assert names["posterior"]["T"].mean() == pytest.approx(30, abs=0.8)
+
+
+@follows("outside-results.md")
+def test_outside_results_equal_weighted_draws_of_the_prior(follow):
+    follow()
     rng = np.random.default_rng(1)
     s0, slope = rng.multivariate_normal([32, 60], [[4, 35], [35, 625]], 400_000).T
     k = rng.normal(-100, 100, len(s0))
@@ -87,9 +238,10 @@ def test_outside_results_equal_weighted_draws_of_the_prior(reader):
         assert found["sd"] == pytest.approx(np.cov(draws, aweights=weights) ** 0.5, rel=0.04)
 
 
-def test_neutron_stars_equal_quadrature(reader):
-    names = reader("neutron-star.md")
-    assert len(blocks(DOCS / "neutron-star.md", "python")[1][1].splitlines()) < 40
+@follows("neutron-star.md")
+def test_neutron_stars_equal_quadrature(follow):
+    names = follow()
+    assert len(block("neutron-star.md", "python", 1).splitlines()) < 40
     pressures, exponents = np.linspace(15, 60, 29), np.linspace(2.2, 3.5, 27)
     stars = pd.DataFrame([names["solve"](p2, gamma) for gamma in exponents for p2 in pressures]).fillna(0)
     density = stats.norm.cdf(stars["M_max"], 2.01, 0.04) * stats.norm.pdf(stars["R1.4"], 12.4, 0.6)
@@ -103,8 +255,30 @@ def test_neutron_stars_equal_quadrature(reader):
     assert result.posterior["R14"].mean() == pytest.approx(moment / mass, abs=0.05)
 
 
-def test_the_notebook(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@follows("figures.md")
+def test_figures(line, follow):
+    more = "def line(x, a, b):\n    return a + b * x\n"
+    more += "def bent(a, b):\n    return {f'y_{t}': a + b * t**1.2 for t in range(1, 7)}\n"
+    line.write("model.py", Path("model.py").read_text() + more)
+    line.add(
+        '[sampler]\ness = 1000\n[curves.line]\nfunction = "model.py:line"\nx = { low = 0, high = 7, points = 5 }'
+    )
+    theirs = np.random.default_rng(0).normal([1, 0.2, 0.25], 0.05, (1000, 3))
+    pd.DataFrame(theirs, columns=["a", "b", "slope"]).to_csv("theirs.csv", index=False)
+    calib.load_study(line.study).run("results")
+    results = dict(zip(["default", "bent"], follow()["results"].values(), strict=True))
+    assert summary_of("compared/average")["average"] == calib.average(results).summary()["average"]
+    assert (
+        calib.load_result("compared/average").summary()["average"]
+        == summary_of("compared/average")["average"]
+    )
+    assert "Weights" in Path("compared/comparison.html").read_text()
+    line.add('[variants.fewer]\ndata.hold_out = ["y_6"]')
+    refused = line.cli("compare", line.study, "--out", "no", "--average", "stacking")
+    assert "'fewer' and 'default' cannot" in refused.stderr
+
+
+def test_the_notebook():
     names = {}
     for cell in json.loads((DOCS / "tour.ipynb").read_text("utf-8"))["cells"]:
         if cell["cell_type"] == "code":
@@ -114,108 +288,372 @@ def test_the_notebook(tmp_path, monkeypatch):
         assert low < true < high
 
 
-def test_python_api(two_tables, reader):
-    names = reader("python.md")
-    assert names["result"].status != "fail"
-    assert names["posterior"]["F"].mean() == pytest.approx(0.071 / 0.09, abs=0.02)
+# The studies
 
 
-def test_the_emulator_page(two_tables, reader):
-    assert reader("emulator.md")["prediction"]["v1"] == pytest.approx([0.32, 0.36], abs=0.005)
+def printed_row(page, start):
+    """The first number in each further cell of the row that starts so."""
+    (row,) = re.findall(
+        rf"^\| {re.escape(start)}[^|]*\|(.*)\|$", (DOCS / page).read_text("utf-8"), re.MULTILINE
+    )
+    return [float(cell.split()[0].replace("−", "-")) for cell in row.split("|")]
 
 
-def test_the_inference_page(two_tables, reader):
-    assert reader("inference.md")["posterior"]["F"].mean() == pytest.approx(0.071 / 0.09, abs=0.02)
+def assert_printed(folder, kind, names, row):
+    found = summary_of(folder)["parameters"]
+    for name, printed in zip(names, row, strict=False):
+        assert found[name][kind] == pytest.approx(printed, abs=0.12 * found[name]["sd"])
 
 
-def test_the_functions_page_makes_one_study(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@slow
+@follows("fopi.md")
+def test_fopi(shipped, follow):
+    follow()
+    assert_printed("results/fopi-400", "median", ["K0", "m_star", "F"], printed_row("fopi.md", "**0.4 GeV"))
+    centre = {"K0": [240], "m_star": 0.8, "F": 0.8}
+    fresh, kept = (
+        calib.load_emulator(where / "emulators/qmd-400.nc").predict(centre) for where in (Path(), ROOT)
+    )
+    assert np.all(abs(fresh.mean - kept.mean) < kept.sd)
+
+
+@slow
+@follows("dense-matter.md")
+def test_dense_matter(shipped, follow):
+    follow()
+    assert_printed(
+        "results/dense-matter", "median", ["K0", "J0", "Z0"], printed_row("dense-matter.md", "all sources")
+    )
+
+
+@slow
+@follows("pressure.md")
+def test_pressure(shipped, follow):
+    follow()
+    for folder in "results/pressure", "results/pressure-variants/emulated":
+        assert_printed(folder, "mean", ["K0", "J0", "Z0"], printed_row("pressure.md", "this study"))
+
+
+def test_the_pressure_script():
+    runpy.run_path(str(ROOT / "studies/pressure/run.py"))
+    assert summary_of("results/pressure")["parameters"]["K0"]["mean"] == pytest.approx(189.6, abs=1.6)
+
+
+@follows("saturation.md")
+@takes("saturation.md", "giuliani.csv")
+def test_saturation(shipped, follow, taken):
+    follow()
+    assert_printed(
+        "results/saturation", "mean", ["n0", "E0", "S_v", "L"], printed_row("saturation.md", "here")
+    )
+    study = "studies/saturation/study.toml"
+    edit(study, r'^\[mixture.constraints."Giuliani[\s\S]*?\n\n', taken[0])
+    write("studies/saturation/giuliani.csv", "E0,n0", "-16.2,0.150", "-16.4,0.152")
+    (entry,) = (each for each in calib.load_study(study).mixture.constraints if "Giuliani" in each.name)
+    assert entry.mean == pytest.approx([0.151, -16.3])
+
+
+# The methods
+
+
+@follows("emulator.md")
+@takes("emulator.md", "cheap_runs")
+def test_emulator(two_tables, follow, taken):
+    assert follow()["prediction"]["v1"] == pytest.approx([0.32, 0.36], abs=0.005)
+    pd.read_csv("runs.csv").eval("v1 = 2 * v1")[::2].to_csv("coarse.csv", index=False)
+    study = study_of('data.file = "data.csv"\nemulator.kernel = "rbf"', K0_AND_F, *taken)
+    assert study.calibration().terms[0].model.choice.cheap.runs == 15
+
+
+@follows("inference.md")
+@takes("inference.md", "[discrepancy]")
+def test_inference(two_tables, follow, taken):
+    assert follow()["posterior"]["F"].mean() == F_OF_TWO_TABLES
+    write("model.py", "def predict():\n    return {'near': 1.0, 'far': 2.0}")
+    write("data.csv", "observable,value,error,x", "near,1.1,0.1,0", "far,2.4,0.1,0.5")
+    study = study_of('model.function = "model.py:predict"\ndata.file = "data.csv"', *taken)
+    shape = np.outer([1.1, 2.4], [1.1, 2.4]) * np.exp(-0.5 * (1 - np.eye(2)))
+    assert study.calibration().likelihood.log_likelihood({"miss": np.array([0.2])}) == pytest.approx(
+        [stats.multivariate_normal.logpdf([1.1, 2.4], [1, 2], 0.01 * np.eye(2) + 0.04 * shape)]
+    )
+
+
+@follows("validation.md")
+def test_validation(follow):
+    assert follow()["posterior"]["tau"].mean() == pytest.approx(2.49, abs=0.02)
+    assert summary_of("results")["closure"]["fits"] == 100
+
+
+@takes("priors.md", "correlations", "def allowed", "their_samples.csv")
+def test_tied_priors_and_outside_samples(taken):
+    tied, allowed, external = taken
+    write("model.py", allowed, "def radius(L):\n    return {'R14': 9 + 0.05 * L}")
+    np.savetxt("their_samples.csv", np.random.default_rng(0).normal(12, 0.2, 2000), header="radius")
+    study = study_of('derived.function = "model.py:radius"', tied, external)
+    s0, slope = study.calibration().parameters.draw(2000, np.random.default_rng(0)).T
+    assert 0.99 < np.max(slope / (3 * s0)) < 1
+    assert np.corrcoef(s0, slope)[0, 1] == pytest.approx(0.7, abs=0.05)
+    assert study.run().posterior["L"].std() == pytest.approx((20**-2 + 4**-2) ** -0.5, rel=0.06)
+
+
+@takes("priors.md", "L_sym")
+def test_samples_as_a_prior(taken):
+    rng = np.random.default_rng(0)
+    theirs = rng.multivariate_normal([240, 60], [[400, 160], [160, 100]], 400)
+    pd.DataFrame(theirs, columns=["K0", "L_sym"]).to_csv("theirs.csv", index=False)
+    write("saturation/study.toml", block("mixtures.md", "toml"), "draws = 1000\nrealisations = 8000")
+    k0, slope, rho0, _ = study_of(flat(), *taken).calibration().parameters.draw(2000, rng).T
+    assert np.corrcoef(k0, slope)[0, 1] == pytest.approx(0.8, abs=0.05)
+    assert 0.15 < rho0.min() < 0.152
+
+
+@follows("mixtures.md")
+def test_mixtures(follow):
+    names = follow()
+    assert summary_of("results")["parameters"]["n0"]["mean"] == pytest.approx(
+        (0.16 + 0.16 + 0.16108) / 3, abs=2e-5
+    )
+    assert names["posterior"].predictive("n0").quantile([names["below"] / 10**6]) == pytest.approx(
+        [0.155], abs=1e-4
+    )
+
+
+@slow
+@follows("transport-model.md")
+def test_the_transport_models_commands(follow):
+    follow()
+    assert re.search(r"^events +2000", follow.done[0].stdout, re.MULTILINE)
+    assert json.loads(follow.done[1].stdout)["nuclei"] == [96, 96]
+
+
+@takes("transport-model.md", "strata")
+def test_the_transport_model_in_a_campaign(taken):
+    fixed = "K0.value = 240\nm_star.value = 0.8\nF.value = 1"
+    write("campaign.toml", "[parameters]", fixed, '[design]\nkind = "grid"\nevents = 40', *taken)
+    (row,) = pd.read_csv(calib.simulate("campaign.toml", "out").runs).to_dict("records")
+    assert row["v11_b0.25-0.45_ut0.4"] > 0
+
+
+def events(first):
+    """Made up, and spread over the b0 classes."""
+    return [make_event(np.random.default_rng([first, row]), 150, 0.3 + 0.6 * row) for row in range(12)]
+
+
+@follows("flow.md")
+@takes("flow.md", "[simulator]")
+def test_flow(follow, taken):
+    for first in 1, 2:
+        write(f"{first}.f14", f14(events(first)))
+        Path(f"run{first}.f14.gz").write_bytes(gzip.compress(Path(f"{first}.f14").read_bytes()))
+    write("particle_lists.oscar", oscar(events(1)))
+    names = follow()
+    assert re.search(
+        rf"^v11 +{names['value']:.4f}  \+- {names['error']:.4f}", follow.done[0].stdout, re.MULTILINE
+    )
+    assert names["covariance"].shape == (8, 8)
+    assert json.loads(follow.done[1].stdout)["events"] == 6
+
+    script("transport", 'cp "$(dirname "$0")/$1.f14" .')
+    write("campaign.toml", '[parameters]\nK0.values = [1, 2]\n[design]\nkind = "grid"\nevents = 12', *taken)
+    table = pd.read_csv(calib.simulate("campaign.toml", "out").runs)
+    assert {name.split("_")[0] for name in table.columns[4:]} == {"v11", "v2nq", "vartl"}
+    assert len(table.dropna()) == 2
+
+
+# The reference
+
+ADDS = """awk "BEGIN { print \\"observable,value\\"; print \\"y,\\" $1 + $2 }" > result.csv"""
+A_AND_B = "[parameters]\na = { low = 0, high = 1 }\nb.value = 0.16\n[design]\nruns = 3"
+
+
+@follows("campaigns.md")
+def test_campaigns(follow):
+    script("simulator", ADDS)
+    for first, name in enumerate(["soft-1.f14", "soft-2.f14.gz", "hard-1.f14", "hard-2.f14"]):
+        write(f"out/{name}", f14(events(first)))
+    Path("out/soft-2.f14.gz").write_bytes(gzip.compress(Path("out/soft-2.f14.gz").read_bytes()))
+    table = pd.read_csv(follow()["outcome"].runs)
+    assert table["a"].tolist()[20:] == [0.31, 0.35]
+    assert table["y"].tolist() == pytest.approx(table["a"] + 0.16, abs=1e-5)
+    assert pd.read_csv("runs.csv")["K0"].tolist() == [200, 380]
+
+
+@takes("campaigns.md", "def run")
+def test_a_function_as_the_simulator(taken):
+    write("model.py", *taken)
+    write("campaign.toml", A_AND_B, '[simulator]\nfunction = "model.py:run"')
+    table = pd.read_csv(calib.simulate("campaign.toml", "out").runs)
+    assert table["y"].tolist() == pytest.approx(table["a"] ** 2 + 0.16, abs=0.04)
+
+
+@takes("campaigns.md", "[queue]")
+def test_a_queue(taken):
+    pytest.importorskip("dask_jobqueue")
+    script("simulator", ADDS)
+    script("sbatch", 'cp "$1" job; setsid bash job >/dev/null 2>&1 & echo $!')
+    script("scancel", "kill -9 -$1")
+    script("module", 'echo "$@" > loaded')
+    here = 'scheduler_options = { host = "127.0.0.1" }\nworker_extra_args = ["--host", "127.0.0.1"]'
+    write("campaign.toml", A_AND_B, '[simulator]\ncommand = ["{here}/simulator", "{a}", "{b}"]', *taken, here)
+    assert calib.simulate("campaign.toml", "out").rows == 3
+    assert Path("loaded").read_text() == "load gcc\n"
+    assert all(f"#SBATCH {option}\n" in Path("job").read_text() for option in ("-p main", "-t 08:00:00"))
+
+
+@follows(URQMD)
+def test_urqmd(follow, monkeypatch):
+    shutil.copytree(ROOT / "simulations/urqmd", ".", dirs_exist_ok=True)
+    script("build/urqmd.x86_64", f'exec python "{ROOT}/tests/nuclear/events/mock_urqmd.py"')
+    write("build/tables.dat")
+    monkeypatch.setenv("URQMD", str(Path("build").resolve()))
+    edit("input.txt", "^(K0_|MS_|F__)", "ctp 90")
+    edit("campaign.toml", r"^(events\w*) = \d+", r"\1 = 20")
+    edit("campaign.toml", r"values = \[([\d.]+),.*?\]", r"values = [\1]")
+    edit("campaign.toml", "test_runs = 20", "")
+    follow()
+    assert pd.read_csv("out/runs.csv")[["K0", "events"]].values.tolist() == [[180, 20]]
+
+
+@takes("study-file.md", "scipy.gamma", "experiments.low", "report.published")
+def test_the_study_file(two_tables, taken):
+    priors, experiments, published = taken
+    parameters = study_of(flat(), priors).calibration().parameters
+    assert parameters.names == ("K0", "F", "tau")
+    assert parameters.priors["tau"].from_unit(np.array([0.5])) == pytest.approx(
+        stats.gamma.median(25, scale=0.25)
+    )
+
+    for energy, v2 in (250, -0.063), (400, -0.081):
+        shutil.copy("runs.csv", f"runs-{energy}.csv")
+        write(f"data-{energy}.csv", "observable,value,error", f"v2,{v2},0.002")
+    found = study_of("[parameters]\nK0 = {}\nF_250 = {}\nF_400 = {}", experiments).calibration()
+    posterior = calib.sample(found.parameters, found.likelihood, calib.SamplerSettings(ess=200), seed=1)
+    assert [posterior[name].mean() for name in ("F_250", "F_400")] == pytest.approx([0.7, 0.9], abs=0.02)
+
+    shutil.copy(ROOT / "studies/pressure/data.csv", ".")
+    study_of((ROOT / "studies/pressure/study.toml").read_text("utf-8").split("[curves")[0], published).run(
+        "out"
+    )
+    assert "Xie and Li" in Path("out/report.html").read_text("utf-8")
+    assert Path("out/figures/curve_pressure.png").exists()
+
+
+@takes(
+    "functions.md",
+    *("inputs =", "[likelihood]", "[derived]", "[curves"),
+    *("def to_design", "def log_likelihood", "def derived", "def symmetry"),
+)
+def test_the_functions_make_one_study(taken):
     gamma = np.linspace(0, 2, 12)
     outputs = {"yield": 1 + gamma, "n": 2 + gamma, "p": 3 - gamma, "v20": -gamma / 9}
     pd.DataFrame({"gamma": gamma} | outputs).to_csv("runs.csv", index=False)
-    (tmp_path / "data.csv").write_text("observable,value,error\nyield,2,0.05\nratio,1.5,0.02\n")
-    code, tables = (
-        "".join(text for _, text in blocks(DOCS / "functions.md", kind)) for kind in ("python", "toml")
-    )
-    (tmp_path / "model.py").write_text(code)
-    priors = "S0 = { value = 32.5 }\nL = { low = 40, high = 120 }\nnorm = { low = 0.5, high = 2 }"
-    (tmp_path / "study.toml").write_text(f'data.file = "data.csv"\n[parameters]\n{priors}\n{tables}')
-    posterior = calib.load_study("study.toml").run(jobs=1).posterior
-    assert [posterior[name].mean() for name in ("L", "norm", "flow")] == pytest.approx(
+    write("data.csv", "observable,value,error", "yield,2,0.05", "ratio,1.5,0.02")
+    write("model.py", *taken[4:])
+    priors = "S0 = { low = 32, high = 33 }\nL = { low = 40, high = 120 }\nnorm = { low = 0.5, high = 2 }"
+    result = study_of('data.file = "data.csv"\n[parameters]', priors, *taken[:4]).run()
+    assert [result.posterior[name].mean() for name in ("L", "norm", "flow")] == pytest.approx(
         [85, 1, 1 / 9], rel=0.01
     )
+    assert result.summary()["curves"]["symmetry"]["median"][-1] == pytest.approx(32.5 + 85 / 3, rel=0.01)
 
 
-def test_the_priors_page(reader):
-    pd.DataFrame({"radius": np.random.default_rng(0).normal(12, 0.2, 2000)}).to_csv(
-        "their_samples.csv", index=False
-    )
-    parameters = {"S0": calib.Normal(32, 2), "L": calib.Normal(60, 20)}
-    derived = calib.Derived(lambda S0, L: {"R14": 9 + 0.05 * L})
-    names = reader("priors.md", {"calib": calib, "parameters": parameters, "derived": derived})
-    assert names["study"].run(jobs=1).posterior["L"].std() == pytest.approx(
-        (20**-2 + 4**-2) ** -0.5, rel=0.06
-    )
+def data_of(table, folder=Path()):
+    return calib.read_data(parse(calib.DataSource, tomllib.loads(table)["data"]), folder)
 
 
-def test_the_pages_on_suggestions_and_validation(reader, tmp_path, cli):
-    ranges = "[parameters]\nT = { low = 1, high = 2 }\n"
-    (tmp_path / "model.py").write_text("def run(T):\n    return {'y': T**2, 'v2n': T / 20}\n")
-    (tmp_path / "campaign.toml").write_text(
-        f'{ranges}[design]\nruns = 10\n[simulator]\nfunction = "model.py:run"'
-    )
-    (tmp_path / "data.csv").write_text("observable,value,error\ny,2.25,0.1\n")
-    data = '[data]\nfile = "data.csv"\nhold_out = ["v2n"]\n[sampler]\ness = 400'
-    (tmp_path / "study.toml").write_text(f'{ranges}[model]\nruns = "runs/runs.csv"\n{data}')
-    assert cli("simulate", "campaign.toml", "--out", "runs").returncode == 0
-    assert reader("suggest.md")["posterior"]["T"].mean() == pytest.approx(1.5, abs=0.01)
-    assert reader("validation.md")["posterior"]["T"].std() == pytest.approx(0.1 / 3, rel=0.15)
-
-
-def test_the_mixtures_page(root, reader, tmp_path):
-    (tmp_path / "studies").symlink_to(root / "studies")
-    names = reader("mixtures.md")
-    assert names["posterior"].predictive("n0").quantile([names["below"] / 10**6]) == pytest.approx(
-        [0.15], abs=1e-4
+def runs_of(table, parameters, folder=Path()):
+    return calib.read_runs(
+        parse(calib.RunFiles, tomllib.loads(table)["model"]["runs"]), parameters, folder=folder
     )
 
 
-@pytest.mark.parametrize("page", sorted(path.name for path in DOCS.glob("*.md")))
-def test_every_table_and_command_uses_real_keys(page, root):
-    """Also those that need a cluster, a transport code or someone's files."""
-    for _, text in blocks(DOCS / page, "toml"):
-        tables = tomllib.loads(text)
-        if tables.keys() & {"simulator", "queue", "design"}:
-            for key, kind in ("design", campaign.DesignSpec), ("queue", campaign.QueueSpec):
-                assert key not in tables or parse(kind, tables[key])
-        elif not tables.keys() & {"project"}:
-            _parse_study(tables, root)
-    for _, text in blocks(DOCS / page, "sh"):
-        for name, *arguments in commands(text):
-            options = {option for given in get_command(app).commands[name].params for option in given.opts}
-            assert {word for word in arguments if word.startswith("--")} <= options
+@takes("files.md", "observable,value", "v2_soft_error", "correlations.sys", "moments.csv", "design.txt")
+def test_plain_files(taken):
+    long, wide, correlated, transposed, separate = taken
+    write("flow.csv", long)
+    write("wide.csv", wide)
+    long, wide = data_of(correlated), calib.read_data("wide.csv")
+    assert long.observables == wide.observables
+    np.testing.assert_allclose([long.values, long.errors], [wide.values, wide.errors], atol=5e-5)
+    assert long.covariance[0, 1] == pytest.approx(0.08**2 * 0.051 * 0.063 * np.exp(-(0.5**2) / 8))
+
+    write("moments.csv", ",a,b", "mean,1000,2000", "variance,100,400")
+    data = data_of(transposed)
+    np.testing.assert_allclose([data.values, data.errors], [[1, 2], [0.01, 0.02]])
+
+    files = {"design.txt": "200 0.7", "flow.csv": "v2\n1", "yields.csv": "N\n2", "errors.csv": "N,v2\n4,3"}
+    for name, text in files.items():
+        write(name, text)
+    runs = runs_of(separate, ["K0", "F"])
+    assert np.hstack([runs.inputs, runs.outputs, runs.errors]).tolist() == [[200, 0.7, 1, 2, 3, 4]]
 
 
-def _parse_study(tables, root):
-    spec = parse(schema.StudyFile, tables)
-    for entry in spec.parameters.values():
-        if "file" not in entry:
-            schema.parse_entry(entry, load_posterior, root.joinpath)
-    for given in spec, *spec.experiments.values():
-        assert not given.model or parse(schema.ModelSpec, given.model)
-        assert not given.data or parse(schema.DataSpec, given.data)
-    kinds = {
-        "likelihood": schema.FunctionSpec,
-        "derived": schema.DerivedSpec,
-        "prior": schema.PriorSpec,
-        "report": ReportSettings,
-    }
-    for key in kinds.keys() & tables.keys():
-        parse(kinds[key], tables[key])
-    for named, kind in (spec.curves, schema.CurveSpec), (spec.external, schema.ExternalSpec):
-        for table in named.values():
-            parse(kind, table)
-    assert "names" not in (spec.mixture or {}) or parse(MixtureSpec, spec.mixture)
+@takes("files.md", "qualifiers", "{low}to{high}", "Design.dat")
+def test_hepdata_and_jetscape(shared, taken):
+    chosen, named, jetscape = taken
+    Path("figure2.yaml").symlink_to(shared / "data/hepdata/phenix_auau200_v2_two_centralities.yaml")
+    data = data_of(chosen)
+    assert (data.observables[0], data.notices) == ("v2_pt0.3to0.5", ())
+    assert data.covariance[0, 1] == pytest.approx(0.0023 * 0.0035)
+
+    Path("figure2.yaml").unlink()
+    Path("figure2.yaml").symlink_to(shared / "data/hepdata/phenix_auau200_v2_pion.yaml")
+    assert "v2_pt0.25to0.5" in data_of(named).observables
+
+    folder, parameters = shared / "data/jetscape_qhat/native", ["A_plus_C", "A_over_A_plus_C", "B", "D", "Q"]
+    assert runs_of(jetscape, parameters, folder).observables == data_of(jetscape, folder).observables
+
+
+@follows("python.md")
+def test_python(two_tables, follow):
+    names = follow()
+    assert names["result"].status != "fail"
+    assert names["posterior"]["F"].mean() == F_OF_TWO_TABLES
+
+
+def install(points, source, monkeypatch):
+    """What pip makes of a package's entry points."""
+    lines = [
+        line for group, named in points.items() for line in (f"[{group}]", *map(" = ".join, named.items()))
+    ]
+    write("my_package-1.dist-info/METADATA", "Name: my_package", "Version: 1")
+    write("my_package-1.dist-info/entry_points.txt", *lines)
+    monkeypatch.setitem(sys.modules, "my_package", module := types.ModuleType("my_package"))
+    exec(source, vars(module))
+    monkeypatch.syspath_prepend(Path.cwd())
+    return module
+
+
+@takes("extending.md", "entry-points")
+def test_a_model_as_a_plug_in(two_tables, taken, monkeypatch):
+    source = "import calib\n" + block("python.md", "python", 2).split("print(")[0]
+    install(tomllib.loads(*taken)["project"]["entry-points"], source, monkeypatch)
+    study = study_of('model.kind = "linear"\ndata.file = "data.csv"', K0_AND_F)
+    assert study.run().posterior["F"].mean() == F_OF_TWO_TABLES
+
+
+@follows("../CONTRIBUTING.md")
+def test_contributing_adds_one_of_each_protocol(follow):
+    result = follow()["result"]
+    assert result.verdicts.loc[["goodness_of_fit", "positive"], "status"].tolist() == ["pass", "pass"]
+    # An exponential prior of mean 10 and counts of 7 and 16 at exposures of 1 and 2 give a gamma distribution.
+    assert result.parameters.loc["rate", "mean"] == pytest.approx(24 / 3.1, abs=0.1)
+
+
+@takes("inference.md", "def run")
+def test_a_sampler_is_defined(taken):
+    exec(*taken, names := {})
+    assert list(inspect.signature(names["run"]).parameters) == ["target", "settings", "rng"]
+
+
+@slow
+def test_the_sketches_are_drawn():
+    import sketches
+
+    Path("images").mkdir()
+    for name in sketches.SKETCHES:
+        sketches.draw(name, Path())
+        assert pyplot.imread(name).shape == pyplot.imread(DOCS / name).shape
 
 
 def test_the_reference_lists_every_public_name():
@@ -223,25 +661,24 @@ def test_the_reference_lists_every_public_name():
     assert set(re.findall(r"auto\w+:: (\w+)", (DOCS / "reference.rst").read_text("utf-8"))) == public
 
 
-def test_contributing_adds_one_of_each_protocol(root):
-    names = {}
-    for _, text in blocks(root / "CONTRIBUTING.md", "python"):
-        exec(text, names)
-    result = names["result"]
-    assert result.verdicts.loc[["goodness_of_fit", "positive"], "status"].tolist() == ["pass", "pass"]
-    # An exponential prior of mean 10 and counts of 7 and 16 at exposures of 1 and 2 give a gamma distribution.
-    assert result.parameters.loc["rate", "mean"] == pytest.approx(24 / 3.1, abs=0.1)
+def test_the_first_releases_import_paths_still_work():
+    """Its manual imported these from their modules."""
+    paths = """
+        core.parallel:Workers emulation.fit:fit_emulator emulation.storage:load_emulator emulation.storage:save_emulator
+        formats.export:write_samples formats.posterior:load_posterior formats.runs:read_runs
+        inference.checkpoint:read_checkpoint inference.evidence:bayes_factor inference.likelihood:GaussianLikelihood
+        inference.mixture.posterior:mix inference.sample:sample inference.samplers.external:Run report.blocks:Section
+        simulation.campaign:simulate simulation.collect:collect simulation.regenerate:regenerate study.refinement:refine
+        study.suggestion:suggest validation.closure:closure validation.emulator:validate_emulator
+        validation.gain:expected_gain validation.history:history_match validation.history:implausibility
+        validation.more_simulation:more_simulation validation.next_runs:next_runs
+    """
+    for path in paths.split():
+        assert pkgutil.resolve_name(f"calib.{path}") is getattr(calib, path.split(":")[1])
 
 
-def test_the_pressure_script(root, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(root / "studies/pressure/run.py"))
-    summary = json.loads((tmp_path / "results/pressure/summary.json").read_text())
-    assert summary["parameters"]["K0"]["mean"] == pytest.approx(189.6, abs=1.6)
-
-
-def test_links_lead_somewhere(root):
+def test_links_lead_somewhere():
     """The site's build checks the rest."""
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", (root / "README.md").read_text("utf-8"))
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", (ROOT / "README.md").read_text("utf-8"))
     assert links
-    assert [link for link in links if not (root / link).exists()] == []
+    assert [link for link in links if not (ROOT / link).exists()] == []

@@ -102,12 +102,3 @@ def test_campaign_output_combines_batches(cli, folder):
         output.combine([first, first])
     with pytest.raises(InputError, match="Did you mean"):
         type(output)(observables=["vartl_b0-0.15"])
-
-
-def test_the_documented_example(cli, root, folder, tmp_path, monkeypatch):
-    (tmp_path / "run.f14").symlink_to(folder / "all")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec((root / "docs/flow.md").read_text().split("```python")[1].split("```")[0], names)
-    assert {key: names[key] for key in ("value", "error")} == pytest.approx(flow(cli, "run.f14")["v11"])
-    assert names["covariance"].shape == (8, 8)
