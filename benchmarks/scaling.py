@@ -3,7 +3,8 @@
     python benchmarks/scaling.py [PARAMETERSxRUNSxOBSERVABLES ...] [--keep FOLDER]
 
 The studies are made up: a smooth model, and data with 5% errors. With no runs the model is a function, and the data
-have a full covariance matrix. Each runs on one core, in a process of its own.
+have a full covariance matrix. Each runs on one core, in a process of its own. `miss` is the root mean square
+distance of the true parameters from the posterior's means, in standard deviations: about 1 if it is honest.
 """
 
 import argparse
@@ -50,8 +51,9 @@ def write_study(folder, parameters, runs, observables):
         covariance = (covariance + 0.25 * np.exp(-np.abs(x[:, None] - x) / 0.1)) / 2
         pd.DataFrame(covariance, names, names).to_csv(folder / "covariance.csv", float_format="%.6g")
         text += '[model]\nfunction = "model.py:predict"\n[data]\nfile = "data.csv"\ncovariance = "covariance.csv"\n'
-    truth = model["outputs"](rng.uniform(0.3, 0.7, (1, parameters)))[0]
-    values = truth + np.linalg.cholesky(covariance) @ rng.normal(size=observables)
+    truth = rng.uniform(0.3, 0.7, (1, parameters))
+    (folder / "truth.json").write_text(json.dumps(dict(zip(inputs, truth[0], strict=True))))
+    values = model["outputs"](truth)[0] + np.linalg.cholesky(covariance) @ rng.normal(size=observables)
     data = pd.DataFrame({"observable": names, "value": values, "error": 0.5, "x": x})
     data.to_csv(folder / "data.csv", index=False)
     (folder / "study.toml").write_text(text)
@@ -65,7 +67,11 @@ def measure(size, folder):
     seconds = summary["cpu_seconds"]
     stages = [seconds.get(stage, 0) for stage in ("emulate", "sample", "check")]
     times = "".join(f"{each:9.1f}" for each in (*stages, seconds["total"] - sum(stages), seconds["total"]))
-    return f"{size:14}{times}{megabytes:9.0f}  {summary['status']}, {summary['sampler']}"
+    truth, found = json.loads((study.parent / "truth.json").read_text()), summary["parameters"]
+    miss = np.sqrt(
+        np.mean([((found[n]["mean"] - value) / found[n]["sd"]) ** 2 for n, value in truth.items()])
+    )
+    return f"{size:14}{times}{megabytes:9.0f}{miss:7.2f}  {summary['status']}, {summary['sampler']}"
 
 
 if __name__ == "__main__":
@@ -75,7 +81,7 @@ if __name__ == "__main__":
     parser.add_argument("sizes", nargs="*", default=SIZES)
     parser.add_argument("--keep", type=Path, help="a folder for the studies and their reports")
     given = parser.parse_args()
-    print("size            emulate   sample    check     rest    total       MB")
+    print("size            emulate   sample    check     rest    total       MB   miss")
     with tempfile.TemporaryDirectory() as temporary:
         for size in given.sizes:
             print(measure(size, given.keep or Path(temporary)), flush=True)

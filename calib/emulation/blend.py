@@ -89,11 +89,17 @@ class Trial:
     """A candidate fitted to all runs, and its predictions of each fold when refitted without it."""
 
     candidate: Candidate | PluginCandidate
+    loss: float
     whole: Fitted
     mean: Array
     variance: Array
     noise: Array
     fold_shapes: tuple[Pair | None, ...]
+    fold_members: tuple[Member | PluginMember, ...]
+
+
+def by_loss(trial: Trial) -> float:
+    return trial.loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,20 +146,18 @@ class CrossValidation:
         unit, used = self.unit, self.table.used
         return np.asarray(StatedNoise.fit(unit[used], self.table.stated[used]).variance(unit) * self.varied)
 
-    def loss(self, trial: Trial) -> float:
-        """The held-out nrmse, with noisy runs weighted down."""
-        return self._loss(trial.mean)
-
     def gain(self, trials: Sequence[Trial], mean: Array) -> float:
         """By what share a blend's error falls with one more prediction, on the runs where that is not NaN."""
-        rows, best = np.asarray(~np.isnan(mean).all(axis=1)), min(trials, key=self.loss)
+        rows, best = np.asarray(~np.isnan(mean).all(axis=1)), min(trials, key=by_loss)
+        mean = np.where(rows[:, None], mean, best.mean)
         before, after = (
-            self._loss(np.where(rows[:, None], self._mix(each, self.weights(each, rows))[0], np.nan))
-            for each in (trials, [*trials, replace(best, mean=np.where(rows[:, None], mean, best.mean))])
+            self.loss(np.where(rows[:, None], self._mix(each, self.weights(each, rows))[0], np.nan))
+            for each in (trials, [*trials, replace(best, mean=mean, loss=self.loss(mean))])
         )
         return 1 - after / max(before, 1e-300)
 
-    def _loss(self, mean: Array) -> float:
+    def loss(self, mean: Array) -> float:
+        """The held-out nrmse, with noisy runs weighted down."""
         squares = ((self.values - mean) / self.spread) ** 2
         means = column_means(self._trust * squares) / column_means(self._trust + 0 * squares)
         return float(np.nanmean(np.sqrt(means)))
@@ -183,7 +187,7 @@ class CrossValidation:
         """Stacking: the weights (trials, observables) with the smallest held-out error on `rows`."""
         if len(trials) == 1:
             return np.ones((1, len(self.spread)))
-        variance, noise = self._mix([min(trials, key=self.loss)], np.ones((1, len(self.spread))))[1]
+        variance, noise = self._mix([min(trials, key=by_loss)], np.ones((1, len(self.spread))))[1]
         # Halfway to inverse variances: poorly predicted runs count, but do not decide alone.
         scale = np.sqrt(np.where(self.varied, 2 * noise + variance + np.median(variance, axis=0), 1.0))[rows]
         misses = np.nan_to_num(np.array([(self.values - trial.mean)[rows] / scale for trial in trials]))

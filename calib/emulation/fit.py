@@ -9,6 +9,7 @@ from calib.core.errors import InputError, listing
 from calib.core.parallel import Workers
 from calib.core.plugins import load_plugin
 from calib.core.runs import RunTable
+from calib.emulation.blend import by_loss
 from calib.emulation.cheap import CheapModel
 from calib.emulation.choice import explain, weigh_cheap_runs
 from calib.emulation.emulator import Emulator
@@ -63,8 +64,8 @@ def choose_emulator(
             account = weigh_cheap_runs(search, trials, linked)
             if account.used:
                 trials, dropped = trials + linked, dropped + also_dropped
-        trials.sort(key=search.cross_validation.loss)
-        guide = next((trial for trial in trials if trial.whole.shapes is not None), trials[0])
+        trials.sort(key=by_loss)
+        guide = search.guide(trials)
         blend, weights = search.cross_validation.blend(trials, guide)
         others = [trial for index, trial in enumerate(trials) if index != np.argmax(weights.sum(axis=1))]
         alternative = search.cross_validation.blend(others[:1], guide, scored=False)[0] if others else None

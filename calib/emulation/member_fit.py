@@ -25,6 +25,8 @@ _VARIANCE_CELLS = 1_000_000
 _MOST_VARIANCES = 16
 _LONG = 250
 _STEADY = 0.15
+_ALIKE = 0.8
+"""The cosine between two components from which one's hyperparameters are a good start for the other's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +81,13 @@ def fit_member(candidate: Candidate, task: FitTask, start: Member | None, worker
         offset, cheap = offset + shift, (*task.cheap[1], _no_gradient)
     parts = []
     for index, layout in enumerate(lay_out(standard, candidate)):
+        earlier = _earlier(start, index, layout.loading * scale)
         if index == 0 and candidate.sampling:
             part = _fit_networks(layout, candidate.sampling, probes, workers)
-        elif index == 0 and candidate.basis == "rotated" and len(layout.loading) > 1:
-            layout, hyper = rotate(layout, standard, candidate.form, workers)
-            part = _fit_processes(candidate, layout, hyper, probes, workers)
         else:
-            part = _fit_processes(
-                candidate, layout, _earlier(start, index, layout.loading * scale), probes, workers
-            )
+            if index == 0 and candidate.basis == "rotated" and len(layout.loading) > 1:
+                layout, earlier = rotate(layout, standard, candidate.form, earlier, workers)
+            part = _fit_processes(candidate, layout, earlier, probes, workers)
         parts.append(replace(part, loading=part.loading * scale))
 
     white = np.sum([part.spread(part.white) for part in parts], axis=0)
@@ -125,15 +125,27 @@ def _shapes(parts: list[_Part], leak: float, misfit_share: Array) -> tuple[Array
 
 
 def _earlier(start: Member | None, index: int, loading: Array) -> Any:
-    """For each new process, the hyperparameters or kernel of the one in `start` that points most nearly the same way."""
+    """For each new process, the kernel or hyperparameters of the one in `start` that points most nearly the same way.
+
+    Hyperparameters are NaN where none comes close.
+    """
     if start is None or index >= len(start.blocks) or not len(start.blocks[index].loading):
         return None
     block = start.blocks[index]
-    size = np.sqrt(np.sum(loading**2, axis=(0, 1)))
-    new, old = (matrix[:, 0] / np.where(size > 0, size, np.inf) for matrix in (loading, block.loading))
-    overlap = np.abs(new @ old.T) / np.maximum(np.linalg.norm(old, axis=1), 1e-300)
+    new, old = map(_directions, (loading, block.loading))
+    overlap = np.abs(new @ old.T)
     nearest = block.processes.take(overlap.argmax(axis=1), 0)
-    return nearest.hyper.vector if isinstance(nearest, Processes) else getattr(nearest, "kernels", None)
+    if not isinstance(nearest, Processes):
+        return getattr(nearest, "kernels", None)
+    # The remainder has one process, whichever way its first component points.
+    return np.where((overlap.max(axis=1, keepdims=True) > _ALIKE) | (index > 0), nearest.hyper.vector, np.nan)
+
+
+def _directions(loading: Array) -> Array:
+    """Unit vectors, with each observable in units of its own size."""
+    size = np.sqrt(np.sum(loading**2, axis=(0, 1)))
+    scaled = loading[:, 0] / np.where(size > 0, size, np.inf)
+    return np.asarray(scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-300))
 
 
 def _fit_processes(

@@ -18,12 +18,13 @@ _ROUNDS = 3
 _SWEEPS = 10
 
 
-def rotate(layout: Layout, sample: TrainingSet, form: Form, workers: Workers) -> tuple[Layout, Array | None]:
+def rotate(
+    layout: Layout, sample: TrainingSet, form: Form, start: Array | None, workers: Workers
+) -> tuple[Layout, Array | None]:
     """The layout in the rotated components, and hyperparameters to start their fit from."""
-    start = None
     for _ in range(_ROUNDS):
         targets = shortened(layout.targets)
-        hyper = train(targets, form, start, workers)
+        hyper = train(targets, form, start, workers, rough=True)
         layout, start = mix(layout, sample, unmixing(_roughness(targets, form, hyper))), hyper.vector
     return layout, start
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from calib.core.arrays import Array, Indices, Mask
 from calib.core.errors import InputError
 from calib.core.parallel import Workers
-from calib.emulation.blend import CrossValidation, Trial
+from calib.emulation.blend import CrossValidation, Trial, by_loss
 from calib.emulation.cheap import CheapModel
 from calib.emulation.member_fit import FitTask, Fitted, fit_member
 from calib.emulation.members import Candidate, Member
@@ -19,6 +20,7 @@ from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.table import ScreenedRuns, UnitCube
 from calib.emulation.training import Form
 
+_Job: TypeAlias = tuple[Candidate | PluginCandidate, Member | PluginMember | None, FitTask]
 _PROBES = 200
 EXACT = 1e-4
 """With a held-out nrmse below this, no other candidate is tried."""
@@ -92,13 +94,17 @@ class ModelSearch:
         folds, unit = self.cross_validation.folds, self.cross_validation.unit
         return [self._task(folds != fold, unit[folds == fold]) for fold in range(folds.max() + 1)]
 
-    def _fit(
-        self, tasks: Sequence[tuple[Candidate | PluginCandidate, FitTask]], description: str
-    ) -> list[Fitted]:
-        # No fold starts from the whole table's hyperparameters, which have seen its runs.
+    def _fit(self, jobs: Sequence[_Job], description: str) -> list[Fitted]:
         return self.workers.map(
-            lambda task: fit_candidate(task[0], None, Workers(1), task[1]), tasks, description
+            lambda job: fit_candidate(job[0], job[1], Workers(1), job[2]), jobs, description
         )
+
+    def _fold_jobs(self, candidate: Candidate | PluginCandidate, like: Trial | None) -> list[_Job]:
+        # A fold starts only from another fit of that fold: the whole table's hyperparameters have seen its runs.
+        return [
+            (candidate, like.fold_members[fold] if like else None, task)
+            for fold, task in enumerate(self._fold_tasks)
+        ]
 
     def _assemble(self, fits: Sequence[Fitted]) -> Array:
         """The mean, variance and noise of every run in the first folds, and NaN for the others."""
@@ -107,17 +113,31 @@ class ModelSearch:
             parts[:, self.cross_validation.folds == fold] = fitted.mean, fitted.variance, fitted.noise
         return parts
 
-    def trial(self, candidate: Candidate | PluginCandidate, done: Sequence[Fitted] = ()) -> Trial:
-        """`done` holds the first folds, if they are fitted already."""
+    def trial(
+        self, candidate: Candidate | PluginCandidate, like: Trial | None = None, done: Sequence[Fitted] = ()
+    ) -> Trial:
+        """The searches start from the fits of `like`. `done` holds the first folds, if they are fitted already."""
         in_folds = candidate
         if isinstance(candidate, Candidate) and (sampling := candidate.sampling):
             # Half the chains predict almost as well, and err on the side of caution.
             in_folds = replace(candidate, sampling=replace(sampling, chains=max(1, sampling.chains // 2)))
-        tasks = [(candidate, self.whole), *((in_folds, task) for task in self._fold_tasks[len(done) :])]
-        whole, *fits = self._fit(tasks, f"Trying {candidate.name}")
+        jobs = [
+            (candidate, like.whole.member if like else None, self.whole),
+            *self._fold_jobs(in_folds, like)[len(done) :],
+        ]
+        whole, *fits = self._fit(jobs, f"Trying {candidate.name}")
         fits = [*done, *fits]
         mean, variance, noise = self._assemble(fits)
-        return Trial(candidate, whole, mean, variance, noise, tuple(fit.shapes for fit in fits))
+        return Trial(
+            candidate,
+            self.cross_validation.loss(mean),
+            whole,
+            mean,
+            variance,
+            noise,
+            tuple(fit.shapes for fit in fits),
+            tuple(fit.member for fit in fits),
+        )
 
     def _screened_trial(self, candidate: Candidate, trials: Sequence[Trial]) -> Trial | None:
         """The trial, unless the first folds show that the candidate would add too little to `trials`."""
@@ -125,12 +145,13 @@ class ModelSearch:
         if candidate.sampling:
             quick = replace(candidate, sampling=replace(candidate.sampling, chains=1, steps=_SCREEN_STEPS))
             needed = _PROMISING + self.chance_gain
-        tasks = [(quick, task) for task in self._fold_tasks[: max(2, round(0.4 * len(self._fold_tasks)))]]
-        fits = self._fit(tasks, f"Screening {candidate.name}")
+        like = self._leader(trials)
+        jobs = self._fold_jobs(quick, like)[: max(2, round(0.4 * len(self._fold_tasks)))]
+        fits = self._fit(jobs, f"Screening {candidate.name}")
         gain = self.cross_validation.gain(trials, self._assemble(fits)[0])
         if gain < needed:
             return None
-        return self.trial(candidate, fits if quick is candidate else ())
+        return self.trial(candidate, like, fits if quick is candidate else ())
 
     def run(self, linked: bool = False) -> tuple[list[Trial], list[str]]:
         """The trials, and the names of the candidates that were dropped early. `linked` ones use the cheap runs."""
@@ -142,14 +163,36 @@ class ModelSearch:
         dropped = []
         for candidate, costly in self._candidates(trials):
             candidate = replace(candidate, linked=linked or None)
-            trial = self._screened_trial(candidate, trials) if costly else self.trial(candidate)
+            trial = (
+                self._screened_trial(candidate, trials)
+                if costly
+                else self.trial(candidate, self._leader(trials))
+            )
             if trial is None:
                 dropped.append(candidate.name)
                 continue
             trials.append(trial)
-            if self.cross_validation.loss(trial) < EXACT:
+            # The folds' fits are large, and only those of these two can be needed again.
+            needed = self._leader(trials), self.guide(trials)
+            trials[:] = [
+                each if each in needed else replace(each, fold_shapes=(), fold_members=()) for each in trials
+            ]
+            if trial.loss < EXACT:
                 break
         return trials, dropped
+
+    def _leader(self, trials: Sequence[Trial]) -> Trial | None:
+        """The best of those with processes."""
+        own = [
+            trial
+            for trial in trials
+            if isinstance(trial.candidate, Candidate) and not trial.candidate.sampling
+        ]
+        return min(own, key=by_loss, default=None)
+
+    def guide(self, trials: Sequence[Trial]) -> Trial:
+        """The best of those with a view of the correlations between observables, or else of all."""
+        return min(trials, key=lambda trial: (trial.whole.shapes is None, trial.loss))
 
     def _candidates(self, trials: Sequence[Trial]) -> Iterator[tuple[Candidate, bool]]:
         """The transform, the kernel and the basis in turn, each from the best of `trials`, which grows meanwhile.
@@ -166,8 +209,9 @@ class ModelSearch:
         several = self.cross_validation.varied.sum() > 1
 
         def best() -> Candidate:
-            candidates = (trial.candidate for trial in sorted(trials, key=self.cross_validation.loss))
-            return next(each for each in candidates if isinstance(each, Candidate) and not each.sampling)
+            leader = self._leader(trials)
+            assert leader and isinstance(leader.candidate, Candidate)
+            return leader.candidate
 
         if settings.network:
             yield from ((self._as_network(replace(first, logged=each)), bool(trials)) for each in transforms)

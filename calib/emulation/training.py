@@ -16,8 +16,10 @@ from calib.emulation.kernels import JITTER, Hyperparameters, as_left, as_right, 
 
 MOST_RUNS = 600
 """Hyperparameters of a longer table are fitted to this many of its runs."""
+FEW_RUNS = 100
+"""With fewer, the hyperparameters often have several modes and a search is quick, so none is cut short."""
 _MOST_STEPS = 40
-_TOLERANCE = 0.2
+_TOLERANCE, _ROUGH = 0.2, 3.0
 """The search ends when a step promises less than this in log posterior."""
 _LONGEST_STEP = 2.0
 _BATCH_CELLS = 60_000
@@ -94,6 +96,7 @@ class Objective:
     prior: Hyperprior
     repeats: float = 1.0
     """How many independent outputs those of one process are worth. Their mean squares add up to 1."""
+    tolerance: float = _TOLERANCE
 
     @cached_property
     def _trend_matrices(self) -> Array:
@@ -200,7 +203,7 @@ def _sketch(weights: Array) -> list[Array]:
     count = min(weights.shape[2], _SKETCH_COLUMNS)
     if count > 1:
         # A component's sign is arbitrary, and would make the fit depend on the order of the observables.
-        weights = weights * np.sign(np.sum(weights**3, axis=1, keepdims=True))
+        weights = weights * np.sign(np.sum(weights * weights * weights, axis=1, keepdims=True))
     return [weights[:, :, start::count].sum(axis=2) for start in range(count)]
 
 
@@ -213,11 +216,22 @@ def shortened(targets: Targets) -> Targets:
 
 
 def train(
-    targets: Targets, form: Form, start: Array | None, workers: Workers, repeats: float = 1.0
+    targets: Targets,
+    form: Form,
+    start: Array | None,
+    workers: Workers,
+    repeats: float = 1.0,
+    rough: bool = False,
 ) -> Hyperparameters:
-    """The mode for each process, searched from the rows of `start` if it is given."""
+    """The mode for each process, searched from its row of `start` unless that is NaN. A `rough` search ends early."""
     targets = shortened(targets)
-    objective = Objective(targets, form, hyperprior(targets.unit, form), repeats)
+    objective = Objective(
+        targets,
+        form,
+        hyperprior(targets.unit, form),
+        repeats,
+        _ROUGH if rough and len(targets.unit) >= FEW_RUNS else _TOLERANCE,
+    )
     count = len(targets.values)
     size = max(1, _BATCH_CELLS // len(targets.unit) ** 2)
     batches = [np.arange(first, min(first + size, count)) for first in range(0, count, size)]
@@ -229,21 +243,21 @@ def train(
 
 def _search_batches(objective: Objective, start: Array | None, batches: list[Indices]) -> Array:
     return np.concatenate(
-        [
-            _cold_search(objective, rows) if start is None else _descend(objective, rows, start[rows])[0]
-            for rows in batches
-        ]
+        [_search(objective, rows, None if start is None else start[rows]) for rows in batches]
     )
 
 
-def _cold_search(objective: Objective, rows: Indices) -> Array:
+def _search(objective: Objective, rows: Indices, given: Array | None) -> Array:
     start = np.tile(objective.prior.centre, (len(rows), 1))
     start[:, -1] = np.log(0.03)
     start[:, : objective.targets.unit.shape[1]] -= np.log(2)
+    cold = np.ones(len(rows), dtype=bool) if given is None else np.isnan(given[:, 0])
+    if given is not None:
+        start[~cold] = given[~cold]
     best, value = _descend(objective, rows, start)
     # From long length scales, quick variation ends up as noise; so look again from short ones.
     hyper, stated = Hyperparameters(best), objective.targets.stated[rows].mean(axis=1)
-    again = np.flatnonzero(hyper.nugget + (hyper.error_factor - 2) * stated > 0.05)
+    again = np.flatnonzero(cold & (hyper.nugget + (hyper.error_factor - 2) * stated > 0.05))
     if again.size and hyper.inputs <= 8:
         start[:, : hyper.inputs] -= np.log(5)
         other, other_value = _descend(objective, rows[again], start[again])
@@ -260,7 +274,7 @@ def _descend(objective: Objective, rows: Indices, start: Array) -> tuple[Array, 
     active = np.flatnonzero(np.isfinite(value))
     for _ in range(_MOST_STEPS):
         step = _step(prior, vector[active], gradient[active], hessian[active], damping[active])
-        promising = -0.5 * np.sum(step * gradient[active], axis=1) > _TOLERANCE
+        promising = -0.5 * np.sum(step * gradient[active], axis=1) > objective.tolerance
         active, step = active[promising], step[promising]
         if not active.size:
             break

@@ -26,6 +26,10 @@ _COVERED = 0.96
 """A run's observables miss together, so where single intervals hold just 95%, a joint region holds less."""
 _TOWARDS_MODEL = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
 _TOWARDS_INDEPENDENCE = (0.003, 0.02, 0.1, 0.3, 0.7, 1.0)
+_ENOUGH_VALUES = 60_000
+"""Held-out values that settle the choice of shrinkage. Each further fold would cost the cube of the observables."""
+_MOST_WORK, _FEWEST_DISTANCES = 5e10, 30
+"""Runs times observables cubed, beyond which a sample of the runs gives the joint distances."""
 
 
 def variance_gains(residuals: Array, variances: Pair) -> Array:
@@ -169,13 +173,18 @@ class Pulls:
                 factor = cholesky(np.add(*self._weigh(pair)), lower=True, check_finite=False)
                 squares = np.sum(solve_triangular(factor, held.T, lower=True, check_finite=False) ** 2)
                 losses[index] += 0.5 * squares + len(held) * np.log(factor.diagonal()).sum()
+            if self.values[folds <= fold].size > _ENOUGH_VALUES:
+                break
         return options[np.argmin(losses)]
 
 
 def mahalanobis(residuals: Array, sds: Pair, correlations: Pair) -> Array:
-    """Each run's squared distance from its prediction, over the number of its observables."""
+    """Each run's squared distance from its prediction, over the number of its observables; NaN if left out."""
     distances = np.full(len(residuals), np.nan)
-    for row, (residual, error, noise) in enumerate(zip(residuals, *sds, strict=True)):
+    scored = np.flatnonzero(~np.isnan(residuals).all(axis=1))
+    most = max(_FEWEST_DISTANCES, int(_MOST_WORK / residuals.shape[1] ** 3))
+    for row in np.random.default_rng(0).permutation(scored)[:most]:
+        residual, error, noise = residuals[row], sds[0][row], sds[1][row]
         total = np.hypot(error, noise)
         kept = ~np.isnan(residual) & (total > 0)
         if kept.any():

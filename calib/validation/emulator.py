@@ -40,7 +40,10 @@ class EmulatorValidation(Finding):
     scores: Scores
     by_observable: Mapping[str, Scores]
     mahalanobis: Array
-    """Each run's squared distance from its prediction per observable, under the full covariance."""
+    """Each run's squared distance from its prediction per observable, under the full covariance.
+
+    With many hundreds of observables a sample of the runs has one, and the others NaN.
+    """
     checks: tuple[Check, ...]
 
     @property
