@@ -14,7 +14,7 @@ from calib.report.style import BLUE, ORANGE, SERIES, axis_label, grid_size, pane
 from calib.validation.findings import Findings
 from calib.validation.modes import Modes
 
-_TRACE_POINTS = 600
+_TRACE_POINTS, _MOST_TRACES = 600, 18
 
 
 def parameter_section(findings: Findings, corner: Plot) -> Section:
@@ -125,10 +125,12 @@ def sampling_section(posterior: Posterior, names: Sequence[str]) -> Section:
     blocks: list[Block] = [Text(diagnostics.message)]
     if evidence:
         blocks.append(Text(f"Evidence: ln Z = {with_errors(evidence.log, evidence.error)}."))
+    worst = sorted(names, key=lambda name: diagnostics.ess.get(name, math.inf))[:_MOST_TRACES]
+    shown = [name for name in names if name in worst]
 
     def draw(figure: Figure) -> None:
         step = max(1, posterior.chains.shape[1] // _TRACE_POINTS)
-        for axes, name in zip(panels(figure, len(names), 3), names, strict=True):
+        for axes, name in zip(panels(figure, len(shown), 3), shown, strict=True):
             for chain, colour in zip(
                 posterior.chains[:, ::step, posterior.names.index(name)], SERIES, strict=False
             ):
@@ -141,4 +143,6 @@ def sampling_section(posterior: Posterior, names: Sequence[str]) -> Section:
     )
     if not diagnostics.markov:
         caption = "The draws of each independent run, in one colour. They are no Markov chain; the runs should overlap."
-    return Section("Sampling", [*blocks, Plot("traces", caption, draw, grid_size(len(names), 3, 3.3, 1.5))])
+    if len(shown) < len(names):
+        caption += f" These {len(shown)} of the {len(names)} parameters have the smallest ESS."
+    return Section("Sampling", [*blocks, Plot("traces", caption, draw, grid_size(len(shown), 3, 3.3, 1.5))])

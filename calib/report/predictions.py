@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from calib.core.arrays import Array, positions
@@ -21,6 +22,7 @@ from calib.report.style import GREY, INK, RED, chosen_panels, frame, grid_size, 
 from calib.validation.predictive import Predictions
 
 _MOST_PANELS, _MOST_NAMED, _LONGEST_NAME = 36, 12, 40
+_CROWD = 40
 _ROLES = (("fitted", INK, "o"), ("held out", RED, "s"))
 _SIGNS = {"upper": "< ", "lower": "> ", "": ""}
 
@@ -130,10 +132,15 @@ def _measured(point: PredictedPoint) -> str:
 def prediction_panels(points: Sequence[PredictedPoint], options: PredictionOptions) -> Panels:
     """The chosen points by the data's groups; else by the name without its bin, as in "v2_0to5"."""
     groups: Panels = {}
-    for pattern in options.observables or ["*"]:
-        for point in points:
-            if _matches(point, pattern) and not any(point is old for old in groups.get(_title(point), ())):
-                groups.setdefault(_title(point), []).append(point)
+    titles = _titles(points)
+    chosen = {
+        point.name: point
+        for pattern in options.observables or ["*"]
+        for point in points
+        if pattern == titles[point.name] or _matches(point, pattern)
+    }
+    for name, point in chosen.items():
+        groups.setdefault(titles[name], []).append(point)
     if len(groups) > _MOST_NAMED and all(len(members) == 1 for members in groups.values()):
         alone = [point for (point,) in groups.values()]
         starts = range(0, len(alone), _MOST_NAMED)
@@ -143,9 +150,9 @@ def prediction_panels(points: Sequence[PredictedPoint], options: PredictionOptio
 
 def require_predicted(points: Sequence[PredictedPoint], options: PredictionOptions) -> None:
     """Refuse an option that names nothing."""
-    names, titles = [point.name for point in points], list(map(_title, points))
+    names, titles = [point.name for point in points], list(_titles(points).values())
     for pattern in options.observables:
-        if not any(_matches(point, pattern) for point in points):
+        if pattern not in titles and not any(_matches(point, pattern) for point in points):
             raise InputError(
                 f"no observable or group matches {pattern!r}", remedy=did_you_mean(pattern, [*titles, *names])
             )
@@ -155,13 +162,27 @@ def require_predicted(points: Sequence[PredictedPoint], options: PredictionOptio
     positions(list(options.truths), names)
 
 
-def _title(point: PredictedPoint) -> str:
-    stem = re.sub(r"[_\s\[(-]+[a-z]{0,2}[-+<>]?\d.*$|(?<=[a-z])\d{2,}$", "", point.name, flags=re.IGNORECASE)
-    return point.group or stem or point.name
+def _titles(points: Sequence[PredictedPoint]) -> dict[str, str]:
+    """Each name's panel. v2 and v3 stay apart, but y2 and y3 do not if the count goes on to y10."""
+    names, titles = {point.name for point in points}, {}
+    for point in points:
+        stem = re.sub(
+            r"[_\s\[(-]+[a-z]{0,2}[-+<>]?\d.*$|(?<=[a-z])\d{2,}$", "", point.name, flags=re.IGNORECASE
+        )
+        counted = re.fullmatch(r"(.*[a-zA-Z])\d", point.name)
+        if counted and stem == point.name and f"{counted[1]}10" in names:
+            stem = counted[1]
+        titles[point.name] = point.group or stem or point.name
+    return titles
 
 
 def _matches(point: PredictedPoint, pattern: str) -> bool:
-    return pattern in (point.name, _title(point)) or matches(point.name, pattern)
+    return pattern == point.name or matches(point.name, pattern)
+
+
+def _weight(count: int) -> float:
+    """The size of marks, which must not hide the bands where they crowd."""
+    return float(np.clip((_CROWD / count) ** 0.5, 0.2, 1))
 
 
 def _columns(count: int) -> int:
@@ -239,7 +260,9 @@ def _panel(
             pull = np.array([point.pull if point.role == role else np.nan for point in own])
             pulls += np.abs(pull).tolist()
             if bottom:
-                bottom.plot(at, pull, marker, color=color if len(results) > 1 else ink, ms=3)
+                bottom.plot(
+                    at, pull, marker, color=color if len(results) > 1 else ink, ms=3 * _weight(len(x))
+                )
     prior = np.array([point.prior for point in points]).T
     if options.prior:
         band(x, prior[0], prior[4], 0.7, color=GREY, alpha=0.25, zorder=1, label="prior")
@@ -276,7 +299,9 @@ def draw_measurements(
     if exact.any():
         bars: dict[str, Any] = {"xerr" if swap else "yerr": np.array([below, above])[:, exact]}
         across, up = (x[exact], value[exact])[order]
-        axes.errorbar(across, up, fmt=marker, color=color, ms=3, lw=1, label=label, **bars)
+        weight = _weight(len(x))
+        bars |= {"ms": 3 * weight, "lw": weight, "ecolor": to_rgba(color, weight**2)}
+        axes.errorbar(across, up, fmt=marker, color=color, label=label, **bars)
     for row in np.flatnonzero(~exact).tolist():
         place = (x[row], value[row])[order]
         # The arrow's length is in points, since it means nothing.

@@ -3,6 +3,8 @@ import pytest
 
 import calib
 from calib.report.labels import as_html
+from calib.report.options import PredictionOptions
+from calib.report.predictions import PredictedPoint, prediction_panels
 
 
 @pytest.mark.parametrize(
@@ -36,3 +38,12 @@ def test_the_result_comes_first_under_its_labels_and_passed_checks_fold_away(tmp
     assert places == sorted(places)
     assert '"p">p<sub>T</sub><' in page
     assert '"q">y<' not in page
+
+
+@pytest.mark.parametrize(
+    ("names", "sizes"),
+    [([f"y{n}" for n in range(12)], {"y": 12}), (["v2", "v3", "v22"], {"v2": 1, "v3": 1, "v": 1})],
+)
+def test_counted_observables_share_a_panel(names, sizes):
+    panels = prediction_panels(list(map(PredictedPoint, names)), PredictionOptions())
+    assert {title: len(points) for title, points in panels.items()} == sizes
