@@ -37,7 +37,7 @@ class Candidate:
     def name(self) -> str:
         shapes = {"matern52": "Matérn 5/2", "matern32": "Matérn 3/2", "rbf": "RBF"}
         components = "weighted " * self.weighted + ("rotated" if self.basis == "rotated" else "principal")
-        basis = "one process an observable" if self.basis == "observables" else f"{components} components"
+        basis = "one process per observable" if self.basis == "observables" else f"{components} components"
         kernel = shapes[self.form.shape] if self.kernel is None else str(self.kernel)
         method = "sampled sparse networks" if self.sampling else f"{basis}, {kernel}"
         return (

@@ -18,7 +18,7 @@ from calib.emulation.network_sampling import Sampling
 from calib.emulation.plugin import PluginCandidate, PluginMember, fit_plugin
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.table import ScreenedRuns, UnitCube
-from calib.emulation.training import Form
+from calib.emulation.training import FEW_RUNS, Form
 
 _Job: TypeAlias = tuple[Candidate | PluginCandidate, Member | PluginMember | None, FitTask]
 _PROBES = 200
@@ -29,7 +29,7 @@ _SMALL = 2e6
 _NETWORK_POINTS, _NETWORK_OUTPUTS = 150, 16
 _SCREEN_STEPS = 3000
 _GAIN_A_PROCESS = 2e-4
-"""One process an observable slows every prediction, so each, up to 100, must remove this share of the error."""
+"""One process per observable slows every prediction, so each, up to 100, must remove this share of the error."""
 _PROMISING = 0.005
 """The share that one short chain of networks must remove. The full sampling improves on it."""
 
@@ -139,13 +139,14 @@ class ModelSearch:
             tuple(fit.member for fit in fits),
         )
 
-    def _screened_trial(self, candidate: Candidate, trials: Sequence[Trial]) -> Trial | None:
+    def _screened_trial(
+        self, candidate: Candidate, like: Trial | None, trials: Sequence[Trial]
+    ) -> Trial | None:
         """The trial, unless the first folds show that the candidate would add too little to `trials`."""
         quick, needed = candidate, _GAIN_A_PROCESS * min(100, self.cross_validation.varied.sum())
         if candidate.sampling:
             quick = replace(candidate, sampling=replace(candidate.sampling, chains=1, steps=_SCREEN_STEPS))
             needed = _PROMISING + self.chance_gain
-        like = self._leader(trials)
         jobs = self._fold_jobs(quick, like)[: max(2, round(0.4 * len(self._fold_tasks)))]
         fits = self._fit(jobs, f"Screening {candidate.name}")
         gain = self.cross_validation.gain(trials, self._assemble(fits)[0])
@@ -163,11 +164,8 @@ class ModelSearch:
         dropped = []
         for candidate, costly in self._candidates(trials):
             candidate = replace(candidate, linked=linked or None)
-            trial = (
-                self._screened_trial(candidate, trials)
-                if costly
-                else self.trial(candidate, self._leader(trials))
-            )
+            like = self._leader(trials) if self._points >= FEW_RUNS else None
+            trial = self._screened_trial(candidate, like, trials) if costly else self.trial(candidate, like)
             if trial is None:
                 dropped.append(candidate.name)
                 continue
@@ -267,7 +265,7 @@ class ModelSearch:
 
     @property
     def affords_observables(self) -> bool:
-        """Whether one process an observable is different from components, and quick to fit and to use."""
+        """Whether one process per observable is different from components, and quick to fit and to use."""
         runs, observables = len(self.table.runs), int(self.cross_validation.varied.sum())
         most = 300 if isinstance(self.settings.kernel, str) else 12
         return 1 < observables <= most and observables * runs <= 120_000 and observables * runs**3 <= 3e11

@@ -80,10 +80,12 @@ class Surrogate(ABC):
 
     @property
     def box(self) -> dict[str, tuple[float, float]]:
+        """Each parameter's range in the design."""
         return design_box(self.runs)
 
     @property
     def reach(self) -> dict[str, tuple[float, float]]:
+        """The box, and the margin that such a design ordinarily leaves empty."""
         return design_reach(self.runs)
 
     @property

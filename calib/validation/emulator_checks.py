@@ -57,7 +57,7 @@ def check_coverage(pulls: Array, scores: Scores, mahalanobis: Array, where: str)
     joint = float(np.nanmedian(mahalanobis))
     message = (
         f"The 68% and 95% intervals hold {scores.coverage68:.0%} and {scores.coverage95:.0%} of the values {where}. "
-        f"For all observables together, the median squared distance is {joint:.2g} an observable (about 1 is honest)."
+        f"For all observables together, the median squared distance is {joint:.2g} per observable (about 1 is honest)."
     )
     # The observables of one run tend to miss together, so each run counts once.
     unlikely = bdtr(np.ceil(scores.coverage95 * runs), runs, 0.95) < FALSE_ALARM

@@ -34,7 +34,7 @@ def test_the_rotation_is_chosen_where_the_observables_mix_simple_mechanisms():
     assert "rotated" in max(rotated.choice.candidates, key=lambda each: each.weight).name
     assert error(rotated, mixed, ELSEWHERE) < error(plain, mixed, ELSEWHERE) / 3
     assert rms_pull(rotated, mixed, ELSEWHERE) < 1.5
-    assert "adding too little: one process an observable" in rotated.choice.summary
+    assert "adding too little: one process per observable" in rotated.choice.summary
     assert error(rotated.refit(rotated.runs), mixed, ELSEWHERE) < error(plain, mixed, ELSEWHERE) / 3
 
 
@@ -43,4 +43,4 @@ def test_one_process_an_observable_passes_the_screen_where_each_has_its_own_mech
         return np.hstack([np.sin(k * x + k) for k in (3, 4, 5, 6)])
 
     emulator = fit(X, apart(X), kernel="rbf")
-    assert "one process an observable" in max(emulator.choice.candidates, key=lambda each: each.weight).name
+    assert "one process per observable" in max(emulator.choice.candidates, key=lambda each: each.weight).name

@@ -8,8 +8,9 @@ from emulation.made_up_runs import ELSEWHERE, GRID, design, fit, points, rms_pul
 from scipy.stats import norm
 
 from calib.core.errors import InputError
+from calib.emulation import uncertainty
 from calib.emulation.storage import load_emulator
-from calib.emulation.uncertainty import Pulls, steadied_noise, tail_factor, variance_gains
+from calib.emulation.uncertainty import Pulls, mahalanobis, steadied_noise, tail_factor, variance_gains
 from calib.validation.emulator import validate_emulator
 
 X = design(50)
@@ -219,3 +220,13 @@ def test_heavy_tails_widen_the_error_until_they_are_covered_unless_they_are_the_
     assert tail_factor(normal, (ones, 0 * ones)) == pytest.approx((norm.ppf(0.98) / 1.96) ** 2, abs=0.03)
     assert tail_factor(0.8 * normal, (ones, 0 * ones)) == 1
     assert tail_factor(mixed, (0.02 * ones, 0.98 * ones)) == pytest.approx(1, abs=0.03)
+
+
+def test_a_sample_of_the_scored_runs_gives_the_joint_distances_where_they_are_costly(monkeypatch):
+    monkeypatch.setattr(uncertainty, "_MOST_WORK", 0)
+    residuals, ones = noise((200, 3)), np.ones((200, 3))
+    residuals[40:] = np.nan
+    distances = mahalanobis(residuals, (ones, ones), (np.eye(3), np.eye(3)))
+    known = ~np.isnan(distances)
+    assert known.sum() == 30
+    assert distances[known] == pytest.approx(np.mean(residuals[known] ** 2, axis=1) / 2)
