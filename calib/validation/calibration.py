@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from calib.core.arrays import Array, positions
+from calib.core.arrays import Array, Points, positions
 from calib.core.checks import Check, Finding
 from calib.core.composition import Composed
 from calib.core.data import NO_DATA, Data
@@ -72,6 +72,13 @@ class Term:
     def observed(self, model: ForwardModel) -> ForwardModel:
         """Any stand-in for the model, with the transform."""
         return replace(self.transform, upstream=model) if self.transform else model
+
+    def jacobian(self, own_points: Points) -> Array:
+        """Of the fitted observables by the outputs that they need, averaged over the points."""
+        if not self.transform:
+            return np.eye(len(self.data))
+        slopes = replace(self.transform, upstream=self.model).jacobian(own_points)
+        return slopes[positions(self.data.observables, self.transform.observables)]
 
     @property
     def observables(self) -> tuple[str, ...]:

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from calib.core.arrays import Array, Points, as_matrix, positions
-from calib.core.composition import Composed
+from calib.core.arrays import Array, Points, as_matrix
 from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.prediction import Prediction
@@ -95,12 +94,8 @@ class VarianceForecast:
 
     @cached_property
     def _jacobian(self) -> Array:
-        """Of the fitted observables by the emulator's outputs."""
-        model, names = self.term.observed(self.emulator), self.term.data.observables
-        if not isinstance(model, Composed):
-            return np.eye(len(names))
-        points = self.term.renaming.own_points(self.parameters.points(self.draws[:_CORRELATION_DRAWS]))
-        return model.jacobian(points)[positions(names, model.observables)]
+        points = self.parameters.points(self.draws[:_CORRELATION_DRAWS])
+        return self.term.jacobian(self.term.renaming.own_points(points))
 
     def _observed(self, error: Array) -> Array:
         return self._jacobian @ error @ self._jacobian.T if self.term.transform else error

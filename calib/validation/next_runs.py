@@ -64,7 +64,7 @@ class Suggestion:
 
 def require_count(count: int) -> None:
     if not 1 <= count <= MOST_POINTS:
-        raise InputError(f"a batch holds from 1 to {MOST_POINTS} points, not {count}")
+        raise InputError(f"from 1 to {MOST_POINTS} points can be suggested at once, not {count}")
 
 
 def choose_experiment(wanted: str, names: Sequence[str]) -> str:

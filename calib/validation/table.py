@@ -18,6 +18,7 @@ from calib.validation.modes import check_modes
 from calib.validation.more_simulation import more_simulation
 from calib.validation.predictive import check_predictions
 from calib.validation.prior_sensitivity import prior_sensitivity
+from calib.validation.shared_runs import check_shared_runs
 from calib.validation.sobol import sobol_indices
 from calib.validation.source_range import check_source_range
 from calib.validation.stability import emulator_stability
@@ -71,6 +72,7 @@ CHECKS = {
     "emulator": CheckEntry(check_emulators),
     "failed_runs": CheckEntry(per_experiment(check_failed_runs)),
     "extrapolation": CheckEntry(per_experiment(check_extrapolation)),
+    "shared_runs": CheckEntry(check_shared_runs),
     "source_range": CheckEntry(check_source_range),
     "bounds": CheckEntry(check_bounds),
     "inputs": CheckEntry(check_inputs),
