@@ -17,7 +17,8 @@ from calib.inference.reparametrisation import Reparametrisation, moments, safe_f
 from calib.inference.squares import Squares, fit_squares
 from calib.inference.target import Examples
 
-WIDE_POWER = 0.5
+_WIDEST_UP_TO = 17
+"""Parameters, up to which the defensive part is the square root of the fit."""
 _RESIDUALS_A_PARAMETER, _FEWEST_RESIDUALS = 3, 32
 """Principal components of the residuals. What the others add to the sum of squares is fitted with c."""
 _MOST_HINGES, _EXAMPLES_A_HINGE = 200, 16
@@ -96,6 +97,14 @@ class StandIn(Likelihood):
         return self.names
 
     @property
+    def _power(self) -> float:
+        """Draws of a power p of a normal lie d (1/p - 1) / 2 deeper, and those of the normal spread over sqrt(d / 2).
+
+        The ratio is kept within bounds, or no chain would cross between the two parts.
+        """
+        return float(1 / (1 + min(_WIDEST_UP_TO / len(self.names), 1) ** 0.5))
+
+    @property
     def differentiable(self) -> bool:
         return True
 
@@ -104,16 +113,16 @@ class StandIn(Likelihood):
 
     def with_gradient(self, points: Points) -> tuple[Array, Gradient]:
         logs, slopes = self.regression.evaluate(as_matrix(points, self.names), True)
-        slopes *= (1 - (1 - WIDE_POWER) * self._wide_share(logs))[:, None]
+        slopes *= (1 - (1 - self._power) * self._wide_share(logs))[:, None]
         return self._defended(logs), as_points(slopes, self.names)
 
     def _defended(self, logs: Array) -> Array:
         if self.knee == -np.inf:
             return logs
-        return np.asarray(np.logaddexp(logs, self.knee + WIDE_POWER * (logs - self.knee)))
+        return np.asarray(np.logaddexp(logs, self.knee + self._power * (logs - self.knee)))
 
     def _wide_share(self, logs: Array) -> Array:
-        return np.asarray(special.expit((1 - WIDE_POWER) * (self.knee - logs)))
+        return np.asarray(special.expit((1 - self._power) * (self.knee - logs)))
 
     def defending(self, values: Array, share: float) -> "StandIn":
         """With the knee at which the defensive part accounts for `share` of these draws."""

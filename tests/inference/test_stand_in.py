@@ -183,6 +183,20 @@ def test_a_large_model_with_a_covariance_gets_a_stand_in_by_default():
     assert posterior.log_likelihood.ravel()[:5] == pytest.approx(UNCERTAIN.log_likelihood(points))
 
 
+@pytest.mark.parametrize("size", [10, 60])
+def test_the_defensive_part_is_within_reach_in_any_number_of_parameters(size):
+    """For a normal likelihood, the part's true share of the mass is a closed form."""
+
+    class Parabola:
+        def evaluate(self, values, gradient):
+            return -0.5 * (values**2).sum(axis=1), None
+
+    draws = np.random.default_rng(0).standard_normal((4000, size))
+    stand_in = StandIn(tuple(map(str, range(size))), Parabola()).defending(draws, 0.35)
+    odds = np.exp((1 - stand_in._power) * stand_in.knee) * stand_in._power ** (-size / 2)
+    assert 0.35 < odds / (1 + odds) < 0.85
+
+
 def test_whitened_residuals_square_to_chi_squared():
     points = dict(zip(Uncertain.parameters, np.random.default_rng(1).random((9, 4)), strict=True))
     assert (with_residuals(UNCERTAIN, points).residuals ** 2).sum(axis=1) == pytest.approx(
