@@ -21,6 +21,7 @@ autodoc_default_options = {"members": True, "exclude-members": "model_config, mo
 toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_title = "nucalib"
+html_static_path = html_css_files = ["site.css"]
 html_show_copyright = html_copy_source = False
 
 

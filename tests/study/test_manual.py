@@ -180,12 +180,17 @@ K0_AND_F = "[parameters]\nK0 = { low = 180, high = 380 }\nF = { low = 0.6, high 
 
 
 @follows("start.md")
-@takes("start.md", "amplitude =")
+@takes("start.md", "amplitude =", "def predict")
 def test_start(follow, taken):
     result = follow()["result"]
     assert follow.done[1].stderr == block("start.md", "text")
     assert block("start.md", "text").startswith(str(result))
-    assert tomllib.loads(*taken).items() <= tomllib.loads(Path("decay/study.toml").read_text("utf-8")).items()
+    exec(taken[1], shown := {"np": np})
+    assert shown["predict"](10, 2, 1) == runpy.run_path("decay/model.py")["predict"](10, 2, 1)
+    assert Path("decay/data.csv").read_text("utf-8").startswith(block("start.md", "csv"))
+    assert (
+        tomllib.loads(taken[0]).items() <= tomllib.loads(Path("decay/study.toml").read_text("utf-8")).items()
+    )
     assert summary_of("decay/results")["curves"]["surviving"]["median"][-1] == pytest.approx(
         np.exp(-8 / 2.49), rel=0.02
     )
