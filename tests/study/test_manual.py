@@ -613,7 +613,7 @@ def test_hepdata_and_jetscape(shared, taken):
 def test_python(two_tables, follow):
     names = follow()
     assert names["result"].status != "fail"
-    assert names["posterior"]["F"].mean() == F_OF_TWO_TABLES
+    assert names["result"].posterior["F"].mean() == F_OF_TWO_TABLES
 
 
 def install(points, source, monkeypatch):
@@ -631,7 +631,7 @@ def install(points, source, monkeypatch):
 
 @takes("extending.md", "entry-points")
 def test_a_model_as_a_plug_in(two_tables, taken, monkeypatch):
-    source = "import calib\n" + block("python.md", "python", 2).split("print(")[0]
+    source = "import calib\n" + block("python.md", "python", 1).split("print(")[0]
     install(tomllib.loads(*taken)["project"]["entry-points"], source, monkeypatch)
     study = study_of('model.kind = "linear"\ndata.file = "data.csv"', K0_AND_F)
     assert study.run().posterior["F"].mean() == F_OF_TWO_TABLES
