@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from calib.core.arrays import Array, Indices, Points
+from calib.core.parallel import Workers
 from calib.emulation.emulator import Emulator
 from calib.emulation.fit import fit_emulator
 from calib.emulation.kernels import JITTER
@@ -155,7 +156,7 @@ class Lookahead:
         """Our own processes speak for a blend's other members. Without any, an emulator of its runs stands in."""
         emulator = surrogate.select(observables)
         if not (isinstance(emulator, Emulator) and any(map(_is_built_in, emulator.blend.members))):
-            emulator = fit_emulator(surrogate.runs.select(observables), _STAND_IN)
+            emulator = fit_emulator(surrogate.runs.select(observables), _STAND_IN, workers=Workers(1))
         kept = [index for index, member in enumerate(emulator.blend.members) if _is_built_in(member)]
         weights = emulator.blend.weights[kept] + 1e-12
         members = zip(kept, weights / weights.sum(axis=0), strict=True)

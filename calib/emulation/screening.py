@@ -1,6 +1,7 @@
 """Finding broken cells, and filling empty ones, with one quick Gaussian process for all observables."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -32,7 +33,6 @@ class Smoother:
 
     spectrum: Array
     vectors: Array
-    squares: Array
 
     @classmethod
     def fit(cls, unit: Array, outputs: Array) -> "Smoother":
@@ -44,30 +44,46 @@ class Smoother:
         hyper = train(Targets(unit, scores[None], none, none), form, None, Workers(1))
         matrix, _ = Processes(unit, form, hyper, none, scores[None], 0).covariance(0, unit)
         spectrum, vectors = np.linalg.eigh(matrix)
-        return cls(np.maximum(spectrum, 0), vectors, vectors**2)
+        return cls(np.maximum(spectrum, 0), vectors)
+
+    @cached_property
+    def _grid(self) -> Array:
+        """The spectrum at each noise level."""
+        return self.spectrum + _NOISE_RATIOS[:, None]
+
+    @cached_property
+    def _precisions(self) -> Array:
+        """The diagonal of the inverse covariance at each noise level."""
+        return np.asarray((1 / self._grid) @ (self.vectors**2).T)
 
     def leave_one_out(self, values: Array, absent: Mask) -> tuple[Array, Array]:
-        """Each run's value and variance as predicted from the other runs that are not `absent`."""
-        centre, spread = values[~absent].mean(), _positive(values[~absent].std())
-        filled = np.where(absent, 0.0, (values - centre) / spread)
-        grid, level = self.spectrum + _NOISE_RATIOS[:, None], -1
+        """Each value and its variance as predicted from the other runs that are not `absent`: (observables, runs)."""
+        present, grid = np.where(absent, np.nan, values), self._grid
+        centre, spread = (
+            np.nanmean(present, 1, keepdims=True),
+            _positive(np.nanstd(present, 1, keepdims=True)),
+        )
+        filled, levels = np.where(absent, 0.0, (values - centre) / spread), np.full(len(values), -1)
+        rotated, of_gaps = filled @ self.vectors, np.zeros_like(filled)
         # The noise level and the filled-in values depend on each other.
         for _ in range(5):
-            amplitudes = np.mean((filled @ self.vectors) ** 2 / grid, axis=1) + 1e-300
-            best = int(np.argmin(np.log(amplitudes) + np.log(grid).mean(axis=1)))
-            if best == level:
+            amplitudes = rotated**2 @ (1 / grid).T / grid.shape[1] + 1e-300
+            best = np.argmin(np.log(amplitudes) + np.log(grid).mean(axis=1), axis=1)
+            changed, levels = np.flatnonzero((best != levels) & absent.any(axis=1)), best
+            for row in changed:
+                gaps = absent[row]
+                columns = self.vectors @ (self.vectors[gaps] / grid[best[row]]).T
+                gap = np.linalg.inv(columns[gaps])
+                filled[row, gaps] -= (change := gap @ (filled[row] @ columns))
+                rotated[row] -= change @ self.vectors[gaps]
+                of_gaps[row] = np.sum((columns @ gap) * columns, axis=1)
+                of_gaps[row, gaps] = gap.diagonal()
+            if not changed.size:
                 break
-            level = best
-            columns = self.vectors @ (self.vectors[absent] / grid[best]).T
-            gap = np.linalg.inv(columns[absent])
-            filled[absent] -= gap @ (filled @ columns)
-        weights = self.vectors @ (filled @ self.vectors / grid[best])
-        precision = self.squares @ (1 / grid[best]) - np.sum((columns @ gap) * columns, axis=1)
-        variance = 1 / np.maximum(precision, 1e-12)
-        variance[absent], weights[absent] = gap.diagonal(), 0
-        return centre + spread * (filled - weights * variance), spread**2 * amplitudes[best] * np.abs(
-            variance
-        )
+        weights = np.where(absent, 0, (rotated / grid[best]) @ self.vectors.T)
+        variance = np.where(absent, of_gaps, 1 / np.maximum(self._precisions[best] - of_gaps, 1e-12))
+        amplitude = np.take_along_axis(amplitudes, best[:, None], axis=1)
+        return centre + spread * (filled - weights * variance), spread**2 * amplitude * np.abs(variance)
 
     def slope(self, x: Array, y: Array, absent: Mask) -> tuple[float, float]:
         """The slope of y on x and its variance, if the rest is this process with noise. A constant is free."""
@@ -76,7 +92,7 @@ class Smoother:
         # Each absent value is one more unknown.
         known = np.column_stack([np.ones(len(x)), x, y])
         rotated = np.hstack([self.vectors[absent].T, self.vectors.T @ known])
-        grid, freedom = self.spectrum + _NOISE_RATIOS[:, None], np.sum(~absent) - 2
+        grid, freedom = self._grid, np.sum(~absent) - 2
         roots = np.asarray(np.linalg.qr(rotated / np.sqrt(grid)[:, :, None], mode="r"))[:, -2:, -2:]
         amplitudes = roots[:, 1, 1] ** 2 / freedom + 1e-30
         best = np.argmin(np.log(amplitudes) + np.log(grid).mean(axis=1))
@@ -97,15 +113,24 @@ def find_suspects(unit: Array, outputs: Array, variances: Array) -> Mask:
     presumed &= np.sum(~presumed & ~missing, axis=0) >= _FEWEST
     smoother = Smoother.fit(unit, np.where(presumed, np.nan, outputs))
     neighbours = KDTree(unit).query(unit, min(len(unit), 2 * unit.shape[1] + 3))[1]
-    columns = [
-        _Column(values, np.nan_to_num(stated), marked, smoother, neighbours)
-        for values, stated, marked in zip(outputs.T, variances.T, presumed.T, strict=True)
-    ]
+    columns = _with_first_look(
+        [
+            _Column(values, np.nan_to_num(stated), marked, smoother, neighbours)
+            for values, stated, marked in zip(outputs.T, variances.T, presumed.T, strict=True)
+        ]
+    )
     suspect = np.column_stack([_suspect_cells(column) for column in columns])
     count, share = suspect.sum(axis=1), _WHOLE_RUN * np.sum(~missing, axis=1)
     whole = (count >= np.maximum(2, share)) | (zeros & (count > 0))
     whole |= _collapsed_runs(columns, np.maximum(_FEWEST, share))
     return np.asarray((suspect | whole[:, None]) & ~missing)
+
+
+def _with_first_look(columns: list["_Column"]) -> list["_Column"]:
+    """Most columns need only one prediction, which is far quicker for all of them together."""
+    values = np.array([np.where(column.presumed, np.nan, column.values) for column in columns])
+    looks = zip(*columns[0].smoother.leave_one_out(values, np.isnan(values)), strict=True)
+    return [replace(column, first=look) for column, look in zip(columns, looks, strict=True)]
 
 
 def _suspect_cells(column: "_Column") -> Mask:
@@ -121,7 +146,7 @@ def _collapsed_runs(columns: list["_Column"], fewest: Array) -> Mask:
     logs = [each for column in columns if (each := column.logarithm())]
     collapsed = np.zeros(len(fewest), dtype=bool)
     if len(logs) >= _FEWEST:
-        collapsed = np.sum([log.far_cells() for log in logs], axis=0) >= fewest
+        collapsed = np.sum([log.far_cells() for log in _with_first_look(logs)], axis=0) >= fewest
     if collapsed.any():
         # A logarithm alone would blame a run for merely coming close to zero.
         collapsed &= np.any([replace(column, lenient=False).far_cells() for column in columns], axis=0)
@@ -144,6 +169,8 @@ class _Column:
     smoother: Smoother
     neighbours: Indices
     lenient: bool = True
+    first: tuple[Array, Array] | None = None
+    """The predictions and their variances without the presumed cells."""
 
     def logarithm(self) -> "_Column | None":
         """None unless nearly all values are positive."""
@@ -155,6 +182,7 @@ class _Column:
             values=np.log(positive),
             stated=self.stated / positive**2,
             presumed=self.presumed & (positive > 0),
+            first=None,
         )
 
     def far_cells(self) -> Mask:
@@ -176,7 +204,10 @@ class _Column:
     def _judge(self, out: Mask) -> tuple[Mask, Array]:
         """Which of the runs `out` the rest contradict, and the pulls of those of the rest that stand out."""
         values, rest = self.values, ~(out | np.isnan(self.values))
-        predicted, variance = self.smoother.leave_one_out(values, ~rest)
+        if self.first and np.array_equal(out, self.presumed):
+            predicted, variance = self.first
+        else:
+            (predicted,), (variance,) = self.smoother.leave_one_out(values[None], ~rest[None])
         miss, spread = np.abs(values - predicted), values[rest].std()
         pull = miss / np.sqrt(variance + self.stated + 1e-300)
         harmful = miss > _HARMLESS * spread
@@ -209,9 +240,8 @@ def fill_cells(unit: Array, outputs: Array) -> tuple[Array, Array]:
     missing = np.isnan(outputs)
     if not missing.any():
         return outputs, np.zeros_like(outputs)
-    smoother = Smoother.fit(unit, outputs)
-    pairs = [smoother.leave_one_out(*column) for column in zip(outputs.T, missing.T, strict=True)]
-    predicted, sd = np.array([pair[0] for pair in pairs]).T, np.sqrt([pair[1] for pair in pairs]).T
+    means, variances = Smoother.fit(unit, outputs).leave_one_out(outputs.T, missing.T)
+    predicted, sd = means.T, np.sqrt(variances.T)
     # How a run's other observables miss their predictions says how this one would.
     pulls = np.where(missing, 0, outputs - predicted) / _positive(sd)
     sizes = _positive(np.sqrt(np.mean(pulls**2, axis=0)))

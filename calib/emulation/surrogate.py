@@ -17,7 +17,7 @@ from calib.emulation.choice import Choice
 from calib.emulation.scores import HeldOut
 from calib.emulation.selection import assign_folds
 from calib.emulation.table import ScreenedRuns, UnitCube
-from calib.emulation.uncertainty import mahalanobis
+from calib.emulation.uncertainty import as_correlation, mahalanobis
 
 _FOLDS = 5
 
@@ -109,9 +109,7 @@ class Surrogate(ABC):
             raise InputError(
                 "a surrogate must state its own error", remedy="Give its prediction a covariance."
             )
-        mean = covariance.dense().mean(axis=0)
-        sd = np.sqrt(np.where(mean.diagonal() > 0, mean.diagonal(), np.inf))
-        return np.where(np.eye(len(sd)), 1, mean / np.outer(sd, sd)), np.eye(len(sd))
+        return as_correlation(covariance.dense().mean(axis=0)), np.eye(len(self.observables))
 
     def noise_of(self, runs: RunTable) -> Array:
         """The standard deviation of each of these runs about the true mean, (runs, observables)."""

@@ -71,6 +71,8 @@ def hyperprior(unit: Array, form: Form) -> Hyperprior:
     steps = [np.median(np.diff(np.union1d(column.round(6), [0, 1]))) for column in unit.T]
     bend = 7.0 if form.warp else 0.0
     used = trend_of(inputs, form.degree).groups
+    # The centre, width and bounds of: each input's log length and its warp; the log variances of the stationary
+    # part, the constant and the trend's three groups; the log factor on stated errors; the log nugget.
     rows = [
         *((np.log(np.sqrt(inputs)), 1.0, np.log(0.7 * step), np.log(1e3)) for step in steps),
         # Nothing checks a warp between the few levels of a grid.

@@ -11,6 +11,7 @@ from scipy import special
 
 from calib.core.arrays import Array, positions
 from calib.emulation.surrogate import Surrogate
+from calib.formats.numbers import to_precision
 from calib.report.blocks import Block, Plot, Table, Text
 from calib.report.options import FigureOptions
 from calib.report.style import (
@@ -39,7 +40,13 @@ def emulator_blocks(validation: EmulatorValidation) -> list[Block]:
     )
     scores = [("all", validation.scores), *validation.by_observable.items()]
     rows = [
-        (key, f"{score.nrmse:.3g}", f"{score.coverage68:.0%}", f"{score.coverage95:.0%}", f"{score.nlpd:.2f}")
+        (
+            key,
+            f"{score.nrmse:.3g}",
+            f"{score.coverage68:.0%}",
+            f"{score.coverage95:.0%}",
+            to_precision(score.nlpd, 0.1),
+        )
         for key, score in scores
     ]
     header = ("observables", "nrmse", "inside 68%", "inside 95%", "nlpd")
@@ -61,7 +68,12 @@ def emulator_blocks(validation: EmulatorValidation) -> list[Block]:
     blocks.append(Text(emulator.choice.summary))
     if len(candidates := emulator.choice.candidates) > 1:
         scored = [
-            (candidate.name, f"{candidate.nrmse:.3g}", f"{candidate.nlpd:.2f}", f"{candidate.weight:.0%}")
+            (
+                candidate.name,
+                f"{candidate.nrmse:.3g}",
+                to_precision(candidate.nlpd, 0.1),
+                f"{candidate.weight:.0%}",
+            )
             for candidate in candidates
         ]
         blocks.append(

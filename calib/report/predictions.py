@@ -110,7 +110,7 @@ def prediction_blocks(comparison: Predictions, options: PredictionOptions | None
             point.role,
             _measured(point),
             with_interval(point.posterior[2], (point.posterior[1], point.posterior[3])),
-            f"{point.pull:+z.1f}" if np.isfinite(point.pull) else "–",
+            f"{point.pull:+z.1f}".replace("-", "−") if np.isfinite(point.pull) else "–",
         )
         for point in points
     ]
