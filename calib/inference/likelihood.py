@@ -18,7 +18,7 @@ from calib.core.functions import BoundFunction
 from calib.core.likelihood import DataLikelihood, Gradient, Likelihood, Misfit
 from calib.core.prediction import Cotangent, DenseCovariance, Differentiable, Prediction
 from calib.inference.discrepancy import AUTO, ErrorTerm, covariance_of, parameters_of
-from calib.inference.normal import Dense, LowRank, ModelCovariance, Whitened, factorise
+from calib.inference.normal import Dense, LowRank, ModelCovariance, Slopes, Whitened, factorise
 
 
 @dataclass(frozen=True)
@@ -207,6 +207,10 @@ class GaussianLikelihood(DataLikelihood):
         density, model, excess = self._normal(prediction, points)
         return density.whiten(residuals, model, excess)
 
+    def _slopes(self, residuals: Array, prediction: Prediction, points: Points) -> Slopes:
+        density, model, excess = self._normal(prediction, points)
+        return density.slopes(residuals, model, excess)
+
     def _normal(
         self, prediction: Prediction, points: Points
     ) -> tuple[LowRank | Dense, ModelCovariance, Array]:
@@ -228,7 +232,7 @@ class GaussianLikelihood(DataLikelihood):
         residuals, possible = self._residuals(prediction, points)
         size = np.broadcast_to(self._size(points), len(residuals))
         try:
-            slopes = self._covariance.density(prediction).slopes(residuals, prediction.covariance, size**2)
+            slopes = self._slopes(residuals, prediction, points)
         except np.linalg.LinAlgError as error:
             raise self._indefinite() from error
 

@@ -1,8 +1,7 @@
 """Limits, asymmetric errors and Student-t errors, together with the model's own normal error.
 
 The true values are normal about the prediction, with the model's covariance and the discrepancy. Normal measurements
-condition them exactly. Each other one is then integrated over its true value, and passes its first two moments on to
-the next (assumed-density filtering). That is exact unless the model's errors tie two such points together.
+condition them exactly, and the others are filtered. That is exact unless the model's errors tie two of those together.
 """
 
 from dataclasses import dataclass, field, replace
@@ -21,11 +20,14 @@ from calib.core.likelihood import DataLikelihood, Misfit
 from calib.core.prediction import ForwardModel, Prediction, draw_normal
 from calib.core.student import standard_log_density
 from calib.inference.discrepancy import ErrorTerm
+from calib.inference.filtering import Filter, Site
 from calib.inference.likelihood import GaussianLikelihood
-from calib.inference.normal import Whitened
+from calib.inference.normal import Correction, Slopes, Whitened
 
 _SYMMETRIC = 0.05
 """Sides that differ by less than this share of the error differ by rounding, and move a mean by under 0.04 errors."""
+_MOST_WITH_GRADIENTS = 200
+"""Gradients take the cube of the number of these errors, even where the density does not."""
 _NODES = np.linspace(0, 1, 64)
 
 
@@ -169,7 +171,7 @@ class NonGaussianLikelihood(GaussianLikelihood):
 
     @cached_property
     def differentiable(self) -> bool:
-        return False
+        return super().differentiable and len(self._errors) <= _MOST_WITH_GRADIENTS
 
     @property
     def fingerprint(self) -> str:
@@ -189,37 +191,43 @@ class NonGaussianLikelihood(GaussianLikelihood):
         separate = self._untied and self.predict(points).covariance is None
         return super().work(points) + (0 if separate else len(self._errors) ** 2 * len(self.data))
 
-    def _whiten(self, residuals: Array, prediction: Prediction, points: Points) -> Whitened:
-        """The residuals are only a guide to the density here, so their correlations are left out."""
-        counted = ~np.isin(self.data.observables, list(self.data.limits))
-        variances = self._variances(prediction, points)
-        guide = residuals[:, counted] / np.sqrt(variances[:, counted])
-        if prediction.covariance is None and self._untied:
-            return Whitened(self._separate_log_density(residuals, variances, prediction, points), guide)
-        return Whitened(self._log_density(residuals, prediction, points), guide)
+    @property
+    def _sites(self) -> list[Site]:
+        return [Site(error.log_density, self._own_variances[row]) for row, error in self._errors.items()]
 
-    def _log_density(self, residuals: Array, prediction: Prediction, points: Points) -> Array:
-        density, model, excess = self._normal(prediction, points)
-        logs, left, covariance = density.given_the_rest(
-            residuals, model, excess, np.array(list(self._errors))
-        )
-        curvatures = np.zeros_like(left)
-        for index, (row, error) in enumerate(self._errors.items()):
-            own, earlier = self._own_variances[row], covariance[:, :index, index:]
-            # Each row is brought up to date when its turn comes, from the rows above it.
-            covariance[:, index, index:] += ((curvatures[:, :index] * earlier[:, :, 0])[:, None] @ earlier)[
-                :, 0
-            ]
-            residual, shared = left[:, index], covariance[:, index, index + 1 :]
-            variance = covariance[:, index, index] - own
-            variance = np.where(variance > 1e-12 * own, variance, 0)
-            logs += (here := error.log_density(residual, variance))
-            if shared.any():
-                step = 1e-2 * np.sqrt(variance + own)
-                above, below = (error.log_density(residual + sign * step, variance) for sign in (1, -1))
-                curvatures[:, index] = (above + below - 2 * here) / step**2
-                left[:, index + 1 :] += shared * ((above - below) / (2 * step))[:, None]
-        return logs
+    def _whiten(self, residuals: Array, prediction: Prediction, points: Points) -> Whitened:
+        """The residuals of errors that are not normal only guide a stand-in towards the density."""
+        rows = np.array(list(self._errors), dtype=int)
+        if not rows.size or (prediction.covariance is None and self._untied):
+            # The Gaussian's density needs no matrix for each point then. The stand-ins are taken out of it.
+            left, variances = residuals[:, rows], self._variances(prediction, points)[:, rows]
+            rest = super()._whiten(np.where(self._own_variances > 0, 0, residuals), prediction, points)
+            rest = rest._replace(log_density=rest.log_density + np.log(2 * np.pi * variances).sum(axis=1) / 2)
+            logs = np.empty_like(left)
+            for index, site in enumerate(self._sites):
+                logs[:, index] = site.density(left[:, index], site.variance(variances[:, index]))
+        else:
+            density, model, excess = self._normal(prediction, points)
+            rest, *given = density.given_the_rest(residuals, model, excess, rows)
+            found = Filter.run(self._sites, *given)
+            left, variances, logs = found.residuals, np.einsum("pii->pi", found.covariances), found.moments[0]
+        limits = [isinstance(error, _Limit) for error in self._errors.values()]
+        guide = np.where(limits, np.sqrt(2 * np.abs(logs)), left / np.sqrt(variances))
+        return Whitened(rest.log_density + logs.sum(axis=1), np.hstack([rest.residuals, guide]))
+
+    def _slopes(self, residuals: Array, prediction: Prediction, points: Points) -> Slopes:
+        """The Gaussian's, with residuals in place of the filtered ones that pull on the prediction as those do."""
+        if not self._errors:
+            return super()._slopes(residuals, prediction, points)
+        (density, model, excess), rows = self._normal(prediction, points), np.array(list(self._errors))
+        rest, left, covariances = density.given_the_rest(residuals, model, excess, rows)
+        found = Filter.run(self._sites, left, covariances)
+        by_left, by_covariances = found.slopes()
+        pull, alike = covariances @ by_left[:, :, None], residuals.copy()
+        alike[:, rows] -= left + pull[:, :, 0]
+        matrices = covariances + 2 * covariances @ by_covariances @ covariances - pull * pull.mT
+        slopes = density.slopes(alike, model, excess, Correction(rows, matrices))
+        return slopes._replace(log_density=rest.log_density + found.moments[0].sum(axis=1))
 
     @cached_property
     def _untied(self) -> bool:
@@ -229,23 +237,6 @@ class NonGaussianLikelihood(GaussianLikelihood):
         return not own.others and all(
             (np.count_nonzero(matrix[rows], axis=1) <= 1).all() for matrix in matrices
         )
-
-    def _separate_log_density(
-        self, residuals: Array, variances: Array, prediction: Prediction, points: Points
-    ) -> Array:
-        """The Gaussian's, which needs no matrix for each point, with the other errors in place of their stand-ins."""
-        logs = (
-            super()._whiten(np.where(self._own_variances > 0, 0, residuals), prediction, points).log_density
-        )
-        for row, error in self._errors.items():
-            further = variances[:, row] - self._own_variances[row]
-            further = np.where(further > 1e-12 * self._own_variances[row], further, 0)
-            logs = (
-                logs
-                + error.log_density(residuals[:, row], further)
-                + np.log(2 * np.pi * variances[:, row]) / 2
-            )
-        return logs
 
     def _pulls(self, residuals: Array, variances: Array) -> Array:
         pulls = residuals / np.sqrt(variances)

@@ -33,11 +33,18 @@ class Slopes(NamedTuple):
 
 
 class Conditional(NamedTuple):
-    """The log density of the other observables, and the residuals and covariance of some given those."""
+    """The residuals and covariances of some observables, given the `rest`."""
 
-    log_density: Array
+    rest: Whitened
     residuals: Array
     covariances: Array
+
+
+class Correction(NamedTuple):
+    """Adds Q `matrices` Q' / 2 to the derivative by the covariance, where Q is its inverse's columns `rows`."""
+
+    rows: Indices
+    matrices: Array
 
 
 def factorise(fixed: Array, shape: Array | None, model: ModelCovariance) -> "LowRank | Dense":
@@ -108,7 +115,9 @@ class LowRank:
         reduced = self._reduce(residuals, model, excess)
         return Whitened(reduced.log_density, reduced.whitened)
 
-    def slopes(self, residuals: Array, model: ModelCovariance, excess: Array) -> Slopes:
+    def slopes(
+        self, residuals: Array, model: ModelCovariance, excess: Array, correction: Correction | None = None
+    ) -> Slopes:
         log_density, solved, precision, gram, inner, sd, _ = self._reduce(residuals, model, excess)
         middle = np.linalg.inv(inner) * sd[:, :, None] * sd[:, None, :]
         curvature = np.einsum("...ii->...i", gram) - ((gram @ middle) * gram).sum(axis=2)
@@ -117,6 +126,13 @@ class LowRank:
         if self.stretch is not None:
             explained = (middle * self._gram(precision**2 * self.stretch)).sum(axis=(1, 2))
             by_excess = 0.5 * ((solved**2 - precision) @ self.stretch + explained)
+        if correction:
+            halves, columns = self._halves(precision, inner, sd), self._columns(correction.rows)
+            solutions = precision[..., None] * columns - halves.mT @ (halves @ columns)
+            along = self.basis.T @ solutions
+            by_variances += 0.5 * np.vecdot(along @ correction.matrices, along)
+            if self.stretch is not None:
+                by_excess += 0.5 * np.vecdot(solutions @ correction.matrices, solutions) @ self.stretch
         return Slopes(log_density, Cotangent(self._times(solved), by_variances), by_excess)
 
     def log_pointwise(self, residuals: Array, model: ModelCovariance, excess: Array) -> Array:
@@ -134,13 +150,16 @@ class LowRank:
         others = residuals.copy()
         others[:, rows] = 0
         whole, solved, precision, _, inner, sd, _ = self._reduce(others, model, excess)
-        columns = self.whitening[:, rows] if self.whitening.ndim == 2 else np.diag(self.whitening)[:, rows]
+        columns = self._columns(rows)
         halves = self._halves(precision, inner, sd) @ columns
         covariances, volumes = _invert((columns.T * precision[..., None, :]) @ columns - halves.mT @ halves)
         scores = solved @ columns
         left = (covariances @ scores[:, :, None])[:, :, 0]
         own = volumes - 0.5 * (np.vecdot(scores, left) + len(rows) * _LOG_TWO_PI)
-        return Conditional(whole - own, left + residuals[:, rows], covariances)
+        # With the best guess of `rows` in their place, only the rest adds to the sum of squares.
+        others[:, rows] = -left
+        rest = Whitened(whole - own, self._reduce(others, model, excess).whitened)
+        return Conditional(rest, left + residuals[:, rows], covariances)
 
     def draw(self, model: ModelCovariance, excess: Array, rng: np.random.Generator) -> Array:
         white = rng.standard_normal((len(excess), len(self.basis)))
@@ -163,6 +182,11 @@ class LowRank:
     @cached_property
     def _squares(self) -> Array:
         return self.whitening**2
+
+    def _columns(self, rows: Indices) -> Array:
+        if self.whitening.ndim == 2:
+            return self.whitening[:, rows]
+        return np.asarray((np.arange(len(self.whitening))[:, None] == rows) * self.whitening[rows])
 
     def _halves(self, precision: Array, inner: Array, sd: Array) -> Array:
         """The root of what the model's covariance takes from the precision, in whitened coordinates."""
@@ -240,7 +264,7 @@ class Dense:
         others[:, len(order) - len(rows) :] = 0
         rest, ends = ordered._leading(others, model.select(order), excess, len(order) - len(rows))
         products = ends @ ends[:, :-1].mT
-        return Conditional(rest.log_density, products[:, -1] + residuals[:, rows], products[:, :-1])
+        return Conditional(rest, products[:, -1] + residuals[:, rows], products[:, :-1])
 
     def _leading(
         self, residuals: Array, model: ModelCovariance, excess: Array, kept: int
@@ -261,7 +285,9 @@ class Dense:
             densities[rows] = -volume - 0.5 * (whitened[rows] ** 2).sum(axis=1)
         return Whitened(densities - 0.5 * kept * _LOG_TWO_PI, whitened), ends
 
-    def slopes(self, residuals: Array, model: ModelCovariance, excess: Array) -> Slopes:
+    def slopes(
+        self, residuals: Array, model: ModelCovariance, excess: Array, correction: Correction | None = None
+    ) -> Slopes:
         assert isinstance(model, FactoredCovariance)
         count, size = residuals.shape
         scale = np.ones_like(residuals) if model.scale is None else model.scale
@@ -273,6 +299,9 @@ class Dense:
             by_mean[rows] = solved = (inverse @ residuals[rows, :, None])[:, :, 0]
             # Twice the derivative by the covariance matrix.
             twice = np.einsum("pi,pj->pij", solved, solved) - inverse
+            if correction:
+                columns = inverse[:, :, correction.rows]
+                twice += columns @ correction.matrices[rows] @ columns.mT
             by_scale[rows] = ((twice * inner) @ scale[rows, :, None])[:, :, 0]
             basis = scale[rows, :, None] * model.basis
             by_variances[rows] = 0.5 * np.einsum("pik,pik->pk", twice @ basis, basis)

@@ -16,7 +16,7 @@ from calib.core.priors import Uniform
 from calib.core.settings import parse
 from calib.inference import nongaussian
 from calib.inference.discrepancy import Discrepancy
-from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood
+from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood, with_residuals
 from calib.inference.target import Target
 
 MODELS = {
@@ -189,6 +189,25 @@ def test_errors_that_are_all_but_normal_give_the_normal_density(model, kind):
         )
     assert len(other._errors) == len(data) - 2
     assert other.log_likelihood(points) == pytest.approx(normal.log_likelihood(points), rel=1e-3, abs=1e-3)
+    squares = [np.sum(with_residuals(each, points).residuals ** 2, axis=1) for each in (other, normal)]
+    assert squares[0] == pytest.approx(squares[1], rel=1e-2)
+
+
+@pytest.mark.parametrize("dof", [None, 3])
+@pytest.mark.parametrize("kind", DISCREPANCIES)
+@pytest.mark.parametrize("name", ["exact", "low rank", "scaled"])
+def test_limits_and_uneven_errors_have_the_gradient_of_their_density(name, kind, dof):
+    model = MODELS[name]
+    data = measured(model)
+    first, _, third, fourth, _ = data.observables
+    shapes = {"limits": {first: "upper", fourth: "lower"}, "asymmetric": {third: (0.1, 0.3)}}
+    data = replace(data, covariance=np.diag(data.errors**2), **shapes)
+    likelihood = nongaussian.NonGaussianLikelihood(model, data, DISCREPANCIES[kind], dof=dof)
+    logs, gradient = likelihood.with_gradient(as_points(VALUES, NAMES))
+    assert logs == pytest.approx(likelihood.log_likelihood(as_points(VALUES, NAMES)))
+    for parameter, step in zip(NAMES, 1e-5 * np.eye(4), strict=True):
+        up, down = (likelihood.log_likelihood(as_points(VALUES + move, NAMES)) for move in (step, -step))
+        assert gradient.get(parameter, 0 * up) == pytest.approx((up - down) / 2e-5, rel=1e-3, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", DISCREPANCIES)
