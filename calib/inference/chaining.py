@@ -43,6 +43,11 @@ def chain(
             "this posterior did not converge, so it cannot serve as a prior",
             remedy="Run its study again until the convergence check passes.",
         )
+    if failed := posterior.diagnostics.failed_checks:
+        raise InputError(
+            f"this posterior's study fails the check {listing(failed)}, so it cannot serve as a prior",
+            remedy="Read its report, mend its study and run it again.",
+        )
     if len(set(names.values())) < len(names):
         raise InputError("two parameters take the same quantity of their source", remedy="Keep one of them.")
     columns = {new: posterior[old] for new, old in names.items()}

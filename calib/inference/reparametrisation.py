@@ -4,7 +4,7 @@ A prior that is stated for a logarithm is worked in that logarithm. A *warped* p
 sent to infinity. A *straight* one is left as it is, which keeps a narrow ridge straight.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from calib.core.parameters import Parameters
 from calib.core.priors import Normal, OnLogarithm
 from calib.inference.target import Sample, Target
 
+FINEST_STEP = 1e-7
 _LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 _TINY = 1e-300
 
@@ -34,6 +35,8 @@ class Reparametrisation:
     high: Array
     centre: Array
     width: Array
+    step: float = FINEST_STEP
+    """Of a forward difference."""
 
     @classmethod
     def unbounded(cls, parameters: Parameters) -> "Reparametrisation":
@@ -48,7 +51,7 @@ class Reparametrisation:
         )
 
     def with_warped(self, warped: Mask) -> "Reparametrisation":
-        return Reparametrisation(self.logged, warped, self.low, self.high, self.centre, self.width)
+        return replace(self, warped=warped)
 
     @cached_property
     def _kinds(self) -> _Kinds:
@@ -121,7 +124,7 @@ class Reparametrisation:
         """The gradient of `log_density`: analytic where the likelihood has one, else by differences."""
         with np.errstate(over="ignore", invalid="ignore"):
             if target.has_gradients:
-                sample, slopes = target.with_gradient(self.from_latent(latent), power)
+                sample, slopes = target.with_gradient(self.from_latent(latent), power, self.step)
                 gradient = self._pull_back(latent, sample.values, slopes)
             else:
                 sample, gradient = self._differences(target, latent, power)
@@ -136,7 +139,7 @@ class Reparametrisation:
         return np.asarray(gradient)
 
     def _differences(self, target: Target, latent: Array, power: float) -> tuple[Sample, Array]:
-        step, size = 1e-7, latent.shape[1]
+        step, size = self.step, latent.shape[1]
         stencil = (latent[:, None, :] + step * np.eye(size + 1, size, -1)).reshape(-1, size)
         sample = target.evaluate(self.from_latent(stencil))
         logs = self.log_density(sample, stencil, power).reshape(-1, size + 1)

@@ -82,7 +82,7 @@ def sample(
         checkpoint: A file to resume from and to save to.
         earlier: Another fit of the same models, whose evaluations a stand-in can start from.
     """
-    settings = settings or SamplerSettings()
+    settings = (settings or SamplerSettings()).for_size(len(parameters.names))
     _require_parameters(parameters, likelihood)
     target = Target(parameters, likelihood, workers)
     if not likelihood.terms:

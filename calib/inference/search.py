@@ -1,6 +1,6 @@
 """Draws from the prior, and the search for every peak that they lead to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from calib.inference.diagnostics import log_sum_exp, normalised
 from calib.inference.peaks import NEGLIGIBLE, Peaks
 from calib.inference.proposal import NormalMixture
 from calib.inference.reparametrisation import Reparametrisation
+from calib.inference.resolution import difference_step
 from calib.inference.target import Examples, Sample, Target
 
 _MOST_PEAKS, _MOST_HALVINGS = 24, 12
@@ -87,6 +88,7 @@ def find_peaks(target: Target, start: Survey, climbers: int, probes: int) -> Pea
     Finding the latter takes up to `probes` evaluations.
     """
     coordinates, sample = Reparametrisation.unbounded(target.parameters), start.sample
+    coordinates = replace(coordinates, step=difference_step(target, coordinates, sample))
     leaders = _basin_leaders(start.unit, sample.log_likelihood, climbers)
     peaks = _with_new(target, coordinates, [], _climb(target, coordinates, sample[leaders]))
     oddness, probed = np.full(len(sample), np.inf), 0

@@ -17,10 +17,9 @@ from calib.inference.likelihood import with_residuals
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_Extra = Literal["gradient", "residuals", None]
+_Extra = float | Literal["residuals"] | None
+"""A number asks for the gradient. It is the step of any difference, in widths of the prior."""
 
-_STEP = 1e-7
-"""Of a forward difference, in widths of the prior."""
 _REMOTE = 1e-7
 """The prior's tail beyond this probability is where a model may fail without stopping the run."""
 _SECONDS_BEFORE_WORKERS, _SECONDS_A_MAP = 3.0, 0.2
@@ -123,12 +122,12 @@ class Target:
         sample.log_likelihood[inside] = answer[:, 0]
         return sample, Examples(sample[inside], answer[:, 1:])
 
-    def with_gradient(self, values: Array, power: float = 1.0) -> tuple[Sample, Array]:
+    def with_gradient(self, values: Array, power: float, step: float) -> tuple[Sample, Array]:
         """The sample, and the gradient of its `log_density(power)`; zero outside the prior."""
         sample, inside = self._with_prior(values)
         gradient = np.zeros_like(values)
         if inside.any():
-            answer = self._in_batches(values[inside], "gradient")
+            answer = self._in_batches(values[inside], step)
             sample.log_likelihood[inside] = answer[:, 0]
             gradient[inside] = self.parameters.gradient(values[inside]) + power * answer[:, 1:]
         return sample, gradient
@@ -153,12 +152,13 @@ class Target:
 
     def _in_batches(self, values: Array, extra: _Extra) -> Array:
         task = partial(_batch, self.parameters, self.likelihood, extra)
-        size = self.batch // 4 if extra == "gradient" else self.batch
+        gradient = isinstance(extra, float)
+        size = self.batch // 4 if gradient else self.batch
         batches = [values[start : start + size] for start in range(0, len(values), size)]
         self.evaluations += len(values)
         # An emulator takes longer to rebuild in another process than to predict a batch here.
         answers = [task(batch) for batch in batches] if self.smooth else self._map(task, batches, len(values))
-        return _stacked(answers, 1 + self.size * (extra == "gradient"))
+        return _stacked(answers, 1 + self.size * gradient)
 
     def _map(self, task: Callable[[Item], Result], items: Sequence[Item], cost: int) -> list[Result]:
         """Timing decides only where the items run, never what they give."""
@@ -185,8 +185,10 @@ def _batch(parameters: Parameters, likelihood: Likelihood, extra: _Extra, values
     def call(rows: Array) -> Array:
         # NaN is reported with its point, so numpy's warnings would add only noise.
         with np.errstate(all="ignore"):
-            if extra == "gradient":
-                return np.asarray(sum(_with_slopes(parameters, term, rows) for term in likelihood.terms))
+            if isinstance(extra, float):
+                return np.asarray(
+                    sum(_with_slopes(parameters, term, rows, extra) for term in likelihood.terms)
+                )
             points, residuals = parameters.points(rows), []
             if extra == "residuals":
                 parts = [with_residuals(term, points) for term in likelihood.terms]
@@ -218,7 +220,7 @@ def _stacked(answers: Sequence[Array], width: int = 1) -> Array:
     )
 
 
-def _with_slopes(parameters: Parameters, term: Likelihood, values: Array) -> Array:
+def _with_slopes(parameters: Parameters, term: Likelihood, values: Array, relative: float) -> Array:
     points = parameters.points(values)
     if term.differentiable:
         logs, slopes = term.with_gradient(points)
@@ -228,7 +230,7 @@ def _with_slopes(parameters: Parameters, term: Likelihood, values: Array) -> Arr
         for name, prior in parameters.priors.items():
             if name in term.parameters:
                 # Towards the median, so that no step leaves the prior.
-                step = np.copysign(_STEP * prior.width, prior.median - points[name])
+                step = np.copysign(relative * prior.width, prior.median - points[name])
                 slope = (term.log_likelihood(points | {name: points[name] + step}) - logs) / step
                 slopes[name] = np.where(np.isfinite(slope), slope, 0.0)
     return np.column_stack([logs, *(slopes.get(name, np.zeros(len(values))) for name in parameters.names)])

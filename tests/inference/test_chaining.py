@@ -86,6 +86,13 @@ def test_two_modes_keep_their_weights_and_do_not_mix():
     assert np.mean((a > 4) != (b < -4)) < 0.005
 
 
+def test_a_posterior_whose_study_failed_is_no_prior():
+    posterior = stored({"x": np.random.default_rng(0).normal(size=COUNT)})
+    failed = replace(posterior.diagnostics, failed_checks={"extrapolation": "It lies beyond the runs."})
+    with pytest.raises(InputError, match="fails the check extrapolation"):
+        chain(replace(posterior, diagnostics=failed), {"a": "x"})
+
+
 @pytest.mark.parametrize(
     ("converged", "names", "message"),
     [

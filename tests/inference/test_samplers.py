@@ -36,7 +36,15 @@ HARD = {
     "curved ridge": targets.banana(),
     "curved ridge in six dimensions": targets.banana(6),
     "on a bound": targets.on_a_bound(),
-    "twenty parameters without a gradient": targets.normal(20),
+    "eighteen bent parameters without a gradient": targets.known(
+        [Uniform(-10, 10)] * 18,
+        lambda x: targets.log_normal(
+            np.hstack([x[:, ::2], x[:, 1::2] - np.sin(x[:, ::2])]), 0, np.repeat([1, 0.3], 9)
+        ),
+        0,
+        np.tile([1, np.sqrt(0.09 + (1 - np.exp(-2)) / 2)], 9),
+        -18 * np.log(20),
+    ),
     "a ridge cut by the box": targets.known(
         [Uniform(0, 1)] * 2, lambda x: targets.log_normal(x.sum(axis=1)[:, None], 1, 1e-4), 0.5, 12**-0.5, 0
     ),
@@ -79,6 +87,28 @@ def test_far_modes_get_their_weights(size, widths, seed):
     posterior = run(problem, seed)
     assert_right(problem, posterior)
     assert (posterior["x0"] > 0).mean() == pytest.approx(0.8, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "rounded",
+    [
+        lambda function, x: function(x.astype(np.float32)).astype(np.float32),
+        lambda function, x: function(x.round(6)).round(4),
+    ],
+    ids=["single precision", "printed numbers"],
+)
+def test_a_function_of_few_digits_keeps_its_narrow_mode(rounded):
+    def exact(x):
+        return np.logaddexp(targets.log_normal(x, 0.3, 0.03), targets.log_normal(x, 0.7, 0.01))
+
+    sd = np.sqrt(0.2**2 + (0.03**2 + 0.01**2) / 2)
+    problem = targets.known([Uniform(0, 1)] * 5, lambda x: rounded(exact, x), 0.5, sd, np.log(2))
+    assert_right(problem, run(problem, 1, max_evaluations=500_000))
+
+
+def test_the_default_limit_grows_with_the_parameters_and_a_stated_one_does_not():
+    assert SamplerSettings().for_size(80).max_evaluations == 8 * SamplerSettings().for_size(3).max_evaluations
+    assert SamplerSettings(max_evaluations=5_000_000).for_size(80).max_evaluations == 5_000_000
 
 
 @pytest.mark.parametrize("seed", range(3))

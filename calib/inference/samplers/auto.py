@@ -16,7 +16,7 @@ from calib.inference.samplers.importance import Importance
 from calib.inference.samplers.stage import Draws, Job, Sampler, Stage, as_runs
 from calib.inference.samplers.tempering import Tempering, particle_count
 from calib.inference.search import Survey
-from calib.inference.settings import FEW_PARAMETERS, SamplerSettings
+from calib.inference.settings import FEW_FOR_DIFFERENCES, FEW_PARAMETERS, SamplerSettings
 from calib.inference.tails import cover_all
 from calib.inference.target import Sample, Target
 
@@ -96,6 +96,8 @@ def _sampler(gradients: Callable[[Target], bool], may_use_chains: bool = True) -
     return Sampler(start, count)
 
 
-AUTO = _sampler(lambda target: target.size > FEW_PARAMETERS and target.has_gradients)
+AUTO = _sampler(
+    lambda target: target.size > (FEW_PARAMETERS if target.has_gradients else FEW_FOR_DIFFERENCES)
+)
 HMC = _sampler(lambda target: True)
 IMPORTANCE = _sampler(lambda target: False, may_use_chains=False)
