@@ -2,6 +2,8 @@
 
     python benchmarks/scaling.py [PARAMETERSxRUNSxOBSERVABLES ...] [--keep FOLDER]
 
+40x2000x1200, the largest that the docs quote, takes six minutes and is run only if it is named.
+
 The studies are made up: a smooth model, and data with 5% errors. With no runs the model is a function, and the data
 have a full covariance matrix. Each runs on one core, in a process of its own. `miss` is the root mean square
 distance of the true parameters from the posterior's means, in standard deviations: about 1 if it is honest.
@@ -16,7 +18,7 @@ import numpy as np
 import pandas as pd
 from commands import timed
 
-SIZES = ("6x100x30", "6x1000x30", "6x100x300", "6x0x300", "6x0x3000", "30x0x300")
+SIZES = ("6x100x30", "6x1000x30", "6x100x300", "6x0x300", "6x0x3000", "30x0x300", "60x0x300")
 MODEL = """import numpy as np
 
 rng = np.random.default_rng(0)

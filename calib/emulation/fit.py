@@ -19,7 +19,8 @@ from calib.emulation.table import UnitCube, examine, first_look
 
 MOST_RUNS = 5000
 MOST_OBSERVABLES = 2000
-MOST_CELLS = 4_000_000
+MOST_CELLS = 2_500_000
+"""A table of this size takes about 4 GB."""
 MOST_PARAMETERS = 100
 _MOST_WORK = 3e12
 """Processes times runs cubed."""
