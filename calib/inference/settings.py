@@ -13,11 +13,10 @@ RUNS = 4
 MOST_DRAWS = 40_000
 FEW_PARAMETERS = 8
 """Up to this many, importance sampling gives more effective draws a second than gradients do."""
-FEW_FOR_DIFFERENCES = 14
-"""Beyond this many, importance sampling often fails, so gradients pay even if they are taken by differences."""
+FEW_TO_COVER = 14
+"""Beyond this many parameters, a cover of all tails takes millions of evaluations."""
 ROUGH_BELOW = 500
 """A smaller requested ESS gives only a mean or a rank, for which a smaller warm-up and search will do."""
-_LIMIT_GROWS_FROM = 20
 
 
 class SamplerSettings(Settings):
@@ -29,7 +28,7 @@ class SamplerSettings(Settings):
     r_hat: float = Field(default=1.01, gt=1, le=1.1)
     """The most that any parameter's R-hat may be."""
     max_evaluations: int = Field(default=5_000_000, ge=1)
-    """Of the likelihood. The round of work that passes this limit is the last. The default grows beyond 20 parameters."""
+    """Of the likelihood. The round of work that passes this limit is the last. The default grows beyond 14 parameters."""
     evidence: bool = True
     walkers: int | None = Field(default=None, ge=1)
     """In each run of a Markov chain sampler; live points for dynesty."""
@@ -52,10 +51,10 @@ class SamplerSettings(Settings):
         return kind
 
     def for_size(self, parameters: int) -> Self:
-        """Each gradient by differences, and the number of them, grow with the parameters, so the default limit does."""
-        if "max_evaluations" in self.model_fields_set or parameters <= _LIMIT_GROWS_FROM:
+        """Chains and the covers of tails both lengthen with the parameters, so the default limit does."""
+        if "max_evaluations" in self.model_fields_set or parameters <= FEW_TO_COVER:
             return self
-        limit = int(self.max_evaluations * (parameters / _LIMIT_GROWS_FROM) ** 1.5)
+        limit = self.max_evaluations * parameters // FEW_TO_COVER
         return self.model_copy(update={"max_evaluations": limit})
 
     @property

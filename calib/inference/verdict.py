@@ -46,7 +46,7 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
         found = weigh(target, cover, draws, outcome.ess.min(), evidence, tail, rng, guide)
         name, change = tail.describe(target.parameters.names), found.sd_ratio - 1
         # Where one tail is heavy so are others, which are not weighed. Covering them all pays if it is cheap.
-        heavy = found.sd_error > _SD_ERROR and not (job.tails or target.smooth or guide)
+        heavy = found.sd_error > _SD_ERROR and job.covers_cheaply and not (target.smooth or guide)
         wrong = found.wrong and not (found.by_chance and job.tails and abs(change) < 2 * _SD_ERROR)
         if (
             (wrong or heavy)

@@ -107,7 +107,7 @@ def test_a_function_of_few_digits_keeps_its_narrow_mode(rounded):
 
 
 def test_the_default_limit_grows_with_the_parameters_and_a_stated_one_does_not():
-    assert SamplerSettings().for_size(80).max_evaluations == 8 * SamplerSettings().for_size(3).max_evaluations
+    assert SamplerSettings().for_size(28).max_evaluations == 2 * SamplerSettings().for_size(3).max_evaluations
     assert SamplerSettings(max_evaluations=5_000_000).for_size(80).max_evaluations == 5_000_000
 
 

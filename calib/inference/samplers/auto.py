@@ -16,7 +16,7 @@ from calib.inference.samplers.importance import Importance
 from calib.inference.samplers.stage import Draws, Job, Sampler, Stage, as_runs
 from calib.inference.samplers.tempering import Tempering, particle_count
 from calib.inference.search import Survey
-from calib.inference.settings import FEW_FOR_DIFFERENCES, FEW_PARAMETERS, SamplerSettings
+from calib.inference.settings import FEW_PARAMETERS, SamplerSettings
 from calib.inference.tails import cover_all
 from calib.inference.target import Sample, Target
 
@@ -36,7 +36,7 @@ class Automatic(Stage):
             case Tempering(power=1.0):
                 assert stage.fitted and stage.wide
                 stage = Importance.start(job, stage.fitted, stage.wide, stage.particles, stage.log_evidence)
-            case Importance(struggling=True) if job.can_mend and not (self.tails or job.settings.rough):
+            case Importance(struggling=True) if job.covers_cheaply and not job.settings.rough:
                 return self._with_tails(job, as_runs(stage.resampled(rng)), stage.log_evidence, (), rng)
             case Importance(abandoned=True) if self.may_use_chains:
                 step = Tempering.step if job.target.has_gradients else None
@@ -96,8 +96,6 @@ def _sampler(gradients: Callable[[Target], bool], may_use_chains: bool = True) -
     return Sampler(start, count)
 
 
-AUTO = _sampler(
-    lambda target: target.size > (FEW_PARAMETERS if target.has_gradients else FEW_FOR_DIFFERENCES)
-)
+AUTO = _sampler(lambda target: target.size > FEW_PARAMETERS and target.has_gradients)
 HMC = _sampler(lambda target: True)
 IMPORTANCE = _sampler(lambda target: False, may_use_chains=False)

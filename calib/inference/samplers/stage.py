@@ -13,7 +13,7 @@ from calib.inference.peaks import Peaks
 from calib.inference.proposal import NormalMixture, Proposal
 from calib.inference.reparametrisation import Reparametrisation
 from calib.inference.search import Survey
-from calib.inference.settings import RUNS, SamplerSettings
+from calib.inference.settings import FEW_TO_COVER, RUNS, SamplerSettings
 from calib.inference.tails import Guide, cost_of_following_all
 from calib.inference.target import Sample, Target
 
@@ -41,6 +41,11 @@ class Job:
         """Whether there is room to cover the tails once more."""
         cost = 0 if self.tails else cost_of_following_all(self.target.size)
         return len(self.tails) < len(_TAIL_SHARES) and self.evaluations_left > cost
+
+    @property
+    def covers_cheaply(self) -> bool:
+        """Whether the tails may be covered as a precaution, before any has been found wrong."""
+        return self.can_mend and not self.tails and self.target.size <= FEW_TO_COVER
 
     @property
     def coordinates(self) -> Reparametrisation:
