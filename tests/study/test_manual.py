@@ -666,6 +666,14 @@ def test_the_reference_lists_every_public_name():
     assert set(re.findall(r"auto\w+:: (\w+)", (DOCS / "reference.rst").read_text("utf-8"))) == public
 
 
+def test_every_check_is_described():
+    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("calib/validation/*.py"))
+    pages = "".join(page.read_text("utf-8") for page in PAGES)
+    names = set(re.findall(r'\bCheck\(\s*"(\w+)"', sources))
+    assert "closure" in names
+    assert {name for name in names if f"`{name}`" not in pages} == set()
+
+
 def test_the_first_releases_import_paths_still_work():
     """Its manual imported these from their modules."""
     paths = """
