@@ -38,7 +38,7 @@ _SURVEY_SHARE = 0.05
 """Of `max_evaluations`, which is how a study says that its likelihood is not cheap."""
 _SURVEY_WORK = 1e11
 """Multiplications, or a few seconds."""
-_FRUGAL_SURVEY, _FRUGAL_CLIMBERS = 1500, 4
+_FRUGAL_SURVEY, _FRUGAL_CLIMBERS, _FRUGAL_PROBES = 1500, 6, 4
 _FLAT, _RULED_OUT = 1e-3, -1e29
 _LEAST_ALLOWED = 0.1
 """Of the prior. A short survey of what tighter cuts leave would miss islands."""
@@ -210,7 +210,7 @@ def _begin_learning(
             )
         if not refit and np.mean(np.abs(logs - np.median(logs)) < _FLAT) > 0.5:
             return _begin_again(target, settings, 0, "it is flat, so no slope would lead to a peak", rng)
-        peaks = None if refit else find_peaks(target, drawn, _FRUGAL_CLIMBERS, count)
+        peaks = None if refit else find_peaks(target, drawn, _FRUGAL_CLIMBERS, _FRUGAL_PROBES * count)
     else:
         drawn, peaks = _searched(target, settings, 2 * lesson, False, 4 * lesson, rng)
     assert drawn.examples

@@ -15,6 +15,7 @@ from calib.inference.resolution import difference_step
 from calib.inference.target import Examples, Sample, Target
 
 _MOST_PEAKS, _MOST_HALVINGS = 24, 12
+_MOST_CLIMBS, _ENOUGH_ARRIVALS = 96, 4
 _WIDEST = 2.0
 """No peak is taken to be wider than this, in coordinates where the prior's width is about one."""
 _ODD = 0.05
@@ -81,33 +82,52 @@ class _Peak(NamedTuple):
     factor: Array
     log_mass: float
 
+    def squared_distances(self, latent: Array) -> Array:
+        return np.asarray((np.linalg.solve(self.factor, (latent - self.latent).T) ** 2).sum(axis=0))
+
 
 def find_peaks(target: Target, start: Survey, climbers: int, probes: int) -> Peaks:
     """Climb from the leaders of separate basins, then from the draws that no peak so far accounts for.
 
-    Finding the latter takes up to `probes` evaluations.
+    Finding the latter takes up to `probes` evaluations; without any, there is one round of `climbers`. Otherwise
+    rounds go on while some peak that matters has seldom been reached, since others like it may have been missed.
     """
     coordinates, sample = Reparametrisation.unbounded(target.parameters), start.sample
     coordinates = replace(coordinates, step=difference_step(target, coordinates, sample))
-    leaders = _basin_leaders(start.unit, sample.log_likelihood, climbers)
-    peaks = _with_new(target, coordinates, [], _climb(target, coordinates, sample[leaders]))
-    oddness, probed = np.full(len(sample), np.inf), 0
-    while probed < len(peaks) and probes > 0:
+    leaders = _basin_leaders(start.unit, sample.log_likelihood, _MOST_CLIMBS)
+    rows, leaders, persistent = leaders[:climbers], leaders[climbers:], probes > 0
+    peaks: list[_Peak] = []
+    oddness, probed, ends = np.full(len(sample), np.inf), 0, np.empty((0, target.size))
+    while len(rows):
+        found, known = _climb(target, coordinates, sample[rows]), len(peaks)
+        peaks, ends = _with_new(target, coordinates, peaks, found), np.vstack([ends, found.latent])
+        oddness[rows] = 0
+        searching = len(peaks) > known and probes > 0
+        unsure = persistent and len(ends) < _MOST_CLIMBS and len(peaks) < _MOST_PEAKS and _rare(peaks, ends)
+        if not (searching or unsure):
+            break
         while probed < len(peaks) and probes > 0 and len(rows := np.flatnonzero(oddness > _ODD)):
             oddness[rows] = np.fmin(
                 oddness[rows], _oddness(target, coordinates, sample[rows], peaks[probed].top)
             )
             probed, probes = probed + 1, probes - len(rows)
         rows = np.argsort(-oddness, kind="stable")[: min(climbers, np.count_nonzero(oddness > _ODD))]
-        if not len(rows):
-            break
-        oddness[rows] = 0
-        peaks = _with_new(target, coordinates, peaks, _climb(target, coordinates, sample[rows]))
+        if unsure:
+            rows, leaders = np.union1d(rows, leaders[:climbers]), leaders[climbers:]
 
     least = log_sum_exp(np.array([peak.log_mass for peak in peaks])) + 2 * NEGLIGIBLE
     tops, means, factors, masses = zip(*(peak for peak in peaks if peak.log_mass >= least), strict=True)
     normals = NormalMixture(coordinates, normalised(np.array(masses)), np.array(means), np.array(factors))
     return Peaks(Sample.join(tops), normals, np.array(masses), start.drawn)
+
+
+def _rare(peaks: list[_Peak], ends: Array) -> bool:
+    """Whether few climbs have ended in the bulk of some peak that holds over 1% of the best one's mass."""
+    least = max(peak.log_mass for peak in peaks) + NEGLIGIBLE / 2
+    return any(
+        peak.log_mass > least and (peak.squared_distances(ends) < 2 * ends.shape[1]).sum() < _ENOUGH_ARRIVALS
+        for peak in peaks
+    )
 
 
 def _with_new(target: Target, coordinates: Reparametrisation, known: list[_Peak], ends: _Ends) -> list[_Peak]:
@@ -119,7 +139,7 @@ def _with_new(target: Target, coordinates: Reparametrisation, known: list[_Peak]
             height + most_volume < peak.log_mass + NEGLIGIBLE for peak in peaks
         ):
             break
-        if all((np.linalg.solve(peak.factor, latent - peak.latent) ** 2).sum() > 2 for peak in peaks):
+        if all(peak.squared_distances(latent) > 2 for peak in peaks):
             factor = _laplace(target, coordinates, latent, ends.covariances[row])
             log_mass = height + np.log(np.sqrt(2 * np.pi) * np.diag(factor)).sum()
             peaks.append(_Peak(ends.tops[row : row + 1], latent, factor, log_mass))

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import calib
-from calib.core.functions import BoundFunction
+from calib.core.functions import BoundFunction, FunctionModel
 from calib.core.parameters import Parameters
 from calib.core.prediction import FactoredCovariance
 from calib.inference import sample as sampling
@@ -75,6 +75,21 @@ def test_a_frugal_run_is_right_with_few_calls(function):
     assert_is_quadrature(posterior, function)
     assert "stand-in" in posterior.diagnostics.sampler
     assert sum(calls) <= posterior.diagnostics.evaluations < 15_000
+
+
+def test_a_frugal_fit_of_three_like_lines_finds_all_six_orders():
+    energies, names = np.linspace(0, 1, 30), tuple(f"y{row}" for row in range(30))
+
+    def lines(a, b, c):
+        heights = sum(np.exp(-0.5 * ((energies[:, None] - centre) / 0.07) ** 2) for centre in (a, b, c))
+        return dict(zip(names, heights, strict=True))
+
+    parameters = Parameters(dict.fromkeys("abc", calib.Uniform(0, 1)))
+    data = calib.Data.from_errors(names, np.ravel(list(lines(0.2, 0.5, 0.8).values())), np.full(30, 0.1))
+    likelihood = GaussianLikelihood(FunctionModel(BoundFunction.bind(lines, parameters.names), names), data)
+    draws = sample(parameters, likelihood, FRUGAL, seed=1).draws
+    shares = np.unique(np.argsort(draws), axis=0, return_counts=True)[1] / len(draws)
+    assert shares == pytest.approx([1 / 6] * 6, abs=0.03)
 
 
 def test_a_bare_log_likelihood_is_learnt_as_a_sum_of_squares():
