@@ -46,12 +46,15 @@ def measure(case, folder, jobs, source=None):
     wall, megabytes = timed(
         command, STUDIES[name], "--out", out, *(["--jobs", jobs] if jobs else []), source=source
     )
-    summary = json.loads((out / "summary.json").read_text())
+    return f"{wall:.1f} s, {megabytes:.0f} MB; {described(json.loads((out / 'summary.json').read_text()))}"
+
+
+def described(summary):
     flagged = [
         f"{check['name']} {check['status']}" for check in summary["checks"] if check["status"] != "pass"
     ]
     cpu = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in summary["cpu_seconds"].items())
-    return f"{wall:.1f} s, CPU s: {cpu}; {megabytes:.0f} MB; {', '.join(flagged) or 'every check passed'}"
+    return f"CPU s: {cpu}; {', '.join(flagged) or 'every check passed'}"
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Calls of a black-box model for an effective sample size of 2,000: `frugal` against nautilus.
 
-    python benchmarks/frugal.py [SIZE ...] [--seeds N] [--nautilus] [--most-calls N]
+    python benchmarks/frugal.py [SIZE ...] [--seeds N] [--nautilus CALLS]
 
 The posterior is a bent, correlated normal distribution in a wide box, whose means and sds are known. It is given
 once as a model with data, and once as a bare log-likelihood, which is all that nautilus sees of either.
@@ -20,7 +20,7 @@ from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood
 from calib.inference.sample import sample
 from calib.inference.settings import SamplerSettings
 
-EDGE, ESS = 10.0, 2000
+EDGE, ESS, SIZES = 10.0, 2000, (3, 8, 15)
 
 
 class Bent:
@@ -101,23 +101,26 @@ def show(label, runs):
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("sizes", nargs="*", type=int, default=[3, 8, 15])
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--nautilus", action="store_true", help="one seed of it, which takes minutes")
-    parser.add_argument("--most-calls", type=float, default=np.inf, help="at which to stop nautilus")
-    given = parser.parse_args()
-    for size in given.sizes:
-        problem, seeds = Bent(size), range(101, 101 + given.seeds)
-        print(f"{size} parameters", flush=True)
-        for label, with_data in (("model and data", True), ("log-likelihood", False)) if seeds else ():
-            show(label, [ours(problem, with_data, seed) for seed in seeds])
-        if given.nautilus:
-            show("nautilus", [theirs(problem, 101, given.most_calls)])
+def measure(size, seeds, most_calls):
+    """The most calls of ours, and those of nautilus, which is not run if `most_calls` is zero."""
+    problem, most = Bent(size), 0
+    print(f"{size} parameters", flush=True)
+    for label, with_data in ("model and data", True), ("log-likelihood", False):
+        show(label, runs := [ours(problem, with_data, seed) for seed in range(101, 101 + seeds)])
+        most = max(most, *(run[0] for run in runs))
+    if not most_calls:
+        return most, 0
+    show("nautilus", [run := theirs(problem, 101, most_calls)])
+    return most, run[0]
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("sizes", nargs="*", type=int, default=SIZES)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--nautilus", type=float, default=0, metavar="CALLS", help="one seed, stopped there")
+    given = parser.parse_args()
+    for size in given.sizes:
+        measure(size, given.seeds, given.nautilus)

@@ -1,11 +1,10 @@
 """Effective samples a CPU second: the default sampler against the hand-written recipe.
 
-    python benchmarks/sampler.py [STUDY.toml ...] [--seeds N] [--emcee ESS] [--steps N] [--cache FOLDER]
+    python benchmarks/sampler.py [STUDY.toml ...] [--seeds N] [--emcee ESS] [--steps N]
 
-The recipe is recipe.py's emulator under 100 vectorised emcee walkers. Our sampler runs on that emulator, and then,
-default against default, on our own. --cache is a folder that keeps the latter, as a result's `cache` does.
-Both sides are charged for their warm-up
-and neither for fitting the emulator. With several seeds, the scatter of the means checks the reported ESS.
+The recipe is recipe.py's emulator under 100 vectorised emcee walkers. Our sampler runs on that same emulator;
+targets.py compares default with default. Both sides are charged for their warm-up, and neither for fitting the
+emulator. With several seeds, the scatter of the means checks the reported ESS.
 --emcee adds a long emcee run on the same posterior, and compares means, widths and evidence.
 """
 
@@ -25,7 +24,6 @@ from calib.inference.diagnostics import ess_and_r_hat
 from calib.inference.likelihood import GaussianLikelihood
 from calib.inference.sample import sample
 from calib.inference.settings import SamplerSettings
-from calib.study.base import Context
 from calib.study.loading import load_study
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -34,7 +32,7 @@ STUDIES = (
     ROOT.parent / "shared/data/jetscape_qhat/study.toml",
     ROOT.parent / "shared/data/jetscape_pbpb/study.toml",
 )
-WALKERS = 100
+WALKERS, STEPS = 100, 3000
 
 
 @dataclass(frozen=True)
@@ -101,14 +99,18 @@ def scatter(posteriors):
         print(f"  ln Z {logs.mean():.3f}: scatter {logs.std(ddof=1):.4f}, reported error {errors.mean():.4f}")
 
 
+def differences(draws, reference):
+    """The worst mean, in sds, and the worst sd."""
+    shift = np.abs(draws.mean(axis=0) - reference.mean(axis=0)) / reference.std(axis=0)
+    return shift.max(), np.abs(draws.std(axis=0) / reference.std(axis=0) - 1).max()
+
+
 def cross_check(problem, posteriors, ess):
     settings = SamplerSettings(kind="emcee", ess=ess, max_evaluations=5_000_000)
     reference, seconds = timed(sample, problem.parameters, problem.likelihood, settings, seed=0)
-    ours, theirs = np.vstack([each.draws for each in posteriors]), reference.draws
-    shift = np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0)
-    width = np.abs(ours.std(axis=0) / theirs.std(axis=0) - 1)
+    shift, width = differences(np.vstack([each.draws for each in posteriors]), reference.draws)
     print(f"  {reference.diagnostics.message} {seconds:.0f} s")
-    print(f"  against emcee: means within {shift.max():.3f} sd, sds within {width.max():.1%}")
+    print(f"  against emcee: means within {shift:.3f} sd, sds within {width:.1%}")
     print(f"  ln Z: ours {posteriors[0].evidence}, emcee with bridge sampling {reference.evidence}")
 
 
@@ -132,12 +134,6 @@ def measure(path, options):
         scatter(posteriors)
     if options.emcee:
         cross_check(problem, posteriors, options.emcee)
-    own, speeds = load_study(path).calibration(Context(1, cache=options.cache)), []
-    for seed in range(options.seeds):
-        posterior, seconds = timed(sample, own.parameters, own.likelihood, seed=seed)
-        speeds.append(rate(f"seed {seed}", posterior.chains, seconds) * posterior.diagnostics.converged)
-    ratios = np.array(speeds) / baseline
-    print(f"  with our own emulator / recipe: median {np.median(ratios):.0f}, least {ratios.min():.0f}")
 
 
 def main():
@@ -146,9 +142,8 @@ def main():
     )
     parser.add_argument("studies", nargs="*", type=Path, default=STUDIES)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=3000, help="of the recipe's walkers")
+    parser.add_argument("--steps", type=int, default=STEPS, help="of the recipe's walkers")
     parser.add_argument("--emcee", type=int, default=0, metavar="ESS")
-    parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
     with threadpool_limits(1):
         for path in options.studies:
