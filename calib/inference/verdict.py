@@ -58,7 +58,7 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
         excused = found.by_chance and job.tails and (abs(change) < 5 * _SD_ERROR or job.evaluations_left > 0)
         if wrong and not excused:
             problem = (
-                f"weighed afresh, {name} holds {found.mass:.2%} of the posterior against {found.seen:.2%} "
+                f"integrated again, {name} holds {found.mass:.2%} of the posterior against {found.seen:.2%} "
                 f"of the draws, and changes the sd by {change:+.0%}"
             )
             return replace(outcome, problem=problem)
@@ -67,8 +67,9 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
                 f"Quote quantiles: {name} is so heavy that the sd is off by about {abs(change):.0%}."
             )
         weighed += found.reliable and not wrong
-    said = f"Weighed afresh, {weighed} of the worst-sampled tails agree with the draws."
-    return replace(outcome, tails=" ".join([said if weighed else "No tail could be weighed to 10%.", *notes]))
+    said = f"Integrated again, {weighed} of the worst-sampled tails {'agrees' if weighed == 1 else 'agree'} with the draws."
+    rough = "A second integration of the tails found no fault, but was too noisy to confirm them."
+    return replace(outcome, tails=" ".join([said if weighed or notes else rough, *notes]))
 
 
 def conclude(job: Job, outcome: Draws, preface: str, rng: np.random.Generator) -> Posterior:
@@ -101,9 +102,9 @@ def conclude(job: Job, outcome: Draws, preface: str, rng: np.random.Generator) -
         message = f"{done} did not converge: {'; '.join(faults)}. {remedy}"
     else:
         message = (
-            f"{done} converged: R-hat is at most {outcome.r_hat.max():.3f} across {RUNS} runs, "
+            f"{done} converged: R-hat is at most {outcome.r_hat.max():.3f} across {RUNS} chains, "
             f"and the effective sample size at least {outcome.ess.min():,.0f}. "
-            f"{outcome.tails or f'With ess below {ROUGH_BELOW}, the tails are not weighed afresh.'} "
+            f"{outcome.tails or f'With ess below {ROUGH_BELOW}, the tails are not checked.'} "
             f"{job.peaks.limit}"
         )
         if settings.frugal and not preface:
@@ -121,7 +122,7 @@ def _faults(outcome: Draws, names: tuple[str, ...], settings: SamplerSettings) -
     if (still := ~np.isfinite(outcome.r_hat + outcome.ess)).any():
         return [*faults, f"the draws of {listing(labels[still])} are too few or do not vary"]
     if (apart := outcome.r_hat > settings.r_hat).any():
-        faults.append(f"the runs disagree on {listing(labels[apart])} (R-hat {outcome.r_hat.max():.3f})")
+        faults.append(f"the chains disagree on {listing(labels[apart])} (R-hat {outcome.r_hat.max():.3f})")
     if outcome.ess.min() < settings.ess:
         least = labels[outcome.ess.argmin()]
         faults.append(

@@ -162,7 +162,7 @@ class Chains(Stage):
             problem = f"a walker is shorter than {times} autocorrelation times"
         return replace(
             outcome,
-            account=f"{RUNS} runs of {len(self.walkers) // RUNS} walkers, "
+            account=f"{RUNS} chains of {len(self.walkers) // RUNS} walkers, "
             f"{self.steps:,} steps after {self.discarded:,} of warm-up",
             problem=problem,
         )
