@@ -83,7 +83,7 @@ class Pointwise:
         expected = self._seconds * (1 + len(rows) / max(self._timed, 1))
         if expected > _SECONDS_BEFORE_WORKERS and len(rows) > size:
             tasks = [rows[start : start + size] for start in range(0, len(rows), size)]
-            done = self.workers.map(lambda task: [answer(row) for row in task], tasks)
+            done = self.workers.map(lambda task: [answer(row) for row in task], tasks, "Solving")
             return [result for results in done for result in results]
         start = perf_counter()
         results = [answer(row) for row in rows]

@@ -33,6 +33,8 @@ class Diagnostics:
     evaluations: int = 0
     failed_checks: Mapping[str, str] = field(default_factory=dict)
     """The message of each check that the study failed, so that a posterior that travels alone still says so."""
+    measurements: tuple[str, ...] = field(default=(), repr=False)
+    """All that a study's posterior rests on, so that another that builds on it does not fit them again."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A smooth prior for one parameter, fitted to draws."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +32,8 @@ class FittedPrior(Prior):
     logarithmic: bool = False
     sampled: tuple[float, float] = (-math.inf, math.inf)
     """The range of the draws. Beyond it the tails are an extrapolation."""
+    measurements: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Those that the draws rest on, where that is known."""
 
     def __post_init__(self) -> None:
         if not (self.low < self.high and self.cut[1] > 0):

@@ -183,6 +183,7 @@ def _over_design(name: str, entry: DesignRange, terms: Sequence[Term]) -> Prior:
 
 def _chained(members: Mapping[str, FromPosterior | FromSamples]) -> Parameters:
     from calib.inference.chaining import chain, tabulated
+    from calib.inference.fitted_prior import FittedPrior
 
     names = {name: entry.name or name for name, entry in members.items()}
     if tables := [entry for entry in members.values() if isinstance(entry, FromSamples)]:
@@ -194,8 +195,14 @@ def _chained(members: Mapping[str, FromPosterior | FromSamples]) -> Parameters:
         source = sound_posterior(next(iter(members.values())).source)
     chained = chain(source, names, {name: (entry.low, entry.high) for name, entry in members.items()})
     priors = {
-        name: replace(prior, unit=members[name].unit or prior.unit, label=members[name].label or prior.label)
+        name: replace(
+            prior,
+            unit=members[name].unit or prior.unit,
+            label=members[name].label or prior.label,
+            measurements=source.diagnostics.measurements,
+        )
         for name, prior in chained.priors.items()
+        if isinstance(prior, FittedPrior)
     }
     described = replace(chained, entries=priors)
     _ = described.allowed_share

@@ -9,6 +9,7 @@ from calib.core.marginals import Marginal
 from calib.core.posterior import Posterior
 from calib.validation.calibration import Calibration
 from calib.validation.curves import CurveBands, Curves
+from calib.validation.repeated_data import all_measurements
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +26,11 @@ class Findings:
 
     def __post_init__(self) -> None:
         failed = {check.name: check.message for check in self.checks if check.status == "fail"}
-        if failed != (known := self.posterior.diagnostics).failed_checks:
-            marked = replace(self.posterior, diagnostics=replace(known, failed_checks=failed))
-            object.__setattr__(self, "posterior", marked)
+        known = self.posterior.diagnostics
+        measurements = all_measurements(self.calibration) if self.calibration else known.measurements
+        if (failed, measurements) != (known.failed_checks, known.measurements):
+            marked = replace(known, failed_checks=failed, measurements=measurements)
+            object.__setattr__(self, "posterior", replace(self.posterior, diagnostics=marked))
 
     @property
     def checks(self) -> tuple[Check, ...]:

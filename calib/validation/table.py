@@ -18,6 +18,7 @@ from calib.validation.modes import check_modes
 from calib.validation.more_simulation import more_simulation
 from calib.validation.predictive import check_predictions
 from calib.validation.prior_sensitivity import prior_sensitivity
+from calib.validation.repeated_data import check_repeated_data
 from calib.validation.shared_runs import check_shared_runs
 from calib.validation.sobol import sobol_indices
 from calib.validation.source_range import check_source_range
@@ -73,6 +74,7 @@ CHECKS = {
     "failed_runs": CheckEntry(per_experiment(check_failed_runs)),
     "extrapolation": CheckEntry(per_experiment(check_extrapolation)),
     "shared_runs": CheckEntry(check_shared_runs),
+    "repeated_data": CheckEntry(check_repeated_data),
     "source_range": CheckEntry(check_source_range),
     "bounds": CheckEntry(check_bounds),
     "inputs": CheckEntry(check_inputs),
