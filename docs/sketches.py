@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import emcee
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from scipy.stats import qmc
+from scipy.stats import norm, qmc
 
 import calib
 from calib.report.style import BLUE, GREY, INK, ORANGE, SETTINGS
@@ -30,6 +31,31 @@ def emulator(figure: Figure) -> None:
     axes.errorbar(x, y, 0.04, fmt="o", ms=4, color=ORANGE, label="noisy runs")
     axes.set(xlabel="parameter", ylabel="observable")
     figure.legend(loc="outside right center")
+
+
+def sampler(figure: Figure) -> None:
+    def log_likelihood(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        ridge = norm.logpdf(a, 0, 1) + norm.logpdf(b, a**2 / 2 - 2, 0.25)
+        return np.logaddexp(
+            np.log(0.9) + ridge, np.log(0.1) + norm.logpdf(a, 0, 0.12) + norm.logpdf(b, 3.5, 0.12)
+        )
+
+    ensemble = emcee.EnsembleSampler(32, 2, lambda points: log_likelihood(*points.T), vectorize=True)
+    start = np.random.default_rng(0).normal([0, -2], 0.01, (32, 2))
+    ensemble.run_mcmc(emcee.State(start, random_state=np.random.RandomState(0).get_state()), 1000)
+    box = {name: calib.Uniform(-5, 5) for name in "ab"}
+    posterior = calib.Study(parameters=box, log_likelihood=log_likelihood).run().posterior
+    found = {
+        "emcee, 32 walkers and 1,000 steps": ensemble.get_chain(discard=200, flat=True),
+        "the default sampler": np.column_stack([posterior["a"], posterior["b"]]),
+    }
+    row = figure.subplots(1, 2, sharex=True, sharey=True)
+    for axes, (title, draws) in zip(row, found.items(), strict=True):
+        axes.plot(*draws[:: len(draws) // 4000].T, ".", ms=2, color=BLUE, alpha=0.4)
+        share = np.mean(np.hypot(draws[:, 0], draws[:, 1] - 3.5) < 0.7)
+        axes.text(0, 4.2, f"{share:.0%} of the draws; the truth is 10%", ha="center", fontsize=8)
+        axes.set(title=title, xlabel="a", xlim=(-4, 4), ylim=(-3, 5))
+    row[0].set_ylabel("b")
 
 
 def model_error(figure: Figure) -> None:
@@ -129,6 +155,7 @@ def collision(figure: Figure) -> None:
 
 SKETCHES: dict[str, tuple[Callable[[Figure], None], tuple[float, float]]] = {
     "images/emulator.png": (emulator, (7, 2.8)),
+    "images/sampler.png": (sampler, (7, 3)),
     "images/model-error.png": (model_error, (7.5, 3.4)),
     "images/suggest.png": (suggest, (5.6, 3.4)),
     "images/priors.png": (priors, (7, 2.6)),

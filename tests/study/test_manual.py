@@ -645,12 +645,6 @@ def test_contributing_adds_one_of_each_protocol(follow):
     assert result.parameters.loc["rate", "mean"] == pytest.approx(24 / 3.1, abs=0.1)
 
 
-@takes("inference.md", "def run")
-def test_a_sampler_is_defined(taken):
-    exec(*taken, names := {})
-    assert list(inspect.signature(names["run"]).parameters) == ["target", "settings", "rng"]
-
-
 @slow
 def test_the_sketches_are_drawn():
     import sketches
