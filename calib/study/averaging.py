@@ -163,9 +163,9 @@ def _posterior(posteriors: Mapping[str, Posterior], names: list[str], weights: A
         quantities[name] = Quantity(given[0].label, max(quantity.unit for quantity in given), low, high)
         sizes = np.array([member.diagnostics.ess.get(name, np.nan) for member in members])
         ess[name] = float(np.minimum(1 / np.sum(weights**2 / sizes), len(draws)))
-    diagnostics = Diagnostics(
-        "average", True, f"Mixed from the draws of {listing(posteriors)}.", ess, {}, markov=False
-    )
+    message = f"Mixed from the draws of {listing(posteriors)}."
+    measurements = tuple(sorted({each for member in members for each in member.diagnostics.measurements}))
+    diagnostics = Diagnostics("average", True, message, ess, {}, markov=False, measurements=measurements)
     return Posterior(tuple(names), draws[None], diagnostics, quantities=quantities)
 
 

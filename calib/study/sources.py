@@ -146,10 +146,8 @@ class _Unfitted(Surrogate):
         missing = self.table.missing.sum(axis=1)
         runs = self.runs.take(missing == missing.min())
         # A parameter that the study lacks is reported elsewhere.
-        offsets = self.cube.scale({**self.runs.take(np.arange(1)).points, **points})[
-            :, None
-        ] - self.cube.scale(runs.points)
-        nearest = np.nansum(offsets**2, axis=2).argmin(axis=1)
+        unit = self.cube.scale({**self.runs.take(np.arange(1)).points, **points})
+        nearest = np.nansum((unit[:, None] - self.cube.scale(runs.points)) ** 2, axis=2).argmin(axis=1)
         return Prediction(self.observables, runs.outputs[np.broadcast_to(nearest, point_count(points))])
 
     def refit(self, runs: RunTable) -> Surrogate:

@@ -22,11 +22,12 @@ def all_measurements(calibration: Calibration) -> tuple[str, ...]:
 
 
 def check_repeated_data(fit: Fit) -> Check | None:
-    """Rounded numbers can agree by chance, so only a good part of a data set fails."""
+    """Rounded numbers can agree by chance, and residuals are all 0 ± 1, so only a good part of a varied set fails."""
     experiments, overlaps = _experiments(fit.calibration), []
     for first, second in [*combinations(experiments, 2), *product(experiments, _priors(fit.calibration))]:
         if first.parameters & second.parameters and (both := first.measurements & second.measurements):
-            certain = len(both) > max(min(len(first.measurements), len(second.measurements)) / 4, 1)
+            varied = len({each.rpartition(" = ")[2] for each in both}) > 1
+            certain = varied and len(both) > min(len(first.measurements), len(second.measurements)) / 4
             overlaps.append((certain, f"Both {first.name} and {second.name} hold {listing(sorted(both))}."))
     if not overlaps:
         return None

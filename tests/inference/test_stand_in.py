@@ -120,6 +120,14 @@ def test_the_search_finds_where_a_stand_in_is_too_low_though_none_of_its_draws_l
     assert seek_shortfall(stand_in, stand_in, drawn, 256, rng)[1] == 0
 
 
+@pytest.mark.parametrize(
+    ("suspect", "shortfall", "trusted"),
+    [(False, np.nan, True), (True, np.nan, False), (True, 0.5, True), (False, 10.0, False)],
+)
+def test_a_search_for_a_shortfall_overrules_suspicion_either_way(suspect, shortfall, trusted):
+    assert learning.Learning(*[None] * 4, suspect=suspect, shortfall=shortfall).trusted == trusted
+
+
 def test_the_weights_correct_a_stand_in_that_is_wrong(monkeypatch):
     def shifted(*arguments):
         regression = fit_regression(*arguments)

@@ -36,3 +36,13 @@ def test_measurements_behind_a_prior_are_remembered_through_a_file_and_a_further
     second = run(calib.FromPosterior(tmp_path / "first.nc"), measured(3, 4))
     assert status(second) is None
     assert status(run(calib.FromPosterior(second), measured(1, 2, 5, 6))) == "fail"
+
+
+def test_an_average_remembers_the_measurements_of_its_members():
+    members = {f"to {high}": run(calib.Uniform(0, high), measured(1, 2)) for high in (2, 3)}
+    assert status(run(calib.FromPosterior(calib.average(members)), measured(1, 2))) == "fail"
+
+
+def test_residuals_that_are_all_alike_do_not_fail():
+    zeros = calib.Data.from_errors(["y1", "y2"], [0, 0], 1)
+    assert status(run(calib.Normal(0, 1), zeros, zeros)) == "warn"

@@ -35,6 +35,14 @@ def test_the_widening_is_that_of_one_experiment_with_both_measurements(transform
     assert 1 + float(re.findall(r"(\d+)%", check.message)[0]) / 100 == pytest.approx(exact, abs=0.05)
 
 
+@pytest.mark.parametrize("rows", [np.arange(15)[::-1], np.delete(np.arange(15), 7)])
+def test_the_tables_may_differ_in_order_or_by_a_run(rows):
+    model = emulator(0)
+    other = model.refit(model.runs.take(rows))
+    fit = fitted(calib.Experiment(model, DATA), calib.Experiment(other, DATA))
+    assert check_shared_runs(fit).status == "warn"
+
+
 def test_runs_with_noise_of_their_own_pass():
     fit = fitted(calib.Experiment(emulator(0), DATA), calib.Experiment(emulator(1), DATA))
     assert check_shared_runs(fit).status == "pass"

@@ -104,8 +104,8 @@ class Learning(Stage):
 
     @property
     def trusted(self) -> bool:
-        """A search that found no shortfall clears it of suspicion."""
-        return not self.suspect or self.shortfall <= _SHORTFALL
+        """A search for a shortfall decides, where there was one."""
+        return not self.suspect if np.isnan(self.shortfall) else self.shortfall <= _SHORTFALL
 
     def again(self, job: Job, cause: str) -> Stage:
         """The next attempt, if one is left."""
