@@ -16,7 +16,7 @@ from calib.core.files import content_hash
 from calib.core.parallel import Workers
 from calib.core.plugins import UserFunction
 
-_FAILURES = (ValueError, ArithmeticError, RuntimeError)
+FAILURES = (ValueError, ArithmeticError, RuntimeError)
 """What solvers raise when they find no solution. Any other exception is a fault in the code."""
 _SECONDS_A_TASK, _SECONDS_BEFORE_WORKERS = 0.05, 2.0
 _MOST_REMEMBERED = 1_000_000
@@ -123,9 +123,9 @@ def _answer(
     try:
         leading = [arguments.pop("")] if "" in arguments else map(np.array, shared)
         answer = function(*leading, **arguments)
-    except _FAILURES as error:
+    except FAILURES as error:
         cause = error.__cause__ if isinstance(function, UserFunction) else error
-        if not isinstance(cause, _FAILURES):
+        if not isinstance(cause, FAILURES):
             raise
         return None, {"": f"{type(cause).__name__}: {cause}"}
     if answer is None:

@@ -131,12 +131,17 @@ class Study(BaseStudy):
     def calibration(self, context: Context | None = None) -> Calibration:
         """The problem with its emulators fitted, for calling a sampler or a check by hand."""
         context = context or Context(self.seed)
-        for solver in solvers(self):
-            solver.begin(context.workers)
+
+        def read(entries: Mapping[str, Entry]) -> Calibration:
+            # Each time, so that a failure at points that were guessed from another study's prior is forgotten.
+            for solver in solvers(self):
+                solver.begin(context.workers)
+            return read_inputs(self, entries)
+
         with located(self.provenance.file):
-            problem = self.outline()
+            problem = read(self.parameters)
             if len(problem.parameters.entries) < len(self.parameters):
-                problem = read_inputs(self, with_upstream_results(self.parameters, context.workers.jobs))
+                problem = read(with_upstream_results(self.parameters, context.workers.jobs))
             with context.timer("emulate"):
                 pairs = zip(self.experiments, problem.terms, strict=True)
                 terms = tuple(source_of(experiment).build(term, context) for experiment, term in pairs)

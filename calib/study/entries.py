@@ -68,6 +68,10 @@ class FromSamples(Described):
 Entry = Prior | Fixed | DesignRange | FromPosterior | FromSamples
 
 
+def awaits_study(entry: Entry | None) -> bool:
+    return isinstance(entry, FromPosterior) and isinstance(entry.source, BaseStudy)
+
+
 def with_upstream_results(entries: Mapping[str, Entry], jobs: int | None) -> dict[str, Entry]:
     """Run each study that a prior comes from, and put its posterior in its place."""
     posteriors: dict[BaseStudy, Posterior] = {}

@@ -1,15 +1,17 @@
 """Reading all that a study names, and finding all that is wrong with it in one pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from calib.core.arrays import Array
 from calib.core.checks import Check, merged
-from calib.core.errors import InputError, collected, did_you_mean, raise_together
+from calib.core.errors import InputError, InputErrors, collected, did_you_mean, raise_together
 from calib.core.parameters import Parameters
+from calib.core.pointwise import FAILURES
 from calib.study.design_limits import design_problems
-from calib.study.entries import PROBE_POINTS, DesignRange, Entry, probe_points, resolve
+from calib.study.entries import PROBE_POINTS, DesignRange, Entry, awaits_study, probe_points, resolve
 from calib.study.experiment import Experiment
 from calib.study.functions import solvers, with_functions
 from calib.study.probes import early_probe, names_only
@@ -19,21 +21,46 @@ from calib.validation.calibration import Calibration, Term
 if TYPE_CHECKING:
     from calib.study.calibration import Study
 
+_Entries: TypeAlias = Mapping[str, Entry | None]
 _WIDE_PROBE = 300
 """Points that find the results of a solver that has them in 1% of the prior."""
 
 
-def read_inputs(study: "Study", entries: Mapping[str, Entry | None], *, whole: bool = True) -> Calibration:
+def read_inputs(study: "Study", entries: _Entries, *, whole: bool = True) -> Calibration:
     """The problem, with no emulator fitted yet. Of a study file that is not `whole`, some parts were unreadable."""
     try:
-        return _read(study, entries, whole, PROBE_POINTS)
+        return _read_widely(study, entries, entries, whole)
+    except FAILURES as error:
+        if any(map(awaits_study, entries.values())) and _out_of_domain(study, error):
+            # The values were only guessed from another study's prior. Its posterior will be tried when it is known.
+            unknown = {name: None if awaits_study(entry) else entry for name, entry in entries.items()}
+            with suppress(*FAILURES):
+                return _read_widely(study, entries, unknown, whole)
+        raise
+
+
+def _out_of_domain(study: "Study", error: Exception) -> bool:
+    """Whether a function refused the points, as a table does beyond its range."""
+    problems = error.problems if isinstance(error, InputErrors) else [error]
+    causes = (each.__cause__ if isinstance(each, InputError) else each for each in problems)
+    return _always_failed(study) or any(isinstance(cause, FAILURES) for cause in causes)
+
+
+def _always_failed(study: "Study") -> bool:
+    return any(solver.always_failed for solver in solvers(study))
+
+
+def _read_widely(study: "Study", entries: _Entries, probed: _Entries, whole: bool) -> Calibration:
+    try:
+        return _read(study, entries, probed, whole, PROBE_POINTS)
     except InputError:
-        if not any(solver.always_failed for solver in solvers(study)):
+        if not _always_failed(study):
             raise
-    return _read(study, entries, whole, _WIDE_PROBE)
+    return _read(study, entries, probed, whole, _WIDE_PROBE)
 
 
-def _read(study: "Study", entries: Mapping[str, Entry | None], whole: bool, count: int) -> Calibration:
+def _read(study: "Study", entries: _Entries, probed: _Entries, whole: bool, count: int) -> Calibration:
+    """`probed` gives the points at which functions are tried until the prior is complete."""
     experiments = study.experiments
     problems: list[InputError] = []
     terms: dict[Experiment, Term] = {}
@@ -47,7 +74,7 @@ def _read(study: "Study", entries: Mapping[str, Entry | None], whole: bool, coun
 
     sound: set[Experiment] = set()
     called = any(source_of(given).has_runs and (given.inputs or given.transform) for given in experiments)
-    early = early_probe(study, entries, count) if called else names_only(entries, count)
+    early = early_probe(study, probed, count) if called else names_only(entries, count)
     for experiment in experiments:
         if source_of(experiment).has_runs:
             read(experiment, early)
@@ -56,7 +83,7 @@ def _read(study: "Study", entries: Mapping[str, Entry | None], whole: bool, coun
         entries = {name: None if isinstance(entry, DesignRange) else entry for name, entry in entries.items()}
     parameters = resolve(entries, list(terms.values()), problems, study.correlations, study.constraint)
     complete = len(parameters.entries) == len(entries)
-    probe = probe_points(parameters, count) if complete else early_probe(study, entries, count)
+    probe = probe_points(parameters, count) if complete else early_probe(study, probed, count)
     if complete and not parameters.names:
         problems.append(
             InputError("no parameter has a prior, so there is nothing to calibrate", place="parameters")

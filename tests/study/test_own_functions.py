@@ -58,6 +58,21 @@ def test_a_solver_takes_a_prior_from_a_study_that_has_not_run():
     assert result.marginals["b"].sd == pytest.approx(0.05 / 2**0.5, rel=0.1)
 
 
+def within_table(a):
+    if np.any((a < 0.2) | (a > 1.8)):
+        raise ValueError("beyond the table")
+    return {"z": a}
+
+
+@pytest.mark.parametrize("model", [within_table, calib.Pointwise(within_table)])
+def test_a_model_need_only_work_over_the_posterior_that_its_prior_comes_from(model):
+    upstream = study(parameters={"a": calib.Uniform(-20, 3)})
+    data = calib.Data.from_errors(["z"], [1.0], [0.1])
+    result = study(model, {"a": calib.FromPosterior(upstream)}, data).run(jobs=1)
+    assert result.status == "pass"
+    assert result.marginals["a"].sd == pytest.approx(0.1 / 2**0.5, rel=0.1)
+
+
 def test_functions_around_a_run_table_see_only_points_of_the_prior():
     seen = []
 
