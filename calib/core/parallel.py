@@ -15,6 +15,7 @@ from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from multiprocessing import current_process
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -179,7 +180,7 @@ class _Pool:
 
         # Workers keep the working directory and the search path that they started with.
         folders: list[object] = [os.getpid(), Path.cwd(), *sys.path]
-        if folders != self._folders or not least <= self._size <= most:
+        if folders != self._folders or not least <= self._size <= most or self._executor._flags.broken:
             self.stop()
             self._size, self._folders = least, folders
             self._executor = ProcessPoolExecutor(
@@ -214,16 +215,24 @@ def _on_cores(
     # A map that begins before this one has ended gets other workers.
     pool, _pools.own, left = _pools.own, _Pool(), len(items)
     executor, finished = pool.executor(processes, most), queue.SimpleQueue[Any]()
+    waiting, sent = enumerate(items), set[Any]()
     try:
-        for index, item in enumerate(items):
-            executor.submit(_work, function, index, item).add_done_callback(finished.put)
         while left:
-            report, left = finished.get().result(), left - 1
+            # No more than loky's own queue holds. It would run all of them before the interpreter could exit.
+            for index, item in islice(waiting, 2 * processes - len(sent)):
+                sent.add(future := executor.submit(_work, function, index, item))
+                future.add_done_callback(finished.put)
+            sent.remove(future := finished.get())
+            report, left = future.result(), left - 1
             yield report
     except BrokenExecutor as error:
         raise WorkerLost from error
     finally:
         if left:
+            # loky's thread crashes if it is stopped before it has queued a task.
+            due = time.monotonic() + 1
+            while not all(task.running() or task.done() for task in sent) and time.monotonic() < due:
+                time.sleep(0.001)
             pool.stop()
         else:
             _pools.own.stop()

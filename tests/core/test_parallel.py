@@ -1,4 +1,6 @@
 import os
+import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -28,3 +30,25 @@ def test_a_map_works_after_one_that_raised_or_lost_a_worker():
     with pytest.raises(WorkerLost):
         Workers(2).map(os._exit, [1, 1])
     assert Workers(2).map(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_stopping_a_long_map_is_silent_and_has_sent_few_items():
+    sent = []
+
+    class Item:
+        def __reduce__(self):
+            sent.append(self)
+            return int, ()
+
+    results = Workers(2).as_completed(abs, [Item() for _ in range(300)])
+    next(results)
+    time.sleep(0.2)
+    results.close()
+    assert len(sent) == 4
+
+
+def test_a_worker_that_dies_between_maps_is_replaced():
+    os.kill(Workers(2).map(lambda _: os.getpid(), range(2))[0], signal.SIGKILL)
+    time.sleep(0.3)
+    assert Workers(2).map(abs, [-1, -2]) == [1, 2]
