@@ -1,8 +1,9 @@
 """The default sampler on posteriors that mislead samplers, against their exact means and sds.
 
-    python benchmarks/sampler_shapes.py [--seeds N] [--first SEED] [--frugal] [NAME ...]
+    python benchmarks/sampler_shapes.py [--seeds N] [--first SEED] [--frugal] [--validate] [NAME ...]
 
-A run is right if it passes with every mean within 0.1 sd and every sd within 10%.
+A fit is right if it passes with every mean within 0.1 sd and every sd within 10%. With --validate, a frugal fit must
+pass the wider search of `calib validate` too.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from calib.core.priors import Normal, ScipyPrior, Uniform
 from calib.inference.likelihood import FunctionLikelihood
 from calib.inference.sample import sample
 from calib.inference.settings import SamplerSettings
+from calib.validation.calibration import Calibration, Fit
+from calib.validation.wider_search import wider_search
 
 
 def mixed(weights, means, variances):
@@ -121,7 +124,7 @@ SHAPES = {
 }
 
 
-def run(priors, log_likelihood, exact, settings, seed):
+def run(priors, log_likelihood, exact, settings, seed, validate=False):
     """Whether it passed, the worst error of a mean and of an sd, the evaluations and the CPU seconds."""
     parameters = Parameters({f"x{index}": prior for index, prior in enumerate(priors)})
     function = BoundFunction.bind(
@@ -131,7 +134,13 @@ def run(priors, log_likelihood, exact, settings, seed):
     posterior = sample(parameters, FunctionLikelihood(function), settings, seed=seed)
     draws, known = posterior.draws, posterior.diagnostics
     errors = np.abs([(draws.mean(axis=0) - mean) / sd, draws.std(axis=0) / sd - 1]).max(axis=1)
-    return known.converged, *errors, known.evaluations, time.process_time() - start
+    fit = Fit(
+        Calibration(parameters, log_likelihood=FunctionLikelihood(function), sampler=settings),
+        posterior,
+        seed,
+    )
+    passed = known.converged and not (validate and wider_search(fit).status == "fail")
+    return passed, *errors, known.evaluations, time.process_time() - start
 
 
 def main():
@@ -142,12 +151,13 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first", type=int, default=101)
     parser.add_argument("--frugal", action="store_true")
+    parser.add_argument("--validate", action="store_true")
     given = parser.parse_args()
     settings = SamplerSettings(frugal=given.frugal)
     for name in given.names:
         shape, seeds = SHAPES[name](), range(given.first, given.first + given.seeds)
         passed, means, sds, evaluations, seconds = map(
-            np.array, zip(*(run(*shape, settings, seed) for seed in seeds), strict=True)
+            np.array, zip(*(run(*shape, settings, seed, given.validate) for seed in seeds), strict=True)
         )
         wrong = passed & (np.maximum(means, sds) >= 0.1)
         print(

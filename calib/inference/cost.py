@@ -6,9 +6,10 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 
 from calib.core.arrays import Points
+from calib.core.likelihood import Likelihood
 from calib.core.pointwise import Pointwise
 from calib.inference.likelihood import GaussianLikelihood
-from calib.inference.settings import FEW_PARAMETERS
+from calib.inference.settings import FEW_PARAMETERS, SamplerSettings
 from calib.inference.target import Target
 
 _MANY_PARAMETERS = 20
@@ -26,6 +27,12 @@ def calls_a_solver(part: object) -> bool:
     elif is_dataclass(part) and not isinstance(part, type):
         part = [getattr(part, field.name) for field in fields(part) if field.init]
     return isinstance(part, list | tuple) and any(map(calls_a_solver, part))
+
+
+def is_frugal(settings: SamplerSettings, likelihood: Likelihood) -> bool:
+    if settings.frugal is None:
+        return settings.kind == "auto" and calls_a_solver(likelihood)
+    return settings.frugal
 
 
 def arithmetic(target: Target) -> float:

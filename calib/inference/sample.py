@@ -17,13 +17,13 @@ from calib.core.plugins import load_plugin
 from calib.core.posterior import Evidence, Posterior
 from calib.core.progress import progress
 from calib.inference.checkpoint import Checkpoint, SamplerState
-from calib.inference.cost import arithmetic, calls_a_solver, is_costly
+from calib.inference.cost import arithmetic, is_costly, is_frugal
 from calib.inference.peaks import Peaks
 from calib.inference.reparametrisation import Reparametrisation
 from calib.inference.samplers.external import OneCallStage, nested
 from calib.inference.samplers.learning import Learning, cheap_target, lesson_size
 from calib.inference.samplers.stage import Abandoned, Draws, Job, Sampler, Stage, as_runs
-from calib.inference.search import Survey, find_peaks, survey
+from calib.inference.search import CLIMBERS, Survey, find_peaks, survey
 from calib.inference.settings import SamplerSettings
 from calib.inference.standin import fit_regression
 from calib.inference.target import Examples, Target
@@ -87,10 +87,7 @@ def sample(
     target = Target(parameters, likelihood, workers)
     if not likelihood.terms:
         return _prior(target, settings, _generator(seed, 0))
-    if settings.frugal is None:
-        settings = settings.model_copy(
-            update={"frugal": settings.kind == "auto" and calls_a_solver(likelihood)}
-        )
+    settings = settings.model_copy(update={"frugal": is_frugal(settings, likelihood)})
     store = Checkpoint(Path(checkpoint), target, settings, seed) if checkpoint else None
     with threadpool_limits(1), progress("Sampling", 1.0) as show:
         saved_at = time.monotonic()
@@ -191,7 +188,7 @@ def _searched(
         ample = count // 50
     finite = max(wanted * walkers, 100, 10 * target.size)
     drawn = survey(target, count, finite, ample, settings.max_evaluations, rng, taught)
-    climbers, probes = (12, 0) if settings.rough else (24, min(int(effort * count), count + 100_000))
+    climbers, probes = (12, 0) if settings.rough else (CLIMBERS, min(int(effort * count), count + 100_000))
     return drawn, find_peaks(target, drawn, climbers, probes)
 
 

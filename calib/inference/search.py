@@ -14,6 +14,7 @@ from calib.inference.reparametrisation import Reparametrisation
 from calib.inference.resolution import difference_step
 from calib.inference.target import Examples, Sample, Target
 
+CLIMBERS = 24
 _MOST_PEAKS, _MOST_HALVINGS = 24, 12
 _MOST_CLIMBS, _ENOUGH_ARRIVALS = 96, 4
 _WIDEST = 2.0

@@ -108,7 +108,7 @@ def conclude(job: Job, outcome: Draws, preface: str, rng: np.random.Generator) -
             f"{job.peaks.limit}"
         )
         if settings.frugal and not preface:
-            message += " With frugal = false the search is far wider."
+            message += " `calib validate`, or frugal = false, searches far wider."
     message = f"{preface} {message}".lstrip()
     evidence = evidence if settings.evidence and not faults else None
     return as_posterior(

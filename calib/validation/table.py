@@ -24,6 +24,7 @@ from calib.validation.sobol import sobol_indices
 from calib.validation.source_range import check_source_range
 from calib.validation.stability import emulator_stability
 from calib.validation.tension import tension
+from calib.validation.wider_search import wider_search
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ CHECKS = {
     "derived": CheckEntry(check_derived),
     "failed_calls": CheckEntry(check_failed_calls),
     "emulator_stability": CheckEntry(_stability),
+    "wider_search": CheckEntry(wider_search, costly=True, needs_convergence=True),
     "closure": CheckEntry(_refitting(closure), costly=True),
     "prior_sensitivity": CheckEntry(
         lambda fit: prior_sensitivity(fit.calibration, fit.posterior), True, True
