@@ -193,14 +193,15 @@ def _expectation_maximisation(
         membership /= shares[:, None]
         shares /= shares.sum()
         means = membership @ points.T
-        centred = points - means[:, :, None]
-        covariances = (centred * membership[:, None, :]) @ centred.transpose(0, 2, 1)
+        # One component at a time, whose arrays stay in the processor's cache.
+        pairs = zip(means[:, :, None], np.sqrt(membership), strict=True)
+        covariances = np.array([(scaled := (points - mean) * root) @ scaled.T for mean, root in pairs])
         covariances *= (1 + (size + 1) / counts)[:, None, None]
         factors = np.linalg.cholesky(covariances + 1e-12 * np.eye(size))
-        white = np.linalg.inv(factors) @ centred
-        logs = (np.log(shares) - _log_volumes(factors))[:, None] - 0.5 * np.einsum(
-            "kip,kip->kp", white, white
-        )
+        pairs = zip(means[:, :, None], np.linalg.inv(factors), strict=True)
+        whitened = (inverse @ (points - mean) for mean, inverse in pairs)
+        squares = np.array([np.einsum("ip,ip->p", white, white) for white in whitened])
+        logs = (np.log(shares) - _log_volumes(factors))[:, None] - 0.5 * squares
         top = logs.max(axis=0)
         membership = _exp(logs - top)
         total = membership.sum(axis=0)

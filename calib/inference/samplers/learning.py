@@ -47,11 +47,6 @@ def lesson_size(size: int, settings: SamplerSettings) -> int:
     return int(np.clip(ample, 128 if settings.rough else 256, max(1.2 * terms, 1100)))
 
 
-def _thorough(settings: SamplerSettings) -> bool:
-    """Whether calls are dear enough, and the fit matters enough, for much arithmetic to pay."""
-    return bool(settings.frugal) and not settings.rough
-
-
 def cheap_target(target: Target, regression: Regression, knee: float = -np.inf) -> Target:
     return Target(target.parameters, StandIn(target.parameters.names, regression, knee), batch=1024)
 
@@ -75,7 +70,7 @@ class Learning(Stage):
     tails: tuple[NormalMixture, ...] = ()
     """Covers of the tails that earlier attempts got wrong."""
     shortfall: float = np.nan
-    """The most by which a search, if there was one, found the fit's logarithm too low."""
+    """The most by which a frugal fit's search found the stand-in's logarithm too low."""
 
     @classmethod
     def start(cls, examples: Examples, survey: Survey) -> "Learning":
@@ -96,7 +91,7 @@ class Learning(Stage):
                 return Correcting.start(job, replace(self, suspect=suspect), rng)
             if last:
                 return Abandoned(self.particles, _UNEVEN)
-        thorough = _thorough(settings)
+        thorough = bool(settings.frugal) and not settings.rough
         regression = fit_regression(
             job.coordinates, self.examples, self.regression, 30 if thorough else 8, rng, thorough
         )
@@ -104,7 +99,7 @@ class Learning(Stage):
 
     @property
     def trusted(self) -> bool:
-        """A search for a shortfall decides, where there was one."""
+        """A search for a shortfall decides, in a frugal fit."""
         return not self.suspect if np.isnan(self.shortfall) else self.shortfall <= _SHORTFALL
 
     def again(self, job: Job, cause: str) -> Stage:
@@ -160,8 +155,10 @@ class Learning(Stage):
         exact, examples = job.target.with_examples(distinct.values)
         efficiency = weights_ess(exact.log_likelihood - distinct.log_likelihood) / len(distinct)
         shortfall = np.nan
-        if _thorough(job.settings):
-            examples, shortfall = seek_shortfall(job.target, cheap.target, examples, count, rng)
+        if not job.settings.rough:
+            examples, found = seek_shortfall(job.target, cheap.target, examples, count, rng)
+            # Where calls are cheap, more weighted draws cost less than a fit without any shortfall would.
+            shortfall = found if job.settings.frugal else np.nan
         return replace(
             stage,
             examples=Examples.join([self.examples, examples]),
