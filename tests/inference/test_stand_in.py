@@ -106,7 +106,7 @@ def test_a_bare_log_likelihood_is_learnt_as_a_sum_of_squares():
         fit = fit_regression(Reparametrisation.unbounded(parameters), examples, None, 30, rng, seek_residuals)
         return np.std(fit.evaluate(draws.T, False)[0] - ridges(*draws))
 
-    assert error(True) < 0.2 < 1 < error(False)
+    assert 10 * error(True) < error(False)
 
 
 def test_the_search_finds_where_a_stand_in_is_too_low_though_none_of_its_draws_lie_there():
