@@ -2,7 +2,8 @@
 
     python benchmarks/commands.py [COMMAND:STUDY ...] [--release FOLDER] [--jobs N]
 
---release names the source of another version, whose `calib run` is then timed beside each `run`.
+--release names a folder with another version, whose `calib run` is then timed beside each `run`. Copy that version's
+`studies` there too, since it may not read ours.
 """
 
 import argparse
@@ -43,8 +44,14 @@ def measure(case, folder, jobs, source=None):
     if not STUDIES[name].is_file():
         return "skipped: the reference data folder ../shared is absent"
     out = folder / f"{command}-{name}{'-release' * bool(source)}"
+    own = source / "studies" / name / "study.toml" if source else STUDIES[name]
     wall, megabytes = timed(
-        command, STUDIES[name], "--out", out, *(["--jobs", jobs] if jobs else []), source=source
+        command,
+        own if own.is_file() else STUDIES[name],
+        "--out",
+        out,
+        *(["--jobs", jobs] if jobs else []),
+        source=source,
     )
     return f"{wall:.1f} s, {megabytes:.0f} MB; {described(json.loads((out / 'summary.json').read_text()))}"
 
