@@ -27,9 +27,11 @@ class Squares:
     coefficients: Array
     """(inputs + hinges, outputs), for c and then z."""
 
+    def _features(self, inputs: Array) -> Array:
+        return np.hstack([inputs, np.sqrt(1 + (inputs @ self.hinges) ** 2)])
+
     def outputs(self, inputs: Array) -> Array:
-        features = np.hstack([inputs, np.sqrt(1 + (inputs @ self.hinges) ** 2)])
-        return np.asarray(features @ self.coefficients)
+        return np.asarray(self._features(inputs) @ self.coefficients)
 
     def values(self, inputs: Array) -> Array:
         outputs = self.outputs(inputs)
@@ -50,13 +52,11 @@ class Squares:
 
     def jacobian(self, inputs: Array, scales: Array) -> Array:
         """Of the scaled `values`, by the numbers in `flat`."""
-        along = inputs @ self.hinges
-        heights = np.sqrt(1 + along**2)
-        features = np.hstack([inputs, heights])
+        features, hinged = self._features(inputs), slice(inputs.shape[1], None)
         slopes = -features @ self.coefficients
         slopes[:, 0] = 1
         slopes *= scales[:, None]
-        turns = slopes @ self.coefficients[inputs.shape[1] :].T * along / heights
+        turns = slopes @ self.coefficients[hinged].T * (inputs @ self.hinges) / features[:, hinged]
         products = (
             np.einsum("pi,pj->pij", left.astype(np.float32), right.astype(np.float32))
             for left, right in ((inputs, turns), (features, slopes))

@@ -165,18 +165,16 @@ def fit_regression(
 
     count = int(np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, _MOST_HINGES))
     hinges = rng.standard_normal((size + 1, count)) / np.sqrt(np.r_[1, np.full(size, size)])[:, None]
-    hidden = None
+    hidden, start = None, None
     if before is not None:
         mapping = np.linalg.lstsq(inputs, _inputs(latent, before.centre, before.whitening), rcond=None)[0]
-        hidden = before.hidden and before.hidden.of_new_inputs(mapping.astype(float))
-        own = before.hinges.shape[1] - (hidden.hinges.shape[1] if hidden else 0)
+        start = before.hidden and before.hidden.of_new_inputs(mapping.astype(float))
+        own = before.hinges.shape[1] - (start.hinges.shape[1] if start else 0)
         kept = mapping @ before.hinges[:, : min(count, own)]
         hinges[:, : kept.shape[1]] = kept
     if seek_residuals and np.ptp(outputs[:, 0]) > _CONSTANT:
-        hidden = fit_squares(inputs, outputs[:, 0], weights / weights.max(), hidden, rng)
+        hidden = fit_squares(inputs, outputs[:, 0], weights / weights.max(), start, rng)
         outputs[:, 0] -= hidden.values(inputs)
-    else:
-        hidden = None
     hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, steps)
     if hidden:
         hinges, coefficients = _joined(hinges, coefficients, hidden)

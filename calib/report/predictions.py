@@ -137,7 +137,7 @@ def prediction_panels(points: Sequence[PredictedPoint], options: PredictionOptio
         point.name: point
         for pattern in options.observables or ["*"]
         for point in points
-        if pattern == titles[point.name] or _matches(point, pattern)
+        if pattern == titles[point.name] or matches(point.name, pattern)
     }
     for name, point in chosen.items():
         groups.setdefault(titles[name], []).append(point)
@@ -152,7 +152,7 @@ def require_predicted(points: Sequence[PredictedPoint], options: PredictionOptio
     """Refuse an option that names nothing."""
     names, titles = [point.name for point in points], list(_titles(points).values())
     for pattern in options.observables:
-        if pattern not in titles and not any(_matches(point, pattern) for point in points):
+        if pattern not in titles and not any(matches(name, pattern) for name in names):
             raise InputError(
                 f"no observable or group matches {pattern!r}", remedy=did_you_mean(pattern, [*titles, *names])
             )
@@ -174,10 +174,6 @@ def _titles(points: Sequence[PredictedPoint]) -> dict[str, str]:
             stem = counted[1]
         titles[point.name] = point.group or stem or point.name
     return titles
-
-
-def _matches(point: PredictedPoint, pattern: str) -> bool:
-    return pattern == point.name or matches(point.name, pattern)
 
 
 def _weight(count: int) -> float:

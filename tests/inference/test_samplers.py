@@ -155,7 +155,7 @@ def test_trajectories_reach_the_ends_of_a_curved_ridge():
 
 @pytest.mark.parametrize("problem", [targets.two_modes(), targets.linear(3)], ids=["no gradient", "gradient"])
 def test_chains_take_over_from_heavy_tailed_weights(problem, monkeypatch):
-    monkeypatch.setattr(importance, "_has_heavy_tail", lambda *_: True)
+    monkeypatch.setattr(importance, "heavy_tail", lambda *_: "the weights have a heavy tail")
     monkeypatch.setattr(importance, "_MOST_FITS", 0)
     posterior = run(problem)
     assert posterior.diagnostics.markov
@@ -169,7 +169,8 @@ def test_the_tail_diagnostic_catches_a_proposal_that_is_too_narrow():
     def verdict(width):
         draws = width * np.random.default_rng(0).standard_normal((40_000, 6))
         logs = (stats.norm.logpdf(draws) - stats.norm.logpdf(draws, 0, width)).sum(axis=1)
-        return importance._has_heavy_tail(logs, importance.pareto_smooth(logs)[1], 2000)
+        shape = importance.pareto_smooth(logs)[1]
+        return bool(importance.heavy_tail(logs, shape, importance._NEGLIGIBLE_DRAW / 2000))
 
     assert verdict(0.4)
     assert not verdict(1.2)

@@ -142,10 +142,9 @@ class Importance(Stage):
             return replace(outcome, problem="the proposal was still being fitted")
         ess, shape = weights_ess(self.log_weights), pareto_smooth(self.log_weights)[1]
         evidence = from_weights(self.log_weights)
-        heavy = _has_heavy_tail(self.log_weights, shape, settings.ess)
         return replace(
             resampled_runs(_NAME, draws, logs, min(settings.most_draws, logs.size, 4 * ess), shape, rng),
-            problem=f"the weights have a heavy tail (Pareto k {shape:.2f})" if heavy else "",
+            problem=heavy_tail(self.log_weights, shape, _NEGLIGIBLE_DRAW / max(settings.ess, 200)),
             log_evidence=evidence.log,
             evidence_error=evidence.error,
         )
@@ -168,8 +167,7 @@ def resampled_runs(
     )
 
 
-def _has_heavy_tail(log_weights: Array, shape: float, ess: int) -> bool:
-    """Among nearly equal weights k is often high, though the whole tail holds next to nothing."""
-    return bool(
-        not shape <= PARETO_LIMIT and normalised(log_weights).max() > _NEGLIGIBLE_DRAW / max(ess, 200)
-    )
+def heavy_tail(log_weights: Array, shape: float, negligible: float) -> str:
+    """The fault, if any. Among nearly equal weights k is often high, though each is a `negligible` share."""
+    heavy = not shape <= PARETO_LIMIT and normalised(log_weights).max() > negligible
+    return f"the weights have a heavy tail (Pareto k {shape:.2f})" if heavy else ""

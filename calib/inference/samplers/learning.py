@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calib.core.arrays import Array, Indices
-from calib.inference.diagnostics import PARETO_LIMIT, log_sum_exp, normalised, pareto_smooth, weights_ess
+from calib.inference.diagnostics import log_sum_exp, normalised, pareto_smooth, weights_ess
 from calib.inference.evidence import from_weights
 from calib.inference.proposal import NormalMixture
 from calib.inference.samplers.auto import AUTO, Automatic
 from calib.inference.samplers.guided import Guided
-from calib.inference.samplers.importance import resampled_runs
+from calib.inference.samplers.importance import heavy_tail, resampled_runs
 from calib.inference.samplers.stage import Abandoned, Draws, Job, Stage, as_runs
 from calib.inference.samplers.tempering import Tempering, particle_count
 from calib.inference.search import Survey
@@ -275,13 +275,11 @@ class Correcting(Stage):
             return self.learnt.so_far(settings, rng)
         flat = logs.ravel()
         ess, shape = weights_ess(flat), pareto_smooth(flat)[1]
-        # Among nearly equal weights k is often high, though the whole tail holds next to nothing.
-        negligible = normalised(flat).max() < _HEAVIEST_DRAW / 2 / min(settings.ess, 2000)
-        heavy = not shape <= PARETO_LIMIT and not (negligible and self.learnt.trusted)
+        negligible = _HEAVIEST_DRAW / 2 / min(settings.ess, 2000) if self.learnt.trusted else 0.0
         evidence = from_weights(flat)
         return replace(
             resampled_runs(_NAME, draws, logs, min(settings.most_draws, 4 * ess), shape, rng),
-            problem=f"the weights have a heavy tail (Pareto k {shape:.2f})" if heavy else "",
+            problem=heavy_tail(flat, shape, negligible),
             log_evidence=self.pool.log_evidence + evidence.log,
             evidence_error=float(np.hypot(self.pool.evidence_error, evidence.error)),
         )
