@@ -20,12 +20,12 @@ from recipe import fit_recipe
 from scipy.stats import qmc
 
 import calib
-from calib.validation.calibration import Calibration, Term
-from calib.validation.closure import closure
-from calib.validation.influence import influence
-from calib.validation.prior_sensitivity import prior_sensitivity
-from calib.validation.stability import emulator_stability
-from calib.validation.tension import tension
+from calib.checks.data.influence import influence
+from calib.checks.data.tension import tension
+from calib.checks.emulator.stability import emulator_stability
+from calib.checks.robustness.closure import closure
+from calib.checks.robustness.prior_sensitivity import prior_sensitivity
+from calib.fitting.calibration import Calibration, Term
 
 NAMES = ("a", "b", "c")
 OBSERVABLES = tuple(f"y{index}" for index in range(12))

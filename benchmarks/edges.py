@@ -4,8 +4,8 @@ import time
 
 import numpy as np
 
-from calib.formats.tables import read_table
-from calib.inference.chaining import chain, tabulated
+from calib.formats.tables.reader import read_table
+from calib.inference.densities.chaining import chain, tabulated
 
 COUNT = 6000
 SHAPES = {

@@ -12,10 +12,10 @@ import numpy as np
 from emulator_tables import DATA
 
 import calib
-from calib.core.parallel import cpu_seconds
-from calib.inference.sample import sample
+from calib.checks.robustness.closure import closure
+from calib.inference.sampling.sample import sample
+from calib.runtime.parallel import cpu_seconds
 from calib.study.base import Context
-from calib.validation.closure import closure
 
 
 def main():

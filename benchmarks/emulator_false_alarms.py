@@ -13,12 +13,12 @@ import numpy as np
 from scipy import special, stats
 from threadpoolctl import threadpool_limits
 
-from calib.core.parallel import Workers
+from calib.checks.robustness.closure import verdict
+from calib.checks.robustness.ranks import Recoveries
 from calib.core.runs import RunTable
 from calib.emulation.fit import fit_emulator
 from calib.emulation.settings import EmulatorSettings
-from calib.validation.closure import verdict
-from calib.validation.ranks import Recoveries
+from calib.runtime.parallel import Workers
 
 FITS, OBSERVABLES, STEP = 100, 16, 1e-4
 

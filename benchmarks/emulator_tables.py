@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from calib.formats.runs import read_runs
-from calib.formats.tables import read_table
+from calib.formats.runs.reader import read_runs
+from calib.formats.tables.reader import read_table
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PARAMETERS = {"jetscape_qhat": 5, "jetscape_pbpb": 17, "imqmd_spectra": 4}

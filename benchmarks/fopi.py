@@ -8,16 +8,16 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import calib
-from calib.core.parallel import Workers
+from calib.fitting.calibration import Fit
+from calib.fitting.model_error import allow_for_model_error
 from calib.formats.numbers import with_errors, with_interval
-from calib.formats.runs import read_runs
-from calib.inference.sample import sample
+from calib.formats.runs.reader import read_runs
+from calib.inference.sampling.sample import sample
 from calib.nuclear.fopi import held_out_curves, measured_v2n
 from calib.report.style import BLUE, ORANGE, SETTINGS
+from calib.runtime.parallel import Workers
 from calib.study.base import Context
-from calib.study.loading import variant_names
-from calib.validation.calibration import Fit
-from calib.validation.model_error import allow_for_model_error
+from calib.study.file.loading import variant_names
 
 ROOT = Path(__file__).resolve().parent.parent
 LABELS = {"K0": "$K_0$ (MeV)", "m_star": "$m^*/m$", "F": "$F$"}

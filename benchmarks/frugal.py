@@ -13,12 +13,12 @@ import time
 import numpy as np
 
 from calib.core.data import Data
-from calib.core.functions import BoundFunction, FunctionModel
 from calib.core.parameters import Parameters
 from calib.core.priors import Uniform
-from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood
-from calib.inference.sample import sample
-from calib.inference.settings import SamplerSettings
+from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.settings import SamplerSettings
+from calib.runtime.functions import BoundFunction, FunctionModel
 
 EDGE, ESS, SIZES = 10.0, 2000, (3, 8, 15)
 

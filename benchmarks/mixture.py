@@ -13,11 +13,11 @@ import numpy as np
 from scipy import stats
 
 import calib
+from calib.checks.mixture.closure import closure
+from calib.checks.mixture.sensitivity import constraint_influence, prior_sensitivity
 from calib.inference.mixture.constraints import Gaussian, Samples
 from calib.inference.mixture.posterior import mix
 from calib.inference.mixture.result import solve
-from calib.validation.mixture_closure import closure
-from calib.validation.mixture_sensitivity import constraint_influence, prior_sensitivity
 
 STUDY = Path(__file__).resolve().parent.parent / "studies" / "saturation" / "study.toml"
 

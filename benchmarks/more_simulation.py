@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 
 import calib
 from calib.core.arrays import Array, as_points
+from calib.fitting.calibration import Calibration
+from calib.planning.more_simulation import more_simulation
 from calib.study.base import Context
-from calib.validation.calibration import Calibration
-from calib.validation.more_simulation import more_simulation
 
 TIMES = np.linspace(0.25, 2, 8)
 OBSERVABLES = tuple(f"y{index}" for index in range(len(TIMES)))

@@ -16,10 +16,10 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from calib.core.arrays import as_points
 from calib.core.files import content_hash
 from calib.core.prediction import FactoredCovariance, Prediction
-from calib.emulation.kernels import JITTER, TREND_GROUPS, Hyperparameters
-from calib.emulation.processes import Processes
+from calib.emulation.gp.kernels import JITTER, TREND_GROUPS, Hyperparameters
+from calib.emulation.gp.processes import Processes
+from calib.emulation.gp.training import Form
 from calib.emulation.table import UnitCube
-from calib.emulation.training import Form
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from threadpoolctl import threadpool_limits
 from calib.core.parameters import Parameters
 from calib.core.priors import Uniform
 from calib.inference.diagnostics import ess_and_r_hat
-from calib.inference.likelihood import GaussianLikelihood
-from calib.inference.sample import sample
-from calib.inference.settings import SamplerSettings
-from calib.study.loading import load_study
+from calib.inference.likelihoods.gaussian import GaussianLikelihood
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.settings import SamplerSettings
+from calib.study.file.loading import load_study
 
 ROOT = Path(__file__).resolve().parent.parent
 STUDIES = (

@@ -13,14 +13,14 @@ from functools import partial
 import numpy as np
 from scipy import stats
 
-from calib.core.functions import BoundFunction
+from calib.checks.wider_search import wider_search
 from calib.core.parameters import Parameters
 from calib.core.priors import Normal, ScipyPrior, Uniform
-from calib.inference.likelihood import FunctionLikelihood
-from calib.inference.sample import sample
-from calib.inference.settings import SamplerSettings
-from calib.validation.calibration import Calibration, Fit
-from calib.validation.wider_search import wider_search
+from calib.fitting.calibration import Calibration, Fit
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.settings import SamplerSettings
+from calib.runtime.functions import BoundFunction
 
 
 def mixed(weights, means, variances):

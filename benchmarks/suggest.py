@@ -18,10 +18,10 @@ from threadpoolctl import threadpool_limits
 
 import calib
 from calib.core.arrays import Array, as_matrix, as_points
+from calib.planning.next_runs import next_runs
 from calib.simulation.designs import latin_hypercube
 from calib.simulation.spec import Range
 from calib.study.base import Context
-from calib.validation.next_runs import next_runs
 
 BOX = {
     "mass": (-0.6, 0.6),

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calib.formats.measurements import read_values
-from calib.formats.runs import read_runs
-from calib.formats.tables import write_csv
+from calib.formats.measurements.points import read_values
+from calib.formats.runs.reader import read_runs
+from calib.formats.tables.reader import write_csv
 
 
 def seconds(read: Callable[[], object], number: int) -> float:

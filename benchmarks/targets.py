@@ -17,10 +17,10 @@ import numpy as np
 import sampler
 from threadpoolctl import threadpool_limits
 
-from calib.inference.sample import sample
-from calib.inference.settings import SamplerSettings
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.settings import SamplerSettings
 from calib.study.base import Context
-from calib.study.loading import load_study
+from calib.study.file.loading import load_study
 
 STUDY = commands.STUDIES["jetscape_pbpb"]
 EXACT_ESS, NAUTILUS_CALLS = 10_000, 50_000

@@ -19,12 +19,12 @@ def emulate(
     jobs: Jobs = None,
 ) -> None:
     """Fit the emulator of a study's run table, check it, and store it."""
+    from calib.checks.emulator.validation import validate_emulator
     from calib.core.checks import worst
     from calib.core.errors import InputError
     from calib.emulation.storage import load_emulator, save_emulator
     from calib.study.calibration import Study
-    from calib.study.loading import load_study
-    from calib.validation.emulator import validate_emulator
+    from calib.study.file.loading import load_study
 
     loaded = load_study(study, variant, with_data=False)
     if not isinstance(loaded, Study):
@@ -62,10 +62,10 @@ def predict(
     from calib.core.arrays import Array, as_points
     from calib.core.errors import listing, located
     from calib.emulation.storage import load_emulator
-    from calib.formats.tables import format_csv, read_table
+    from calib.formats.tables.reader import format_csv, read_table
 
     if points.is_dir() or points.suffix == ".nc":
-        from calib.study.prediction import posterior_prediction
+        from calib.results.prediction import posterior_prediction
 
         with located(points):
             found, checks = posterior_prediction(emulator, points, with_noise)

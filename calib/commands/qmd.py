@@ -37,8 +37,8 @@ def qmd(
     jobs: Jobs = None,
 ) -> None:
     """Flow and stopping of protons, from fresh events of nucalib's QMD transport model."""
-    from calib.core.parallel import Workers
     from calib.nuclear.qmd.simulator import QmdSimulator
+    from calib.runtime.parallel import Workers
 
     settings = flow_settings(b0, ut0, all_protons, changes)
     simulator = QmdSimulator(energy=energy, projectile=projectile, target=target, **settings.model_dump())

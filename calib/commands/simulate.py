@@ -33,7 +33,7 @@ def simulate(
     local: Annotated[bool, typer.Option("--local", help="Run here, though the file has a [queue].")] = False,
 ) -> None:
     """Run a simulator over a design. Run again, it resumes."""
-    from calib.core.parallel import Workers
+    from calib.runtime.parallel import Workers
     from calib.simulation import campaign as campaigns
 
     resume = "Finished runs are kept, and the same command resumes."
@@ -74,7 +74,7 @@ def regenerate(
     run: Annotated[int, typer.Argument(help="The row's number in the column run.")],
 ) -> None:
     """Simulate one row of a run table afresh from its seed, and print it as CSV."""
-    from calib.formats.tables import format_csv
+    from calib.formats.tables.reader import format_csv
     from calib.simulation import regenerate as regenerating
 
     fresh = regenerating.regenerate(campaign, table, run)
@@ -103,9 +103,9 @@ def collect(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace RUNS.csv if it exists.")] = False,
 ) -> None:
     """Make a run table from existing outputs and a table of each file's parameters."""
-    from calib.core.parallel import Workers
     from calib.core.settings import read_toml
-    from calib.formats.tables import write_csv
+    from calib.formats.tables.reader import write_csv
+    from calib.runtime.parallel import Workers
     from calib.simulation import collect as collecting
 
     if out.is_dir() or not out.suffix:

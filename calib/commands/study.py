@@ -38,7 +38,7 @@ def new(
 ) -> None:
     """Start a study: a small example, or one for your own files."""
     from calib.core.errors import InputError
-    from calib.study.starter import example_study, study_for_runs
+    from calib.workflows.starter import example_study, study_for_runs
 
     if runs:
         path, names = study_for_runs(
@@ -56,7 +56,7 @@ def new(
 
 def check(study: StudyFile, variant: Variant = "") -> None:
     """Find every problem in a study's inputs, without sampling."""
-    from calib.study.comparison import load_variants
+    from calib.workflows.comparison import load_variants
 
     studies = load_variants(study, [variant] if variant else [])
     for notice in dict.fromkeys(notice for study in studies.values() for notice in study.check()):
@@ -73,7 +73,7 @@ def run(
     restart: Restart = False,
 ) -> None:
     """Calibrate, check, and write the posterior and its report."""
-    from calib.study.loading import load_study
+    from calib.study.file.loading import load_study
 
     result = load_study(study, variant).run(out, seed=seed, jobs=jobs, restart=restart)
     finish(result.status, f"{result}\nReport: {out / 'report.html'}")
@@ -89,7 +89,7 @@ def validate(
     restart: Restart = False,
 ) -> None:
     """All that `run` gives, plus closure, stability and sensitivity."""
-    from calib.study.loading import load_study
+    from calib.study.file.loading import load_study
 
     loaded = load_study(study, variant)
     result = loaded.run(out, seed=seed, validate=True, jobs=jobs, scheduler=scheduler, restart=restart)
@@ -103,9 +103,9 @@ def report(
     jobs: Jobs = None,
 ) -> None:
     """Draw earlier results again with the study's present settings, without sampling."""
-    from calib.study.loading import load_study
-    from calib.study.redrawing import redraw
-    from calib.study.stored import read_folder
+    from calib.results.stored import read_folder
+    from calib.study.file.loading import load_study
+    from calib.workflows.redrawing import redraw
 
     variant = read_folder(out).findings.variant if variant is None else variant
     result = redraw(load_study(study, variant), out, jobs=jobs)
@@ -134,9 +134,9 @@ def compare(
     """Run a study and its variants, and compare them in a table and a plot."""
     from calib.core.checks import worst
     from calib.core.errors import located
-    from calib.study import averaging
-    from calib.study.comparison import load_variants, run_variants, save_comparison
-    from calib.study.result import require_room_for_result
+    from calib.results import averaging
+    from calib.results.result import require_room_for_result
+    from calib.workflows.comparison import load_variants, run_variants, save_comparison
 
     studies = load_variants(study, variant or [])
     if average is not None:

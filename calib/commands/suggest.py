@@ -35,9 +35,9 @@ def suggest(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace POINTS.csv if it exists.")] = False,
 ) -> None:
     """Propose the runs that most reduce the emulator's error where the posterior lives."""
-    from calib.formats.tables import format_csv, write_csv
-    from calib.study import suggestion as suggesting
-    from calib.study.loading import load_study
+    from calib.formats.tables.reader import format_csv, write_csv
+    from calib.study.file.loading import load_study
+    from calib.workflows import suggestion as suggesting
 
     loaded = load_study(study, variant)
     if out and (out.is_dir() or not out.suffix):
@@ -84,7 +84,7 @@ def refine(
     scheduler: Scheduler = None,
 ) -> None:
     """Simulate, fit and suggest in turn until the budget is spent. Run again, it resumes."""
-    from calib.study import refinement
+    from calib.workflows import refinement
 
     try:
         done = refinement.refine(

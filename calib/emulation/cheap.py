@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from calib.core.arrays import Array, Indices, Mask, positions
 from calib.core.runs import RunTable
-from calib.emulation.processes import Evaluation
+from calib.emulation.gp.processes import Evaluation
 from calib.emulation.table import UnitCube
 from calib.emulation.uncertainty import Pair
 

@@ -10,21 +10,21 @@ from threadpoolctl import threadpool_limits
 from calib.core.arrays import Array, Indices, Points, as_points, positions
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
-from calib.core.parallel import Workers
 from calib.core.prediction import Cotangent, Prediction, Pullback
 from calib.core.runs import RunTable
-from calib.emulation.blend import Blend
 from calib.emulation.cheap import CheapModel, thinned_alike
-from calib.emulation.choice import Choice
 from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
-from calib.emulation.processes import Evaluation
+from calib.emulation.gp.processes import Evaluation
 from calib.emulation.records import record_hash
 from calib.emulation.scores import HeldOut
-from calib.emulation.selection import ModelSearch, assign_folds, fit_candidate
+from calib.emulation.selection.blend import Blend
+from calib.emulation.selection.choice import Choice
+from calib.emulation.selection.search import ModelSearch, assign_folds, fit_candidate
 from calib.emulation.settings import EmulatorSettings
 from calib.emulation.surrogate import Surrogate
 from calib.emulation.table import ScreenedRuns, UnitCube, examine
 from calib.emulation.uncertainty import Pair, StatedNoise
+from calib.runtime.parallel import Workers
 
 _BATCH = 256
 

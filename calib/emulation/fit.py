@@ -6,16 +6,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from calib.core.errors import InputError, listing
-from calib.core.parallel import Workers
-from calib.core.plugins import load_plugin
 from calib.core.runs import RunTable
-from calib.emulation.blend import by_loss
 from calib.emulation.cheap import CheapModel
-from calib.emulation.choice import explain, weigh_cheap_runs
 from calib.emulation.emulator import Emulator
-from calib.emulation.selection import ModelSearch
+from calib.emulation.selection.blend import by_loss
+from calib.emulation.selection.choice import explain, weigh_cheap_runs
+from calib.emulation.selection.search import ModelSearch
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.table import UnitCube, examine, first_look
+from calib.runtime.parallel import Workers
+from calib.runtime.plugins import load_plugin
 
 MOST_RUNS = 5000
 MOST_OBSERVABLES = 2000

@@ -16,14 +16,14 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from calib.core.arrays import Array, Indices, Points
-from calib.core.parallel import Workers
 from calib.emulation.emulator import Emulator
 from calib.emulation.fit import fit_emulator
-from calib.emulation.kernels import JITTER
-from calib.emulation.members import Member
-from calib.emulation.processes import Processes
+from calib.emulation.gp.kernels import JITTER
+from calib.emulation.gp.processes import Processes
+from calib.emulation.selection.members import Member
 from calib.emulation.settings import EmulatorSettings
 from calib.emulation.surrogate import Surrogate
+from calib.runtime.parallel import Workers
 
 _NEIGHBOURS = 5
 _MOST_PROCESSES = 16

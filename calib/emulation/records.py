@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 from calib.core.checks import Check
 from calib.core.files import content_hash
 from calib.core.runs import RunTable
-from calib.emulation.blend import Blend
-from calib.emulation.choice import CheapRunsGain, Choice, Score
-from calib.emulation.cokriging import Link
-from calib.emulation.kernels import Hyperparameters
-from calib.emulation.members import Block, Candidate, Member
-from calib.emulation.network_sampling import Sampling
-from calib.emulation.networks import Networks
-from calib.emulation.plugin import PluginCandidate, PluginMember
-from calib.emulation.processes import Processes
-from calib.emulation.scikit import ScikitProcesses, build_kernel, describe_kernel
+from calib.emulation.gp.kernels import Hyperparameters
+from calib.emulation.gp.processes import Processes
+from calib.emulation.gp.scikit import ScikitProcesses, build_kernel, describe_kernel
+from calib.emulation.gp.training import Form
+from calib.emulation.networks.ensemble import Networks
+from calib.emulation.networks.sampling import Sampling
 from calib.emulation.scores import HeldOut
+from calib.emulation.selection.blend import Blend
+from calib.emulation.selection.choice import CheapRunsGain, Choice, Score
+from calib.emulation.selection.cokriging import Link
+from calib.emulation.selection.members import Block, Candidate, Member
+from calib.emulation.selection.plugin import PluginCandidate, PluginMember
 from calib.emulation.table import ScreenedRuns, UnitCube
-from calib.emulation.training import Form
 
 # The stored format: each kind of value, its class, and the names of its parts. A class may rename a field by
 # writing "stored=field" here. A new part needs a default. One marked "?" is left out where it is None, so that

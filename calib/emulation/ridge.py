@@ -3,7 +3,7 @@
 import numpy as np
 
 from calib.core.arrays import Array
-from calib.emulation.kernels import trend_of
+from calib.emulation.gp.kernels import trend_of
 
 _PENALTIES = np.logspace(-2, 4, 7)
 

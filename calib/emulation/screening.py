@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from calib.core.arrays import Array, Indices, Mask
-from calib.core.parallel import Workers
-from calib.emulation.processes import Processes
-from calib.emulation.training import Form, Targets, train
+from calib.emulation.gp.processes import Processes
+from calib.emulation.gp.training import Form, Targets, train
+from calib.runtime.parallel import Workers
 
 _SENTINELS = (-99.0, -999.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 _FAR = 7.0

@@ -77,7 +77,7 @@ class EmulatorSettings(Settings):
 
     @property
     def fingerprint(self) -> str:
-        from calib.emulation.scikit import describe_kernel
+        from calib.emulation.gp.scikit import describe_kernel
 
         kernel = self.kernel if isinstance(self.kernel, str) else describe_kernel(self.kernel)
         return content_hash(self.model_dump(), kernel)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from calib.emulation.emulator import Emulator
 from calib.emulation.records import from_record, to_record
 from calib.emulation.settings import EmulatorSettings
-from calib.formats.store import StoreGroup, open_store, write_store
+from calib.formats.stored.store import StoreGroup, open_store, write_store
 
 VERSION = 2
 _PARTS = ("table", "seed", "cube", "choice", "blend", "alternative")

@@ -12,10 +12,10 @@ from calib.core.arrays import Array, Indices, Points
 from calib.core.errors import InputError
 from calib.core.prediction import ForwardModel, Prediction
 from calib.core.runs import RunTable
-from calib.emulation.box import design_box, design_reach
-from calib.emulation.choice import Choice
+from calib.emulation.design import design_box, design_reach
 from calib.emulation.scores import HeldOut
-from calib.emulation.selection import assign_folds
+from calib.emulation.selection.choice import Choice
+from calib.emulation.selection.search import assign_folds
 from calib.emulation.table import ScreenedRuns, UnitCube
 from calib.emulation.uncertainty import as_correlation, mahalanobis
 

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 
 from calib.core.arrays import Array
-from calib.core.dependencies import collected_so_far, collecting, current_hash
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
 from calib.core.posterior import Posterior, Quantity
-from calib.formats.store import StoreGroup, open_store, write_store
-from calib.inference.peaks import Peaks
-from calib.inference.proposal import NormalMixture, Proposal
-from calib.inference.reparametrisation import Reparametrisation
-from calib.inference.samplers.chains import Kernel
-from calib.inference.samplers.moves import Hamiltonian
-from calib.inference.samplers.stage import Draws, Stage
-from calib.inference.settings import SamplerSettings
-from calib.inference.squares import Squares
-from calib.inference.standin import Regression
-from calib.inference.target import Examples, Sample, Target
-from calib.inference.verdict import as_posterior, quantities
+from calib.formats.stored.store import StoreGroup, open_store, write_store
+from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
+from calib.inference.sampling.samplers.chains import Kernel
+from calib.inference.sampling.samplers.moves import Hamiltonian
+from calib.inference.sampling.samplers.stage import Draws, Stage
+from calib.inference.sampling.search.peaks import Peaks
+from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.standin.regression import Regression
+from calib.inference.sampling.standin.squares import Squares
+from calib.inference.sampling.target import Examples, Sample, Target
+from calib.inference.sampling.verdict import as_posterior, quantities
+from calib.runtime.dependencies import collected_so_far, collecting, current_hash
 
 _KIND, _VERSION = "checkpoint", 1
 _PROBED_DRAWS = 32

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from calib.checks.data.predictive import WARN_BELOW, Agreement, held_out_agreement
+from calib.checks.table import per_experiment
 from calib.core.arrays import Array, Points
 from calib.core.checks import Check, Finding
 from calib.core.errors import listing
 from calib.core.prediction import ForwardModel
 from calib.core.runs import RunTable
+from calib.fitting.calibration import Fit, Term
 from calib.formats.numbers import with_errors
-from calib.inference.nongaussian import Errors
+from calib.inference.likelihoods.nongaussian import Errors
 from calib.nuclear.flow.names import B0Class, column
-from calib.validation.calibration import Fit, Term
-from calib.validation.predictive import WARN_BELOW, Agreement, held_out_agreement
-from calib.validation.table import per_experiment
 
 CURVE_B0, CURVE_UT0 = (0.25, 0.45), 0.8
 """The selection of FOPI's v2(y0)."""

@@ -17,7 +17,7 @@ from calib.core.arrays import Array, Points, as_matrix
 from calib.core.errors import InputError, listing, located
 from calib.core.prediction import DenseCovariance, Prediction
 from calib.core.settings import Settings, parse
-from calib.formats.tables import TableSource, read_table
+from calib.formats.tables.reader import TableSource, read_table
 
 HBAR_C = 197.3269718
 POWERS = {"LO": 0, "NLO": 2, "N2LO": 3, "N3LO": 4, "N4LO": 5}

@@ -9,8 +9,8 @@ from markupsafe import Markup, escape
 from matplotlib.mathtext import get_unicode_index
 
 from calib.core.posterior import Posterior
+from calib.fitting.calibration import Term
 from calib.report.style import typeset
-from calib.validation.calibration import Term
 
 _MATHEMATICS = re.compile(r"(?<!\\)\$(.+?)(?<!\\)\$")
 _SPACES = re.compile(r"\\[,;: ]|~")

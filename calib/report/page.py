@@ -13,10 +13,10 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from calib.core.checks import Check, Status
-from calib.core.progress import progress
 from calib.report.blocks import Block, Picture, Plot, Section
 from calib.report.labels import as_html
 from calib.report.style import SETTINGS
+from calib.runtime.progress import progress
 
 SUFFIXES = (".png", ".pdf")
 _DOTS_PER_INCH = 130

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from calib.fitting.calibration import Calibration
 from calib.report.blocks import Block, Listing, Section, Table, Text
-from calib.validation.calibration import Calibration
 
 _PACKAGES = ("nucalib", "numpy", "scipy", "scikit-learn", "emcee", "matplotlib")
 

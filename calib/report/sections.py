@@ -5,36 +5,36 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from calib.checks.average import ModelWeights
+from calib.checks.data.influence import Influence
+from calib.checks.data.predictive import Predictions
+from calib.checks.data.tension import Tension
+from calib.checks.emulator.stability import Stability
+from calib.checks.emulator.validation import EmulatorValidation
+from calib.checks.mixture.closure import MixtureClosure
+from calib.checks.mixture.findings import MixtureFindings
+from calib.checks.mixture.sensitivity import ConstraintInfluence, MixtureChanges
+from calib.checks.robustness.closure import Closure
+from calib.checks.robustness.prior_sensitivity import PriorSensitivity
 from calib.core.checks import ByExperiment, Finding, Skipped
-from calib.report import drivers, mixture
-from calib.report.average import weight_blocks
+from calib.fitting.curves import Curves
+from calib.fitting.model_error import ModelError
+from calib.planning.gain import Gain
+from calib.planning.history import HistoryMatch
+from calib.planning.more_simulation import Advice
+from calib.planning.sobol import Sobol
 from calib.report.blocks import Block, Plot, Section, Table
-from calib.report.closure import closure_blocks
-from calib.report.curves import curve_blocks
-from calib.report.emulator import emulator_blocks
-from calib.report.history import history_blocks
-from calib.report.model_error import model_error_blocks
-from calib.report.more_simulation import more_simulation_blocks
-from calib.report.predictions import prediction_blocks
-from calib.report.stability import stability_blocks
+from calib.report.parts import drivers, mixture
+from calib.report.parts.average import weight_blocks
+from calib.report.parts.closure import closure_blocks
+from calib.report.parts.curves import curve_blocks
+from calib.report.parts.emulator import emulator_blocks
+from calib.report.parts.history import history_blocks
+from calib.report.parts.model_error import model_error_blocks
+from calib.report.parts.more_simulation import more_simulation_blocks
+from calib.report.parts.predictions import prediction_blocks
+from calib.report.parts.stability import stability_blocks
 from calib.report.style import titled
-from calib.validation.average import ModelWeights
-from calib.validation.closure import Closure
-from calib.validation.curves import Curves
-from calib.validation.emulator import EmulatorValidation
-from calib.validation.gain import Gain
-from calib.validation.history import HistoryMatch
-from calib.validation.influence import Influence
-from calib.validation.mixture import MixtureFindings
-from calib.validation.mixture_closure import MixtureClosure
-from calib.validation.mixture_sensitivity import ConstraintInfluence, MixtureChanges
-from calib.validation.model_error import ModelError
-from calib.validation.more_simulation import Advice
-from calib.validation.predictive import Predictions
-from calib.validation.prior_sensitivity import PriorSensitivity
-from calib.validation.sobol import Sobol
-from calib.validation.stability import Stability
-from calib.validation.tension import Tension
 
 _MOCK_MIXTURES = "Each fit draws a population from the prior, and constraints from that population."
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
+from calib.checks.findings import Findings
 from calib.core.checks import Finding
 from calib.core.errors import InputError, collected, raise_together
-from calib.core.plugins import load_plugin
 from calib.core.settings import Settings, parse
+from calib.fitting.calibration import Fit
 from calib.report.blocks import Section
 from calib.report.options import BandOptions, CornerOptions, Overlay, PredictionOptions
-from calib.validation.calibration import Fit
-from calib.validation.findings import Findings
+from calib.runtime.plugins import load_plugin
 
 SectionPlugin = Callable[[Findings, Mapping[str, Any], Path], list[Section]]
 """It may have the attributes that `checked_by` sets."""

@@ -2,8 +2,8 @@
 
 import textwrap
 
+from calib.checks.findings import Findings
 from calib.formats.numbers import quoted
-from calib.validation.findings import Findings
 
 
 def as_text(findings: Findings) -> str:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from calib.core.dependencies import Dependencies
 from calib.core.errors import InputError, listing
 from calib.core.simulator import Record
+from calib.runtime.dependencies import Dependencies
 from calib.simulation.folder import Folder
 from calib.simulation.plan import BatchJob
-from calib.simulation.processes import RunFailed
-from calib.simulation.results import names_in
-from calib.simulation.simulators import Runner
+from calib.simulation.simulators.building import Runner
+from calib.simulation.simulators.processes import RunFailed
+from calib.simulation.simulators.results import names_in
 from calib.simulation.watch import Watched, Watcher
 
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from calib.core.errors import InputError, located
-from calib.core.parallel import WorkerLost, Workers
-from calib.formats.tables import TableSource
+from calib.formats.tables.reader import TableSource
+from calib.runtime.parallel import WorkerLost, Workers
 from calib.simulation.batches import BatchTask
 from calib.simulation.folder import Folder, State
-from calib.simulation.hosted import close_host
 from calib.simulation.identity import open_state
 from calib.simulation.jobs import JobPool, job_pool
 from calib.simulation.plan import BatchJob, batch_of, jobs_of, plan_runs
 from calib.simulation.points import read_points
-from calib.simulation.simulators import Simulation, prepare
+from calib.simulation.simulators.building import Simulation, prepare
+from calib.simulation.simulators.hosted import close_host
 from calib.simulation.spec import Campaign, load_campaign
 from calib.simulation.tabulate import Failure, Tables, tabulate, write_tables
 from calib.simulation.watch import Watcher

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from calib.core.errors import InputError, listing
-from calib.core.parallel import Workers
 from calib.core.simulator import Estimate, OutputReader
-from calib.formats.columns import is_bookkeeping
-from calib.formats.sources import format_suffix, matching_paths
-from calib.formats.tables import TextTable, read_table
+from calib.formats.tables.columns import is_bookkeeping
+from calib.formats.tables.reader import TextTable, read_table
+from calib.formats.tables.sources import format_suffix, matching_paths
+from calib.runtime.parallel import Workers
 from calib.simulation.rows import Columns, RunRow, columns_of
-from calib.simulation.simulators import output_reader
+from calib.simulation.simulators.building import output_reader
 
 _FILE_COLUMNS = ("file", "files", "filename", "path")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx"}

@@ -6,7 +6,7 @@ from typing import Any
 
 from calib.core.errors import InputError, listing, located
 from calib.simulation.folder import Folder, State, batch_size, digest
-from calib.simulation.simulators import Simulation
+from calib.simulation.simulators.building import Simulation
 from calib.simulation.spec import Campaign, CommandSpec
 from calib.simulation.watch import IN_PWD, Watcher
 

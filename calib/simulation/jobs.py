@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from calib.core.errors import InputError, require_extra
-from calib.simulation.processes import last_words
+from calib.simulation.simulators.processes import last_words
 from calib.simulation.spec import QUEUE_KINDS, QueueSpec
 
 _MOST_FRUITLESS_JOBS = 3

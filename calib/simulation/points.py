@@ -1,7 +1,7 @@
 """A user's table of points to run."""
 
 from calib.core.errors import InputError
-from calib.formats.tables import TableSource, read_table
+from calib.formats.tables.reader import TableSource, read_table
 from calib.simulation.spec import Campaign, Point, Range
 
 

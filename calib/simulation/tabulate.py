@@ -6,13 +6,13 @@ from pathlib import Path
 
 from calib.core.errors import InputError, did_you_mean
 from calib.core.simulator import Record
-from calib.formats.tables import format_csv
+from calib.formats.tables.reader import format_csv
 from calib.simulation.batches import shortfall
 from calib.simulation.folder import Folder
 from calib.simulation.plan import BatchJob, PlannedRun
-from calib.simulation.results import names_in
 from calib.simulation.rows import Columns, RunRow, columns_of
-from calib.simulation.simulators import Simulation
+from calib.simulation.simulators.building import Simulation
+from calib.simulation.simulators.results import names_in
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
 
-from calib.core.dependencies import SCRIPTS, current_hash, is_installed, users_program
 from calib.core.errors import InputError
 from calib.core.settings import Settings
-from calib.formats.sources import matching_paths
+from calib.formats.tables.sources import matching_paths
+from calib.runtime.dependencies import SCRIPTS, current_hash, is_installed, users_program
 from calib.simulation.spec import Campaign, CommandSpec
 
 TABLES = ("runs.csv", "test.csv", "failures.csv")

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from calib.checks.findings import Findings
 from calib.core.arrays import Array
-from calib.core.dependencies import collecting
 from calib.core.errors import InputError, located
-from calib.core.parallel import Workers, cpu_seconds
-from calib.core.plugins import forget_outdated_code
+from calib.fitting.calibration import Calibration
 from calib.report.provenance import Provenance
 from calib.report.settings import ReportSettings
-from calib.study.publishing import occupying
-from calib.study.result import Result, require_room_for_result
-from calib.study.styling import require_figure_options
-from calib.validation.calibration import Calibration
-from calib.validation.findings import Findings
+from calib.results.publishing import occupying
+from calib.results.result import Result, require_room_for_result
+from calib.results.styling import require_figure_options
+from calib.runtime.dependencies import collecting
+from calib.runtime.parallel import Workers, cpu_seconds
+from calib.runtime.plugins import forget_outdated_code
 
 
 @dataclass(frozen=True)

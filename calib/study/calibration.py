@@ -7,19 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from calib.checks.findings import Findings
+from calib.checks.table import CHECKS, CheckEntry, run_checks
 from calib.core.arrays import Array
 from calib.core.checks import Aborted
 from calib.core.errors import InputError, did_you_mean, located, raise_together
 from calib.core.likelihood import DataLikelihood, Likelihood, LikelihoodSum
-from calib.core.parallel import Workers
 from calib.core.priors import Fixed
 from calib.core.runs import RunTable
 from calib.emulation.emulator import Emulator
-from calib.inference.external import External
-from calib.inference.likelihood import GaussianLikelihood
-from calib.inference.sample import require_sampler, sample
-from calib.inference.settings import SamplerSettings
+from calib.fitting.calibration import Calibration, Fit
+from calib.fitting.curves import Curve
+from calib.fitting.model_error import allow_for_model_error
+from calib.fitting.refits import fit_workers
+from calib.inference.densities.external import External
+from calib.inference.likelihoods.gaussian import GaussianLikelihood
+from calib.inference.sampling.sample import require_sampler, sample
+from calib.inference.sampling.settings import SamplerSettings
 from calib.report.settings import OwnChecks
+from calib.runtime.parallel import Workers
 from calib.study.base import BaseStudy, Context
 from calib.study.derived import Derived, drawn
 from calib.study.entries import Entry, probe_points, with_upstream_results
@@ -28,12 +34,6 @@ from calib.study.functions import solvers, with_functions
 from calib.study.inputs import read_inputs, unused
 from calib.study.probes import early_probe, names_only
 from calib.study.sources import Runs, source_of
-from calib.validation.calibration import Calibration, Fit
-from calib.validation.curves import Curve
-from calib.validation.findings import Findings
-from calib.validation.model_error import allow_for_model_error
-from calib.validation.refits import fit_workers
-from calib.validation.table import CHECKS, CheckEntry, run_checks
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

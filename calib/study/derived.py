@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from calib.core.arrays import Array, Points, as_points
-from calib.core.composition import Composed, Joined
 from calib.core.errors import InputError, did_you_mean, listing
-from calib.core.functions import BoundFunction, as_model
 from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior, Quantity
 from calib.core.prediction import ForwardModel
 from calib.inference.diagnostics import ess_and_r_hat
+from calib.runtime.composition import Composed, Joined
+from calib.runtime.functions import BoundFunction, as_model
 
 
 @dataclass(frozen=True)

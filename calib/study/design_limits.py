@@ -9,9 +9,9 @@ from calib.core.arrays import Array
 from calib.core.checks import Check
 from calib.core.errors import InputError, did_you_mean, listing
 from calib.core.parameters import Parameters
-from calib.core.renaming import Renaming
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
+from calib.runtime.renaming import Renaming
 
 _PRIOR_DRAWS = 2000
 

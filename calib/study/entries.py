@@ -11,14 +11,14 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.core.errors import InputError, collected, listing
-from calib.core.functions import BoundFunction
 from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.priors import Described, Fixed, Prior, Uniform
-from calib.core.ties import FunctionConstraint, NormalCopula
-from calib.formats.tables import TableSource, read_table
+from calib.fitting.calibration import Term
+from calib.formats.tables.reader import TableSource, read_table
+from calib.inference.densities.ties import FunctionConstraint, NormalCopula
+from calib.runtime.functions import BoundFunction
 from calib.study.base import BaseStudy
-from calib.validation.calibration import Term
 
 PROBE_POINTS = 7
 
@@ -186,8 +186,8 @@ def _over_design(name: str, entry: DesignRange, terms: Sequence[Term]) -> Prior:
 
 
 def _chained(members: Mapping[str, FromPosterior | FromSamples]) -> Parameters:
-    from calib.inference.chaining import chain, tabulated
-    from calib.inference.fitted_prior import FittedPrior
+    from calib.inference.densities.chaining import chain, tabulated
+    from calib.inference.densities.fitted_prior import FittedPrior
 
     names = {name: entry.name or name for name, entry in members.items()}
     if tables := [entry for entry in members.values() if isinstance(entry, FromSamples)]:
@@ -215,8 +215,8 @@ def _chained(members: Mapping[str, FromPosterior | FromSamples]) -> Parameters:
 
 def sound_posterior(source: object) -> Posterior:
     """Of a result, its folder or a stored posterior. One that fails a check must not pass as a prior."""
-    from calib.formats.posterior import load_posterior
-    from calib.study.overlays import open_findings
+    from calib.formats.stored.posterior import load_posterior
+    from calib.results.overlays import open_findings
 
     if isinstance(source, str | PathLike) and Path(source).is_dir():
         source = Path(source) / "posterior.nc"

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calib.core.arrays import Array, arrays
-from calib.core.composition import Composed
 from calib.core.data import NO_DATA, Data
 from calib.core.errors import InputError, collected, did_you_mean
-from calib.core.functions import FIRST, BoundFunction, FunctionModel
 from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel
-from calib.core.renaming import Renaming
-from calib.formats.data import DataSource, read_data
-from calib.formats.tables import TableSource
-from calib.inference.discrepancy import AUTO, Discrepancy, columns_of
-from calib.inference.nongaussian import Errors
-from calib.validation.calibration import Distribution, Term
+from calib.fitting.calibration import Distribution, Term
+from calib.formats.measurements.reader import DataSource, read_data
+from calib.formats.tables.reader import TableSource
+from calib.inference.likelihoods.discrepancy import AUTO, Discrepancy, columns_of
+from calib.inference.likelihoods.nongaussian import Errors
+from calib.runtime.composition import Composed
+from calib.runtime.functions import FIRST, BoundFunction, FunctionModel
+from calib.runtime.renaming import Renaming
 
 if TYPE_CHECKING:
     from calib.study.sources import ModelSource

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 from calib.core.arrays import Array, positions
 from calib.core.checks import Check
-from calib.core.composition import Joined, reading
 from calib.core.data import Data
 from calib.core.errors import InputError, collected
-from calib.core.functions import BoundFunction
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.patterns import matching
-from calib.core.pointwise import Pointwise
-from calib.inference.likelihood import FunctionLikelihood
-from calib.validation.calibration import Calibration
-from calib.validation.curves import Curve
+from calib.fitting.calibration import Calibration
+from calib.fitting.curves import Curve
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.runtime.composition import Joined, reading
+from calib.runtime.functions import BoundFunction
+from calib.runtime.pointwise import Pointwise
 
 if TYPE_CHECKING:
     from calib.study.calibration import Study

@@ -9,14 +9,14 @@ from calib.core.arrays import Array
 from calib.core.checks import Check, merged
 from calib.core.errors import InputError, InputErrors, collected, did_you_mean, raise_together
 from calib.core.parameters import Parameters
-from calib.core.pointwise import FAILURES
+from calib.fitting.calibration import Calibration, Term
+from calib.runtime.pointwise import FAILURES
 from calib.study.design_limits import design_problems
 from calib.study.entries import PROBE_POINTS, DesignRange, Entry, awaits_study, probe_points, resolve
 from calib.study.experiment import Experiment
 from calib.study.functions import solvers, with_functions
 from calib.study.probes import early_probe, names_only
 from calib.study.sources import source_of
-from calib.validation.calibration import Calibration, Term
 
 if TYPE_CHECKING:
     from calib.study.calibration import Study

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from calib.checks.findings import Findings
+from calib.checks.mixture.closure import closure
+from calib.checks.mixture.findings import Benchmark, MixtureFindings, convergence
+from calib.checks.mixture.sensitivity import constraint_influence, left_out, prior_sensitivity
 from calib.core.arrays import Array, as_points, positions
 from calib.core.checks import Finding
 from calib.core.errors import InputError, listing, located
@@ -20,10 +24,6 @@ from calib.inference.mixture.posterior import REALISATIONS
 from calib.inference.mixture.result import MixtureResult, solve
 from calib.study.base import BaseStudy, Context
 from calib.study.mixture_spec import DRAWS, MixtureSpec, probe_of
-from calib.validation.findings import Findings
-from calib.validation.mixture import Benchmark, MixtureFindings, convergence
-from calib.validation.mixture_closure import closure
-from calib.validation.mixture_sensitivity import constraint_influence, left_out, prior_sensitivity
 
 _CHAINS = 4
 

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from calib.core.arrays import Array
 from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.core.settings import Settings
-from calib.formats.tables import read_table
+from calib.formats.tables.reader import read_table
 from calib.inference.mixture.constraints import Constraint, Gaussian, Group, Samples
 
 Vector = list[float]

@@ -9,17 +9,17 @@ from pydantic import Field, model_validator
 
 from calib.core.arrays import Array, as_points
 from calib.core.errors import InputError, collected, did_you_mean, located, raise_together
-from calib.core.functions import FunctionModel
-from calib.core.plugins import load_function
 from calib.core.prediction import ForwardModel
 from calib.core.settings import Settings
 from calib.inference.mixture.conjugate import NormalInverseWishart
 from calib.inference.mixture.constraints import Constraint, separated, without
 from calib.inference.mixture.model import Mixture
 from calib.inference.mixture.posterior import REALISATIONS
+from calib.runtime.functions import FunctionModel
+from calib.runtime.plugins import load_function
+from calib.study.file.plugin_models import option_files, plugin_model
+from calib.study.file.schema import QuantitySpec
 from calib.study.mixture_constraints import ConstraintSpec, PredictionSpec, Vector, matrix, vector
-from calib.study.plugin_models import option_files, plugin_model
-from calib.study.schema import QuantitySpec
 
 DRAWS = 40_000
 

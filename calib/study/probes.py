@@ -11,10 +11,10 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.errors import InputError
 from calib.core.priors import Fixed, Uniform
+from calib.fitting.calibration import Term
 from calib.study.base import BaseStudy
 from calib.study.entries import PROBE_POINTS, DesignRange, Entry, FromPosterior, probe_points, resolve
 from calib.study.sources import source_of
-from calib.validation.calibration import Term
 
 if TYPE_CHECKING:
     from calib.study.calibration import Study

@@ -13,7 +13,6 @@ import numpy as np
 from calib.core.arrays import Array, Points, arrays, point_count
 from calib.core.errors import InputError, collected, did_you_mean
 from calib.core.files import content_hash
-from calib.core.functions import as_model
 from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel, Prediction
 from calib.core.runs import RunTable
@@ -21,11 +20,12 @@ from calib.emulation.fit import fit_emulator, require_fittable
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.storage import load_emulator, save_emulator
 from calib.emulation.surrogate import Surrogate, as_surrogate
-from calib.formats.runs import Batches, as_run_table, numeric_columns, open_runs, read_runs
+from calib.fitting.calibration import Term
+from calib.formats.runs.reader import Batches, as_run_table, numeric_columns, open_runs, read_runs
+from calib.runtime.functions import as_model
 from calib.study.base import Context
 from calib.study.design_limits import undeclared_parameters
 from calib.study.experiment import Experiment
-from calib.validation.calibration import Term
 
 RunSource: TypeAlias = "Batches | RunTable"
 

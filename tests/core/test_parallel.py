@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from calib import Workers
-from calib.core.parallel import WorkerLost
+from calib.runtime.parallel import WorkerLost
 
 
 def test_workers_follow_the_working_directory(tmp_path, monkeypatch):

@@ -15,12 +15,12 @@ from emulation.made_up_runs import (
     table,
 )
 
+from calib.checks.emulator.validation import failed_runs, share_near_failures, validate_emulator
 from calib.core.errors import InputError
-from calib.emulation.box import design_reach
+from calib.emulation.design import design_reach
 from calib.emulation.fit import fit_emulator, require_fittable
 from calib.emulation.settings import EmulatorSettings
 from calib.emulation.table import examine
-from calib.validation.emulator import failed_runs, share_near_failures, validate_emulator
 
 X = design()
 CHEAP = {"kernel": "matern52", "transform": "none", "basis": "observables"}
@@ -232,8 +232,8 @@ def test_tables_that_cannot_be_emulated_are_refused_with_the_cause(x, y, message
 
 
 def test_the_broken_runs_among_those_that_jetscape_rejected_are_found(shared):
-    from calib.formats.runs import read_runs
-    from calib.formats.tables import read_table
+    from calib.formats.runs.reader import read_runs
+    from calib.formats.tables.reader import read_table
 
     folder = shared / "data/jetscape_pbpb"
     parameters = read_table(folder / "runs.csv").names[:17]

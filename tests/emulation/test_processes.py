@@ -9,9 +9,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, DotProduct, Matern, WhiteKernel
 
 from calib.core.prediction import Cotangent
-from calib.emulation.kernels import JITTER, Hyperparameters
-from calib.emulation.processes import condition
-from calib.emulation.training import Form, Objective, Targets, hyperprior
+from calib.emulation.gp.kernels import JITTER, Hyperparameters
+from calib.emulation.gp.processes import condition
+from calib.emulation.gp.training import Form, Objective, Targets, hyperprior
 
 X = design(30)
 RNG = np.random.default_rng(0)

@@ -5,7 +5,7 @@ import pytest
 from emulation.made_up_runs import design, error, fit, rms_pull
 from scipy.optimize import minimize
 
-from calib.emulation.rotation import unmixing
+from calib.emulation.selection.rotation import unmixing
 
 MIXING = np.random.default_rng(0).normal(size=(4, 9))
 X, ELSEWHERE = design(60, 4), np.random.default_rng(1).random((300, 4))

@@ -5,9 +5,9 @@ from scipy.linalg import block_diag
 
 from calib.core.errors import InputError
 from calib.core.settings import parse
-from calib.formats.data import DataSource, read_data
-from calib.formats.measurements import read_values
-from calib.formats.tables import read_table
+from calib.formats.measurements.points import read_values
+from calib.formats.measurements.reader import DataSource, read_data
+from calib.formats.tables.reader import read_table
 
 CLEAN = "observable,value,error\nv2,-10,0.5\nyield,20,1\n"
 PARTS = "observable,value,error_stat,error_sys,group,x\nv2,-10,0.3,0.4,A,1\nyield,20,0.6,0.8,A,3\n"

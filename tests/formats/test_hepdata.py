@@ -6,7 +6,7 @@ import yaml
 
 from calib.core.errors import InputError
 from calib.core.settings import parse
-from calib.formats.data import DataSource, read_data
+from calib.formats.measurements.reader import DataSource, read_data
 
 TABLE = """
 independent_variables:

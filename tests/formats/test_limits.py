@@ -10,8 +10,8 @@ pytest.importorskip("resource")
 CAPPED = """
 import resource, sys
 from calib.core.errors import InputError
-from calib.formats.data import read_data
-import calib.formats.workbook
+from calib.formats.measurements.reader import read_data
+import calib.formats.tables.workbook
 
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))

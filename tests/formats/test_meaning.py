@@ -11,13 +11,13 @@ import yaml
 from calib.core.data import Data
 from calib.core.errors import InputError
 from calib.core.settings import parse
-from calib.formats.data import DataSource, read_data
-from calib.formats.measurements import read_values
-from calib.formats.posterior import load_posterior
-from calib.formats.runs import RunFiles, numeric_columns, open_runs, read_runs, run_files
-from calib.formats.sources import MAX_BYTES, MAX_CELLS, MAX_POINTS
-from calib.formats.tables import read_table
-from calib.study.starter import study_for_runs
+from calib.formats.measurements.points import read_values
+from calib.formats.measurements.reader import DataSource, read_data
+from calib.formats.runs.reader import RunFiles, numeric_columns, open_runs, read_runs, run_files
+from calib.formats.stored.posterior import load_posterior
+from calib.formats.tables.reader import read_table
+from calib.formats.tables.sources import MAX_BYTES, MAX_CELLS, MAX_POINTS
+from calib.workflows.starter import study_for_runs
 
 close = np.testing.assert_allclose
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from calib.core.errors import InputError
-from calib.formats.data import DataSource, read_data
+from calib.formats.measurements.reader import DataSource, read_data
 from calib.formats.numbers import with_errors
-from calib.formats.runs import RunFiles, read_runs
-from calib.formats.tables import read_table, write_csv
+from calib.formats.runs.reader import RunFiles, read_runs
+from calib.formats.tables.reader import read_table, write_csv
 
 EXAMPLES = int(os.environ.get("CALIB_TEST_EXAMPLES", 100))
 seeded = settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from calib.core.errors import InputError
-from calib.formats.tables import format_csv, read_table, write_csv
+from calib.formats.tables.reader import format_csv, read_table, write_csv
 
 NAMES = ("K0", "F", "v2")
 VALUES = [[210.5, 0.61, -0.0012], [250.25, 0.75, 0.05], [1290.0, 0.125, 3e-20]]
@@ -290,7 +290,7 @@ def test_written_numbers():
 
 def test_reading_text_needs_no_heavy_library(saved):
     script = (
-        "import sys; from calib.formats.tables import read_table; read_table(sys.argv[1]);"
+        "import sys; from calib.formats.tables.reader import read_table; read_table(sys.argv[1]);"
         "print({'pandas', 'openpyxl', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, saved(CLEAN)], text=True) == "set()\n"

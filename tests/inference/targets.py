@@ -7,11 +7,11 @@ from scipy import stats
 
 from calib.core.arrays import as_matrix, as_points
 from calib.core.data import Data
-from calib.core.functions import BoundFunction
 from calib.core.parameters import Parameters
 from calib.core.prediction import FactoredCovariance, Prediction
 from calib.core.priors import Normal, ScipyPrior, Uniform
-from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood, Likelihood
+from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood, Likelihood
+from calib.runtime.functions import BoundFunction
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from scipy import integrate, stats
 
 from calib.core.errors import InputError
 from calib.core.posterior import Diagnostics, Posterior, Quantity
-from calib.inference.chaining import chain
+from calib.inference.densities.chaining import chain
 
 COUNT = 12000
 

@@ -11,10 +11,10 @@ from inference import targets
 from calib.core.errors import InputError
 from calib.core.parameters import Parameters
 from calib.core.priors import Normal
-from calib.inference import sample as sample_module
 from calib.inference.checkpoint import Checkpoint, read_checkpoint
-from calib.inference.sample import sample
-from calib.inference.settings import SamplerSettings
+from calib.inference.sampling import sample as sample_module
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.settings import SamplerSettings
 
 PROBLEM = targets.linear(2)
 SHORT = SamplerSettings(ess=100, r_hat=1.05)
@@ -108,7 +108,7 @@ def test_a_run_can_be_read_while_it_writes_and_resumed_after_kill_9(tmp_path, ro
 import sys
 sys.path.insert(0, {str(root / "tests")!r})
 from inference.targets import linear
-from calib.inference import sample
+from calib.inference.sampling import sample
 sample.CHECKPOINT_SECONDS = 0
 problem, settings = linear(2), sample.SamplerSettings(kind="metropolis", ess=4000)
 sample.sample(problem.parameters, problem.likelihood, settings, seed=3, checkpoint={str(path)!r})

@@ -10,9 +10,9 @@ from scipy import special, stats
 from calib.core.data import Data
 from calib.core.parameters import Parameters
 from calib.core.priors import LogNormal, LogUniform, Normal, ScipyPrior, Uniform
-from calib.inference.likelihood import GaussianLikelihood
-from calib.inference.reparametrisation import Reparametrisation
-from calib.inference.target import Target
+from calib.inference.likelihoods.gaussian import GaussianLikelihood
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
+from calib.inference.sampling.target import Target
 
 PRIORS = {
     "uniform": (Uniform(2, 7), stats.uniform(loc=2, scale=5)),

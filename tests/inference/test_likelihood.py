@@ -8,16 +8,16 @@ from scipy import stats
 from calib.core.arrays import as_points
 from calib.core.data import Correlation, Data
 from calib.core.errors import InputError
-from calib.core.functions import BoundFunction, FunctionModel
 from calib.core.likelihood import LikelihoodSum
 from calib.core.parameters import Parameters
 from calib.core.prediction import DenseCovariance, FactoredCovariance, Prediction
 from calib.core.priors import Uniform
 from calib.core.settings import parse
-from calib.inference import nongaussian
-from calib.inference.discrepancy import Discrepancy
-from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood, with_residuals
-from calib.inference.target import Target
+from calib.inference.likelihoods import nongaussian
+from calib.inference.likelihoods.discrepancy import Discrepancy
+from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood, with_residuals
+from calib.inference.sampling.target import Target
+from calib.runtime.functions import BoundFunction, FunctionModel
 
 MODELS = {
     "exact": SmoothModel.make(exact=True),

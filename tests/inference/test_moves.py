@@ -8,12 +8,12 @@ from inference.targets import known, linear, normal
 from scipy import stats
 
 from calib.core.priors import LogNormal, Uniform
-from calib.inference.proposal import NormalMixture, Proposal
-from calib.inference.reparametrisation import Reparametrisation
-from calib.inference.samplers import ensemble, metropolis, moves
-from calib.inference.samplers.stage import Job
-from calib.inference.settings import SamplerSettings
-from calib.inference.target import Target
+from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
+from calib.inference.sampling.samplers import ensemble, metropolis, moves
+from calib.inference.sampling.samplers.stage import Job
+from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.target import Target
 
 COUNT = 4000
 # At the power one half the posterior is Beta(3, 1) times a log-normal: bounded, skewed and known.

@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate, stats
 
 import calib
-from calib.core.functions import as_model
+from calib.runtime.functions import as_model
 
 POINTS = {"a": np.array([-3.0, 0.2, 1.0, 1.7, 9.0])}
 

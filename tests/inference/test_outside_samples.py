@@ -4,10 +4,10 @@ from scipy import stats
 
 import calib
 from calib.core.errors import InputError
-from calib.core.functions import FunctionModel
 from calib.core.prediction import DenseCovariance
-from calib.inference.external import External
-from calib.inference.support import stray_share
+from calib.inference.densities.external import External
+from calib.inference.densities.support import stray_share
+from calib.runtime.functions import FunctionModel
 
 RNG = np.random.default_rng
 COVARIANCE = np.array([[0.25, 0.2], [0.2, 0.25]])

@@ -7,15 +7,15 @@ from scipy import stats
 
 from calib.core.errors import InputError
 from calib.core.likelihood import LikelihoodSum
-from calib.core.parallel import Workers
 from calib.core.parameters import Parameters
 from calib.core.priors import Fixed, LogUniform, Normal, Uniform
 from calib.core.settings import parse
-from calib.inference import settings as settings_module, target as target_module
 from calib.inference.evidence import bayes_factor
-from calib.inference.sample import sample
-from calib.inference.samplers import external, importance
-from calib.inference.settings import MOST_DRAWS, SamplerSettings
+from calib.inference.sampling import settings as settings_module, target as target_module
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.samplers import external, importance
+from calib.inference.sampling.settings import MOST_DRAWS, SamplerSettings
+from calib.runtime.parallel import Workers
 
 
 def run(problem, seed=0, workers=None, **settings):
@@ -304,7 +304,7 @@ def test_the_seed_alone_sets_the_numbers(kind, monkeypatch):
 
 def test_a_plug_in_is_run_until_its_draws_suffice_and_is_checked_like_the_rest(monkeypatch):
     def use(draw):
-        for module in (settings_module, external, importlib.import_module("calib.inference.sample")):
+        for module in (settings_module, external, importlib.import_module("calib.inference.sampling.sample")):
             monkeypatch.setattr(
                 module, "load_plugin", lambda *_: lambda target, settings, rng: external.Run(draw(rng))
             )

@@ -7,18 +7,18 @@ import pytest
 from scipy import stats
 
 import calib
-from calib.core.functions import BoundFunction, FunctionModel
 from calib.core.parameters import Parameters
 from calib.core.prediction import FactoredCovariance
-from calib.inference import sample as sampling
-from calib.inference.likelihood import FunctionLikelihood, GaussianLikelihood, with_residuals
-from calib.inference.reparametrisation import Reparametrisation
-from calib.inference.sample import sample
-from calib.inference.samplers import learning
-from calib.inference.settings import SamplerSettings
-from calib.inference.shortfall import seek_shortfall
-from calib.inference.standin import StandIn, fit_regression
-from calib.inference.target import Target
+from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood, with_residuals
+from calib.inference.sampling import sample as sampling
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.standin import learning
+from calib.inference.sampling.standin.regression import StandIn, fit_regression
+from calib.inference.sampling.standin.shortfall import seek_shortfall
+from calib.inference.sampling.target import Target
+from calib.runtime.functions import BoundFunction, FunctionModel
 
 FRUGAL = SamplerSettings(frugal=True)
 PLANE = Parameters({"a": calib.Uniform(-6, 6), "b": calib.Uniform(-6, 6)})

@@ -3,17 +3,17 @@ import pytest
 from inference import targets
 from scipy import stats
 
-from calib.core.functions import BoundFunction
 from calib.core.parameters import Parameters
 from calib.core.priors import Normal, Uniform
-from calib.inference import sample as sample_module, settings as settings_module, verdict
 from calib.inference.checkpoint import Checkpoint
-from calib.inference.likelihood import FunctionLikelihood
-from calib.inference.sample import sample
-from calib.inference.samplers import external, moves
-from calib.inference.search import find_peaks, survey
-from calib.inference.settings import SamplerSettings
-from calib.inference.target import Target
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.sampling import sample as sample_module, settings as settings_module, verdict
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.samplers import external, moves
+from calib.inference.sampling.search.survey import find_peaks, survey
+from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.target import Target
+from calib.runtime.functions import BoundFunction
 
 
 def run(problem, seed=0, checkpoint=None, **settings):

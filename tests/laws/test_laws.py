@@ -9,11 +9,11 @@ from itertools import combinations, count
 import numpy as np
 import pandas as pd
 import pytest
+from laws.problems import BOX, FEATURES, KINDS, POINTS, SHARED, Answer, Problem
 from scipy import stats
 from scipy.stats import qmc
 
 import calib
-from laws.problems import BOX, FEATURES, KINDS, POINTS, SHARED, Answer, Problem
 
 LAWS = {}
 DECLARED = {"size": 0}

@@ -4,7 +4,7 @@ import pytest
 import calib
 from calib.report.labels import as_html
 from calib.report.options import PredictionOptions
-from calib.report.predictions import PredictedPoint, prediction_panels
+from calib.report.parts.predictions import PredictedPoint, prediction_panels
 
 
 @pytest.mark.parametrize(

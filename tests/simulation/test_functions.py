@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from calib.core.errors import InputError
-from calib.core.parallel import Workers
+from calib.runtime.parallel import Workers
 from calib.simulation.campaign import simulate
 from calib.simulation.folder import Folder
-from calib.simulation.simulators import prepare
+from calib.simulation.simulators.building import prepare
 from calib.simulation.spec import load_campaign
 
 EVENTS = """
@@ -132,7 +132,7 @@ def test_a_built_in_simulator_is_checked_at_a_point_of_the_table(space, monkeypa
             if batch.parameters["K0"] == 1.0:
                 raise InputError("K0 is out of range")
 
-    monkeypatch.setattr("calib.simulation.simulators.load_plugin", lambda group, kind: Picky)
+    monkeypatch.setattr("calib.simulation.simulators.building.load_plugin", lambda group, kind: Picky)
     (space.folder / "points.csv").write_text("K0\n240\n380\n")
     space.write('kind = "table"\nfile = "points.csv"', 'kind = "picky"', "K0 = {}")
     prepare(load_campaign(space.file), Folder(space.out))

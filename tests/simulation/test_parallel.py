@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from calib.core.errors import InputError
-from calib.core.parallel import Workers, cpu_seconds
+from calib.runtime.parallel import Workers, cpu_seconds
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

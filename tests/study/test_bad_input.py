@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import calib
-from calib.study import loading
+from calib.study.file import loading
 
 A = 'a = { prior = "uniform", low = 0, high = 2 }'
 

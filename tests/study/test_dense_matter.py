@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import calib
-from calib.study.loading import variant_names
+from calib.study.file.loading import variant_names
 
 
 def test_every_variant_is_sound(root):

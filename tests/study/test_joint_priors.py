@@ -7,16 +7,16 @@ import pytest
 from scipy import special, stats
 
 import calib
+from calib.checks.robustness.prior_sensitivity import prior_sensitivity
 from calib.core.errors import InputError, raise_together
-from calib.core.functions import BoundFunction, FunctionModel
 from calib.core.posterior import Diagnostics, Posterior
-from calib.formats.tables import write_csv
-from calib.inference.likelihood import FunctionLikelihood
+from calib.fitting.calibration import Calibration, Term
+from calib.formats.tables.reader import write_csv
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.planning.history import history_match
+from calib.planning.sobol import sobol_indices
+from calib.runtime.functions import BoundFunction, FunctionModel
 from calib.study.entries import FromPosterior, FromSamples, resolve
-from calib.validation.calibration import Calibration, Term
-from calib.validation.history import history_match
-from calib.validation.prior_sensitivity import prior_sensitivity
-from calib.validation.sobol import sobol_indices
 
 RNG = np.random.default_rng
 NORMALS = dict.fromkeys("ab", calib.Normal(0, 1))

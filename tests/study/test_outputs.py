@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import calib
+from calib.results.publishing import publishing
 from calib.study import sources
 from calib.study.base import Context
-from calib.study.publishing import publishing
 
 
 def contents(folder):

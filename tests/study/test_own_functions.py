@@ -9,8 +9,8 @@ import pytest
 from scipy import optimize, stats
 
 import calib
-from calib.inference import sample as sampling
-from calib.study import result as results
+from calib.inference.sampling import sample as sampling
+from calib.results import result as results
 
 DATA = calib.Data.from_errors(["y"], [1.0], [0.1])
 DESIGN = np.random.default_rng(0).uniform(0, 2, (25, 2))

@@ -9,13 +9,14 @@ import pandas as pd
 import pytest
 
 import calib
-from calib.core.parallel import Workers
-from calib.core.plugins import load_function
-from calib.inference import sample as sampling
+from calib.inference.sampling import sample as sampling
 from calib.report.blocks import Plot, Section
-from calib.study import comparison, result as results
-from calib.study.comparison import comparison_table, load_variants
-from calib.study.publishing import occupying
+from calib.results import result as results
+from calib.results.publishing import occupying
+from calib.runtime.parallel import Workers
+from calib.runtime.plugins import load_function
+from calib.workflows import comparison
+from calib.workflows.comparison import comparison_table, load_variants
 
 ONE = """
 [parameters]

@@ -8,8 +8,8 @@ import numpy as np
 import calib
 from calib.core.arrays import as_matrix
 from calib.core.posterior import Diagnostics
-from calib.core.renaming import Renaming
-from calib.validation.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration, Term
+from calib.runtime.renaming import Renaming
 
 SLOPES = np.array([[1.0, 0.2], [0.8, -0.5], [0.1, 1.0], [1.0, 1.0], [-0.6, 0.9], [0.5, 0.4]])
 OBSERVABLES = tuple(f"y{index}" for index in range(6))

@@ -1,11 +1,11 @@
 import numpy as np
 
 import calib
+from calib.checks.table import CHECKS, run_checks
+from calib.fitting.calibration import Fit
+from calib.planning.more_simulation import more_simulation
 from calib.report.page import Page, write_page
 from calib.report.sections import sections_of
-from calib.validation.calibration import Fit
-from calib.validation.more_simulation import more_simulation
-from calib.validation.table import CHECKS, run_checks
 
 
 def test_a_sparse_design_needs_points_and_warns(sparse_waves):

@@ -6,11 +6,11 @@ from scipy import special, stats
 from validation import cases
 
 import calib
-from calib.core.functions import BoundFunction
-from calib.inference.likelihood import FunctionLikelihood
-from calib.validation.closure import closure, verdict
-from calib.validation.mocks import DesignPrior, RunMocks
-from calib.validation.ranks import Recoveries, Recovery
+from calib.checks.robustness.closure import closure, verdict
+from calib.checks.robustness.mocks import DesignPrior, RunMocks
+from calib.checks.robustness.ranks import Recoveries, Recovery
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.runtime.functions import BoundFunction
 
 ANY_POSTERIOR = cases.as_posterior(np.zeros((4, 2)))
 

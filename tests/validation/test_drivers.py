@@ -6,13 +6,13 @@ from scipy import stats
 from validation import cases
 
 import calib
-from calib.core.functions import BoundFunction, FunctionModel
-from calib.inference.likelihood import FunctionLikelihood
-from calib.validation.calibration import Calibration, Term
-from calib.validation.gain import expected_gain
-from calib.validation.influence import influence
-from calib.validation.sobol import sobol_indices
-from calib.validation.tension import tension
+from calib.checks.data.influence import influence
+from calib.checks.data.tension import tension
+from calib.fitting.calibration import Calibration, Term
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.planning.gain import expected_gain
+from calib.planning.sobol import sobol_indices
+from calib.runtime.functions import BoundFunction, FunctionModel
 
 VALUES = cases.SLOPES @ [0.3, -0.2] + [0.05, -0.1, 0.08, 0.0, -0.06, 0.12]
 GROUPS = ["first"] * 3 + ["second"] * 3

@@ -3,8 +3,8 @@ import pytest
 from validation import cases
 
 import calib
-from calib.validation.calibration import Calibration, Fit
-from calib.validation.emulator import check_emulators
+from calib.checks.emulator.validation import check_emulators
+from calib.fitting.calibration import Calibration, Fit
 
 X = cases.design(40, 1)
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import calib
+from calib.planning.history import BINS, default_cutoff, history_match, implausibility
 from calib.report.blocks import Plot
-from calib.report.history import history_blocks
 from calib.report.page import save_plot
-from calib.validation.history import BINS, default_cutoff, history_match, implausibility
+from calib.report.parts.history import history_blocks
 
 
 def exact(model, values, error, parameters=None, **options):

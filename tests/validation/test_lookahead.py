@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 import calib
 from calib.core.arrays import as_matrix
 from calib.emulation.lookahead import Lookahead
-from calib.validation.forecast import VarianceForecast
+from calib.planning.forecast import VarianceForecast
 
 
 def lookahead_of(emulator):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import calib
+from calib.checks.modes import check_modes
 from calib.core.marginals import summarise
 from calib.core.posterior import Diagnostics, Posterior
-from calib.validation.calibration import Calibration, Fit
-from calib.validation.modes import check_modes
+from calib.fitting.calibration import Calibration, Fit
 
 
 def found_in(draws, ess=None):

@@ -6,8 +6,8 @@ from sklearn.gaussian_process.kernels import RBF
 
 import calib
 from calib.core.arrays import as_matrix
-from calib.emulation.box import design_reach
-from calib.validation.next_runs import Allowed, next_runs
+from calib.emulation.design import design_reach
+from calib.planning.next_runs import Allowed, next_runs
 
 
 def extended(runs, points, model):

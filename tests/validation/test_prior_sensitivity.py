@@ -4,9 +4,9 @@ from scipy import stats
 from validation import cases
 
 import calib
+from calib.checks.robustness.prior_sensitivity import information_gain, prior_sensitivity
 from calib.core.checks import Skipped
-from calib.validation.calibration import Calibration
-from calib.validation.prior_sensitivity import information_gain, prior_sensitivity
+from calib.fitting.calibration import Calibration
 
 RNG = np.random.default_rng
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import calib
-from calib.validation.shared_runs import check_shared_runs
+from calib.checks.emulator.shared_runs import check_shared_runs
 
 NAMES, DESIGN = ["y1", "y2"], np.linspace(0, 2, 15)
 DATA = calib.Data.from_errors(NAMES, [1, 2], 0.02)

@@ -5,9 +5,9 @@ import pytest
 from validation import cases
 
 import calib
+from calib.checks.emulator.stability import emulator_stability
 from calib.core.checks import Skipped
-from calib.validation.budget import Response, error_budget
-from calib.validation.stability import emulator_stability
+from calib.fitting.response import Response, error_budget
 
 
 def test_a_sound_emulator_passes(emulator):

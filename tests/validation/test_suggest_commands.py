@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import calib
-from calib.formats.tables import read_table
-from calib.study import refinement
-from calib.study.result import Result
+from calib.formats.tables.reader import read_table
+from calib.results.result import Result
+from calib.workflows import refinement
 
 MODEL = """
 import numpy as np

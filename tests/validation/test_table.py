@@ -4,8 +4,8 @@ import numpy as np
 from validation import cases
 
 import calib
-from calib.validation.closure import closure
-from calib.validation.table import CHECKS, CheckEntry
+from calib.checks.robustness.closure import closure
+from calib.checks.table import CHECKS, CheckEntry
 
 COSTLY = ("closure", "prior_sensitivity", "influence", "tension", "sobol", "expected_gain")
 QUICK = calib.SamplerSettings(ess=200)

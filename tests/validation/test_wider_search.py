@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import calib
-from calib.validation.wider_search import wider_search
+from calib.checks.wider_search import wider_search
 
 
 @pytest.mark.parametrize(("share", "status"), [(0.5, "fail"), (1e-9, "pass")])

@@ -11,9 +11,9 @@ from calib.core.errors import InputError, listing
 from calib.core.marginals import Marginal
 from calib.core.prediction import ForwardModel, draw_normal
 from calib.core.student import StudentT, sobol
-from calib.inference.derived import Propagated, defined, propagate
 from calib.inference.mixture.model import Mixture
 from calib.inference.mixture.posterior import REALISATIONS, MixturePosterior, mix
+from calib.inference.mixture.propagation import Propagated, defined, propagate
 
 LEVELS = (0.5, 0.8, 0.95, 0.99)
 _NODES = 65536

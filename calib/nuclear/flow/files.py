@@ -10,12 +10,12 @@ import numpy as np
 
 from calib.core.errors import InputError, located
 from calib.core.files import content_hash
-from calib.core.parallel import Workers
 from calib.nuclear.events.event import Event
 from calib.nuclear.events.files import read_events
 from calib.nuclear.events.settings import FileSettings
 from calib.nuclear.flow.settings import TallySettings
 from calib.nuclear.flow.tally import Tallier, Tally, merge
+from calib.runtime.parallel import Workers
 
 _TELLING = 8
 """This many momenta tell one event from all others."""

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from calib.core.errors import InputError, require_extra
-from calib.core.parallel import Workers
 from calib.core.settings import Settings, parse
 from calib.core.simulator import Batch, Estimate, Record
 from calib.nuclear.events.event import Event
@@ -19,6 +18,7 @@ from calib.nuclear.flow.settings import FlowSettings
 from calib.nuclear.flow.tally import Tallier, Tally, merge
 from calib.nuclear.qmd.nuclide import Nuclide
 from calib.nuclear.qmd.settings import ModelSettings, QmdParameters
+from calib.runtime.parallel import Workers
 
 if TYPE_CHECKING:
     from calib.nuclear.qmd.transport import Transport

@@ -6,20 +6,20 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from calib.checks.findings import Findings
 from calib.core.checks import Finding
 from calib.core.errors import InputError
 from calib.core.runs import RunTable
 from calib.core.settings import Settings, parse
-from calib.formats.data import read_data
-from calib.formats.runs import read_runs
+from calib.fitting.calibration import Term
+from calib.formats.measurements.reader import read_data
+from calib.formats.runs.reader import read_runs
 from calib.nuclear.fopi import CHECKS, HeldOutCurves, MeasuredV2n
 from calib.nuclear.report.fopi_runs import held_out_blocks, run_plots
 from calib.nuclear.report.fopi_v2n import V2nStudy, emulated_v2n, require_predicted
 from calib.report.blocks import Block, Section, Text
 from calib.report.settings import checked_by
 from calib.report.style import titled
-from calib.validation.calibration import Term
-from calib.validation.findings import Findings
 
 
 class FopiOptions(Settings):

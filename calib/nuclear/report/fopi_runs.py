@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from calib.core.arrays import Array
 from calib.core.simulator import Estimate
+from calib.fitting.calibration import Term
 from calib.formats.numbers import with_errors
 from calib.nuclear.flow.names import column
 from calib.nuclear.fopi import CURVE_B0, CURVE_UT0, HeldOutCurves, PredictedCurve, links_of
@@ -25,7 +26,6 @@ from calib.report.style import (
     titled,
     typeset,
 )
-from calib.validation.calibration import Term
 
 _BIN = re.compile(r"(?P<stem>(?:[a-z]+_)?v[12][fu]?_.*_[yu])(?P<x>[-+]?[\d.]+)")
 _MOST_RUNS = 150

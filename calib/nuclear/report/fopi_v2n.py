@@ -17,12 +17,12 @@ from calib.core.errors import InputError, did_you_mean, listing
 from calib.core.posterior import Posterior, Quantity
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
+from calib.fitting.calibration import Term
 from calib.formats.numbers import with_errors, with_interval
 from calib.nuclear.flow.names import CENTRALITIES
 from calib.nuclear.fopi import CURVE_UT0, MeasuredV2n, V2n, links_of
 from calib.report.blocks import Block, Plot, Table, Text
 from calib.report.style import BLUE, GREEN, GREY, INK, RED, axis_label, shared_legend, titled
-from calib.validation.calibration import Term
 
 _FORMS = {
     "q": "v2nq, from a quadratic fit over |y0| < 0.8",

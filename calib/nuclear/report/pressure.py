@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from calib.core.composition import Joined
+from calib.checks.findings import Findings
 from calib.core.errors import InputError
 from calib.core.settings import Settings
+from calib.fitting.curves import Curve, CurveBands, Curves
 from calib.nuclear.pressure import PARAMETERS, pressure_curve
 from calib.report.blocks import Section
-from calib.report.curves import curve_blocks
+from calib.report.parts.curves import curve_blocks
 from calib.report.settings import checked_by
-from calib.validation.curves import Curve, CurveBands, Curves
-from calib.validation.findings import Findings
+from calib.runtime.composition import Joined
 
 _DRAWS = 4000
 

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from calib.checks.findings import Findings
+from calib.checks.mixture.findings import MixtureFindings
 from calib.core.arrays import Array
 from calib.core.errors import InputError, did_you_mean
 from calib.core.settings import Settings, parse
 from calib.core.student import StudentT
 from calib.formats.numbers import with_errors
-from calib.formats.tables import read_table
-from calib.inference.derived import propagate
+from calib.formats.tables.reader import read_table
 from calib.inference.mixture.constraints import leaves, walk
+from calib.inference.mixture.propagation import propagate
 from calib.nuclear.neutron_matter import NeutronMatter
 from calib.nuclear.report import saturation_figures as figures
 from calib.nuclear.saturation.published import SATURATION_POINTS, SUPERSEDED_RMF, SYMMETRY_ENERGIES
 from calib.nuclear.saturation.relations import CoesterBand, separating_boundary
 from calib.report.blocks import Block, Plot, Section, Table, Text
 from calib.report.settings import checked_by
-from calib.validation.findings import Findings
-from calib.validation.mixture import MixtureFindings
 
 _POINT, _SYMMETRY = ("n0", "E0"), ("S_v", "L")
 _SIZE = (8.6, 5.0)

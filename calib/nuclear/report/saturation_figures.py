@@ -15,7 +15,7 @@ from calib.core.student import StudentT, is_singular
 from calib.inference.mixture.constraints import Constraint, Gaussian, Samples, leaves
 from calib.nuclear.saturation.published import PREX_II, SUPERSEDED_RMF
 from calib.nuclear.saturation.relations import Boundary, CoesterBand, unitary_gas_bound
-from calib.report.mixture_figures import draw_ellipses
+from calib.report.parts.mixture_figures import draw_ellipses
 from calib.report.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SERIES, SKY, plain
 
 _FEW_POINTS = 50

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import source_from_cache
 from pathlib import Path
 
-from calib.core.dependencies import Dependencies
+from calib.runtime.dependencies import Dependencies
 
 
 @contextmanager

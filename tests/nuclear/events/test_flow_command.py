@@ -5,7 +5,7 @@ import pytest
 from nuclear.events.made_up import f14, f19, make_event, oscar
 
 from calib.core.errors import InputError
-from calib.core.plugins import load_plugin
+from calib.runtime.plugins import load_plugin
 
 EVENTS = [make_event(np.random.default_rng(seed), 150) for seed in range(6)]
 THREE_EVENTS = [".f14", ".f13.gz", "_v34.f14.gz", "_two_times.f14.gz"]

@@ -10,17 +10,17 @@ from matplotlib.figure import Figure
 import calib
 from calib.core.data import Correlation, Data
 from calib.core.errors import InputError
-from calib.core.functions import as_model
 from calib.core.posterior import Diagnostics, Posterior
 from calib.core.runs import RunTable
 from calib.emulation.fit import fit_emulator
+from calib.fitting.calibration import Term
 from calib.nuclear.fopi import held_out_curves, measured_v2n
 from calib.nuclear.report.fopi import sections
 from calib.nuclear.report.fopi_runs import run_plots
 from calib.nuclear.report.fopi_v2n import V2nStudy
 from calib.report.blocks import Plot, Table
-from calib.study.loading import variant_names
-from calib.validation.calibration import Term
+from calib.runtime.functions import as_model
+from calib.study.file.loading import variant_names
 
 PARTS, V2N = ("v20_b0.00-0.25_ut0.8", "v22_b0.00-0.25_ut0.8"), "v2n_b0.00-0.25_ut0.8"
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from calib.core.errors import InputError
-from calib.core.parallel import Workers
 from calib.core.simulator import Batch
 from calib.nuclear.qmd.nuclide import Nuclide
 from calib.nuclear.qmd.simulator import QmdSimulator
+from calib.runtime.parallel import Workers
 from calib.simulation.campaign import simulate
 from calib.simulation.regenerate import regenerate
 

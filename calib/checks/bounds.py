@@ -1,0 +1,61 @@
+"""Whether the posterior converged, and whether the ends of the prior or of the design shape it."""
+
+import numpy as np
+
+from calib.core.checks import Check
+from calib.core.errors import listing
+from calib.fitting.calibration import Calibration, Fit
+
+AGAINST_BOUND = 0.5
+"""The density at a bound, as a share of its peak. Above it, the bound cuts a central 68% interval's tail off."""
+_AT_THE_EDGE = 0.05
+"""Of the design's range. A prior's bound this near the last run was set by the design."""
+
+
+def check_convergence(fit: Fit) -> Check:
+    diagnostics = fit.posterior.diagnostics
+    return Check("convergence", "pass" if diagnostics.converged else "fail", diagnostics.message)
+
+
+def check_bounds(fit: Fit) -> Check:
+    calibration, posterior, findings, flat = fit.calibration, fit.posterior, [], []
+    for name, prior in calibration.parameters.priors.items():
+        if name in calibration.added:
+            continue
+        grid, heights = posterior.density(name)
+        pressed = [
+            side
+            for side in (0, -1)
+            if grid[side] == prior.bounds[side] and heights[side] > AGAINST_BOUND * heights.max()
+        ]
+        if len(pressed) == 2:
+            flat.append(name)
+        elif pressed:
+            bound, lower = prior.bounds[pressed[0]], pressed[0] == 0
+            limit = np.quantile(posterior[name], 0.95 if lower else 0.05)
+            findings.append(
+                f"{name} lies against {_kind_of_bound(calibration, name, bound)} {bound:g}: "
+                f"{name} {'<' if lower else '>'} {limit:.4g} at 95%."
+            )
+    if flat:
+        findings.append(
+            f"The posterior of {listing(flat)} reaches both bounds, so the prior's range sets the interval."
+        )
+    if not findings:
+        return Check("bounds", "pass", "No parameter lies against a bound.")
+    remedy = (
+        "Quote a one-sided limit, or move the bound if it is not physical; a design's edge needs new runs."
+    )
+    return Check("bounds", "warn", " ".join(findings), remedy)
+
+
+def _kind_of_bound(calibration: Calibration, name: str, bound: float) -> str:
+    for term in calibration.terms:
+        for own, (low, high) in term.surrogate.box.items() if term.surrogate else ():
+            near = (
+                min(abs(bound - low), abs(bound - high)) < _AT_THE_EDGE * (high - low)
+                or not low < bound < high
+            )
+            if term.renaming(own) == name and near:
+                return "the design's edge"
+    return "its prior's bound"

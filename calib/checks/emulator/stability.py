@@ -1,0 +1,175 @@
+"""Does the result stay put when the emulator is fitted to fewer runs, or with other settings?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.checks import Check, Finding, Skipped
+from calib.core.errors import InputError
+from calib.core.posterior import Posterior
+from calib.emulation.emulator import Emulator
+from calib.emulation.surrogate import Surrogate
+from calib.fitting.calibration import Calibration, Term
+from calib.fitting.changes import SMALL_SHIFT, Change, named
+from calib.fitting.refits import fit_workers, short_fit
+from calib.fitting.response import Budget, Response, error_budget
+from calib.runtime.parallel import Workers
+
+EXPECTED_SHIFTS = 3.0
+"""Of the shifts that the emulator's stated errors lead one to expect: more is no chance."""
+LARGE_SHIFT = 3.0
+"""A shift that is reported even if the emulator's errors account for it."""
+_SUBSETS = 5
+_FEW_PARAMETERS, _FEW_RUNS, _MANY_RUNS = 8, 300, 1500
+_REMEDY = "Add runs where the posterior lies (`calib suggest`), and until then quote the shift as a systematic error."
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    change: Change
+    dropped: int
+    """How many runs were left out; none for the runner-up."""
+    expected: Array
+    """The standard deviation of each shift if the emulator's errors are as it states them."""
+
+    @property
+    def allowed(self) -> Array:
+        return np.asarray(np.minimum(SMALL_SHIFT + EXPECTED_SHIFTS * self.expected, LARGE_SHIFT))
+
+    @property
+    def severity(self) -> Array:
+        return np.asarray(np.abs(self.change.shift) / self.allowed)
+
+
+@dataclass(frozen=True, eq=False)
+class Stability(Finding):
+    parameters: tuple[str, ...]
+    refits: tuple[Refit, ...]
+    budget: Budget
+    check: Check
+
+    def summary(self) -> dict[str, Any]:
+        names = self.parameters
+        refits = [
+            refit.change.summary(names) | {"allowed": named(names, refit.allowed)} for refit in self.refits
+        ]
+        return {"refits": refits, "emulator_share": asdict(self.budget)}
+
+
+def emulator_stability(
+    calibration: Calibration,
+    posterior: Posterior,
+    *,
+    seed: int = 0,
+    workers: Workers | None = None,
+    thorough: bool = False,
+) -> Stability | Skipped:
+    """Sample again with emulators fitted to fewer runs, and measure the shift.
+
+    Args:
+        calibration, posterior: The problem, from `Study.calibration`, and its posterior.
+        seed: Fixes the refits.
+        workers: Where the work runs; by default, in this process.
+        thorough: Try every subset, however large the study, and the runner-up settings.
+    """
+    emulators = calibration.surrogates
+    if not emulators:
+        return Skipped("No fitted data are predicted by an emulator.")
+    responses = {term.name: Response.of(calibration, term, posterior) for term in emulators}
+    names, runs = calibration.parameters.names, max(len(emulator.runs) for emulator in emulators.values())
+    small = len(names) <= _FEW_PARAMETERS and runs <= _FEW_RUNS
+    large = runs > (_MANY_RUNS if len(names) <= _FEW_PARAMETERS else _FEW_RUNS)
+    count = _SUBSETS if thorough or small else 1 if large else 2
+    tasks: list[int | None] = list(
+        range(min(count, max(emulator.folds.max() for emulator in emulators.values()) + 1))
+    )
+    if thorough and any(emulator.runner_up() for emulator in emulators.values()):
+        tasks.append(None)
+    if not posterior.diagnostics.converged:
+        tasks = []
+    # A small study is done before other processes have started.
+    workers = fit_workers(calibration, workers if thorough or not small else None)
+    task = partial(_refit, calibration, posterior, responses, seed, workers)
+    refits = tuple(refit for refit in workers.map(task, tasks, "Refitting the emulator") if refit)
+    budget = error_budget(calibration, responses)
+    return Stability(names, refits, budget, _verdict(names, refits, budget))
+
+
+def _other_emulator(emulator: Surrogate, subset: int | None, workers: Workers) -> Surrogate:
+    if subset is None:
+        return emulator.runner_up() or emulator
+    runs = emulator.runs.take(emulator.folds % _SUBSETS != subset)
+    # A lone refit runs in this process, and so has the cores to itself.
+    return emulator.refit(runs, workers) if isinstance(emulator, Emulator) else emulator.refit(runs)
+
+
+def _refit(
+    calibration: Calibration,
+    posterior: Posterior,
+    responses: Mapping[str, Response],
+    seed: int,
+    workers: Workers,
+    subset: int | None,
+) -> Refit | None:
+    """`subset` is the fold to drop, or None for the runner-up. None if the other runs are too few."""
+    changed, variance, dropped, total = calibration, np.zeros(len(calibration.parameters.names)), 0, 0
+    for term, surrogate in calibration.surrogates.items():
+        try:
+            other = _other_emulator(surrogate, subset, workers)
+        except InputError:
+            return None
+        refitted, lost = replace(term, model=other), len(surrogate.runs) - len(other.runs)
+        changed = changed.with_term(refitted)
+        variance += _shift_variance(responses[term.name], term, refitted, lost / len(other.runs))
+        dropped, total = dropped + lost, total + len(surrogate.runs)
+    label = (
+        "with the runner-up settings"
+        if subset is None
+        else f"without fold {subset + 1} ({dropped} of {total} runs)"
+    )
+    fit = short_fit(changed, posterior, seed, "stability", label)
+    change = Change.between(
+        label, calibration.free_draws(posterior), fit.draws, None, fit.diagnostics.converged
+    )
+    # The same holds for the posterior's mean, and covers what the linear estimate misses.
+    return Refit(change, dropped, np.sqrt(np.maximum(variance, (1 + change.widening) ** 2 - 1)))
+
+
+def _shift_variance(response: Response, whole: Term, other: Term, lost: float) -> Array:
+    """`lost` is the number of runs dropped for each run kept."""
+    before, after = response.variance_from(whole.forward), response.variance_from(other.forward)
+    if not lost:
+        return np.maximum(before, after)
+    # More runs move a sound prediction by the variance that they remove, which is at least that of a mean.
+    return np.maximum(after - before, lost * before)
+
+
+def _verdict(names: Sequence[str], refits: Sequence[Refit], budget: Budget) -> Check:
+    most = max(names, key=budget.parameters.__getitem__)
+    share = f"The emulator's error makes up {budget.parameters[most]:.0%} of the variance of {most}"
+    share += ", and less of the others." if len(names) > 1 else "."
+    judged = [refit for refit in refits if refit.change.reliable]
+    if not judged:
+        cause = "the runs are too few to drop any, or the sampler did not converge"
+        message = f"Whether the result depends on the emulator is not known: {cause}. {share}"
+        return Check("emulator_stability", "warn", message, "Add runs, or raise [sampler] max_evaluations.")
+    if len(judged) < len(refits):
+        share += f" {len(refits) - len(judged)} of {len(refits)} refits did not converge and are not judged."
+    worst = max(judged, key=lambda refit: refit.severity.max())
+    column = int(worst.severity.argmax())
+    moves = (
+        f"{worst.change.label}, {names[column]} moves by {abs(worst.change.shift[column]):.1f} standard deviations, "
+        f"where {worst.allowed[column]:.1f} are allowed. {share}"
+    )
+    if worst.severity.max() > 1:
+        return Check("emulator_stability", "warn", f"The result depends on the emulator: {moves}", _REMEDY)
+    tried = f"{len(judged)} refit{'s' * (len(judged) > 1)}"
+    return Check(
+        "emulator_stability",
+        "pass",
+        f"The result holds in {tried} of the emulator. Nearest to its limit: {moves}",
+    )

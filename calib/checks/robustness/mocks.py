@@ -1,0 +1,190 @@
+"""Mock studies with a known truth: made from the prior and the model, or from runs that the emulator never saw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from calib.checks.emulator.validation import validate_emulator
+from calib.core.arrays import Array, Indices, Mask, positions
+from calib.core.errors import InputError
+from calib.core.likelihood import Likelihood, LikelihoodSum
+from calib.core.parameters import Parameters
+from calib.core.prediction import ConstantModel
+from calib.core.priors import Fixed, Prior
+from calib.core.runs import RunTable
+from calib.emulation.surrogate import Surrogate
+from calib.fitting.calibration import Calibration, Term
+from calib.runtime.composition import Composed
+from calib.runtime.parallel import Workers
+
+_RUNS_PER_STEP, _MOST_STEPS = 20, 5
+_FEWEST_VALUES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Mock:
+    parameters: Parameters
+    likelihood: Likelihood
+    truth: Array
+
+
+def prior_mocks(calibration: Calibration, count: int, rng: np.random.Generator) -> list[Mock]:
+    """Truths at which a model is infinite are ruled out, here as in the fits."""
+    parameters, likelihoods = calibration.parameters, [term.likelihood for term in calibration.fitted_terms]
+    truths = parameters.draw(10 * count, rng)
+    possible = np.isfinite(LikelihoodSum(tuple(likelihoods)).log_likelihood(parameters.points(truths)))
+    mocks = []
+    for truth in truths[possible][:count]:
+        point = parameters.points(truth[None])
+        parts = tuple(
+            likelihood.with_values(likelihood.simulate(point, rng)[0]) for likelihood in likelihoods
+        )
+        mocks.append(Mock(parameters, LikelihoodSum(parts), truth))
+    return mocks
+
+
+@dataclass(frozen=True, eq=False)
+class DesignPrior(Prior):
+    """The spread of one parameter over a design, as a histogram."""
+
+    histogram: Any
+
+    @classmethod
+    def of(cls, values: Array) -> "DesignPrior":
+        """Each value stands for the stretch that reaches halfway to its neighbours, so none lies on a bound."""
+        from scipy import stats
+
+        distinct, counts = np.unique(values, return_counts=True)
+        below, steps = (
+            np.cumsum(counts)[:-1] / len(values),
+            int(np.clip(len(values) // _RUNS_PER_STEP, 2, _MOST_STEPS)),
+        )
+        cuts = np.unique(np.abs(below[:, None] - np.arange(1, steps) / steps).argmin(axis=0))
+        first, last = max(cuts[0], 1), min(cuts[-1] + 1, len(distinct) - 2)
+        low = distinct[0] - (distinct[first] - distinct[0]) / (2 * first)
+        high = distinct[-1] + (distinct[-1] - distinct[last]) / (2 * (len(distinct) - 1 - last))
+        edges = np.r_[low, (distinct[cuts] + distinct[cuts + 1]) / 2, high]
+        return cls(stats.rv_histogram((np.diff(np.r_[0, below[cuts], 1]), edges), density=False))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return float(self.histogram.a), float(self.histogram.b)
+
+    def from_unit(self, unit: Array) -> Array:
+        return np.asarray(self.histogram.ppf(unit))
+
+    def to_unit(self, values: Array) -> Array:
+        return np.asarray(self.histogram.cdf(values))
+
+    def log_density_inside(self, values: Array) -> Array:
+        return np.asarray(self.histogram.logpdf(values))
+
+    def slope(self, values: Array) -> Array:
+        return np.zeros(values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class RunMocks:
+    """Makes mock data of one term's runs. It works in the emulator's own parameter names."""
+
+    calibration: Calibration
+    term: Term
+    emulator: Surrogate
+
+    @property
+    def varied(self) -> tuple[str, ...]:
+        """The emulator's parameters that the study fits."""
+        free, renaming = self.calibration.parameters.priors, self.term.renaming
+        return tuple(
+            own for own in self.emulator.cube.names if renaming(own) in free or own in renaming.computed
+        )
+
+    def of_test_runs(self, count: int, rng: np.random.Generator) -> list[Mock]:
+        if self.term.test_runs is None:
+            return []
+        validation = validate_emulator(self.emulator, self.term.test_runs)
+        runs, sound = validation.runs, np.isfinite(validation.pulls)
+        rows = self._usable(sound, rng)
+        return list(self._mocks(self.emulator, runs, sound, rows[:count], self._priors(runs.take(rows)), rng))
+
+    def of_folds(self, count: int, rng: np.random.Generator, workers: Workers) -> list[Mock]:
+        """As few folds as give `count` runs. One of each set of replicates is taken."""
+        runs, table, folds = self.emulator.runs, self.emulator.table, self.emulator.folds
+        sound = np.isfinite(table.values) & ~table.suspect & table.used[:, None]
+        rows = self._usable(sound, rng)
+        rows = rows[np.sort(np.unique(table.points[rows], return_index=True)[1])]
+        priors, rows = self._priors(runs.take(rows)), rows[np.argsort(folds[rows], kind="stable")][:count]
+        needed = np.unique(folds[rows]).tolist()
+        blind = workers.map(partial(_without_fold, self.emulator), needed, "Fitting emulators for closure")
+        return [
+            mock
+            for fold, emulator in zip(needed, blind, strict=True)
+            if emulator
+            for mock in self._mocks(emulator, runs, sound, rows[folds[rows] == fold], priors, rng)
+        ]
+
+    def _usable(self, sound: Mask, rng: np.random.Generator) -> Indices:
+        """The runs with a value of some fitted observable, in random order."""
+        fitted = positions(self.term.outputs_for(self.term.data.observables), self.emulator.observables)
+        usable = sound[:, fitted].all(axis=1) if self.term.transform else sound[:, fitted].any(axis=1)
+        return rng.permutation(np.flatnonzero(usable))
+
+    def _priors(self, truths: RunTable) -> dict[str, Prior]:
+        """Coverage is nominal only under the prior that the truths come from, which here is their design."""
+        priors: dict[str, Prior] = {}
+        for name in self.varied:
+            values = truths.points[name]
+            if len(values) < _FEWEST_VALUES or not np.ptp(values):
+                values = np.append(values, self.emulator.runs.points[name])
+            priors[name] = DesignPrior.of(values)
+        return priors
+
+    def _mocks(
+        self,
+        emulator: Surrogate,
+        runs: RunTable,
+        sound: Mask,
+        rows: Indices,
+        priors: dict[str, Prior],
+        rng: np.random.Generator,
+    ) -> Iterator[Mock]:
+        term, noise = self.term, emulator.held_out(runs).noise_sd
+        for row in rows:
+            kept = set(np.array(runs.observables, dtype=object)[sound[row]])
+            data = term.data.select(
+                [name for name in term.data.observables if term.transform or name in kept]
+            )
+            outputs = term.outputs_for(data.observables)
+            columns = positions(outputs, runs.observables)
+            of_run = emulator.correlations[1] * np.outer(noise[row], noise[row])
+            known = dict(zip(runs.parameters, runs.inputs[row].tolist(), strict=True))
+            fixed = {name: Fixed(value) for name, value in known.items() if name not in priors}
+            further = [*(term.transform.function.parameters if term.transform else ()), *term.nuisance]
+            entries = self.calibration.parameters.entries
+            nuisance = {name: entries[term.renaming(name)] for name in further if name not in known}
+            drawn = {
+                name: entry.value if isinstance(entry, Fixed) else float(entry.from_unit(rng.random(1))[0])
+                for name, entry in nuisance.items()
+            }
+            parameters = Parameters({**priors, **fixed, **nuisance})
+            truth = np.array([(drawn | known)[name] for name in parameters.names])
+            # The run brings its noise with it, so only the other errors are drawn.
+            the_run = term.observed(ConstantModel(outputs, runs.outputs[row, columns]))
+            values = term.distribution(the_run, data).simulate(drawn | known, rng)[0]
+            model, scatter = term.observed(emulator.select(outputs)), of_run[np.ix_(columns, columns)]
+            if isinstance(model, Composed):
+                slopes = model.jacobian(drawn | known)[positions(data.observables, model.observables)]
+                scatter = slopes @ scatter @ slopes.T
+            yield Mock(parameters, term.distribution(model, data).with_values(values, scatter), truth)
+
+
+def _without_fold(emulator: Surrogate, fold: int) -> Surrogate | None:
+    """A fit from the start: `refit` would keep choices and error scales that were learnt from this fold too."""
+    try:
+        blind = emulator.fit_afresh(emulator.runs.take(emulator.folds != fold))
+    except InputError:
+        return None
+    return blind if blind.cube.names == emulator.cube.names else None

@@ -1,0 +1,126 @@
+"""The account of a search: what was chosen and why, and what cheap runs bought."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.errors import listing
+from calib.emulation.selection.blend import Trial
+from calib.emulation.selection.search import EXACT, ModelSearch
+from calib.emulation.settings import BUILT_IN
+from calib.emulation.table import is_constant
+
+_WORTH_USING = 0.03
+"""The share of the error that cheap runs must remove, beyond chance, since they slow every prediction."""
+
+
+@dataclass(frozen=True)
+class CheapRunsGain:
+    """Cross-validated on the expensive runs. The tuples run over the observables that vary."""
+
+    runs: int
+    used: bool
+    observables: tuple[str, ...]
+    correlation: tuple[float, ...]
+    """Between the expensive runs and the emulated cheap simulator."""
+    nrmse_without: tuple[float, ...]
+    nrmse_with: tuple[float, ...]
+    lacking: tuple[str, ...]
+    """The observables that the cheap runs do not have."""
+
+    @property
+    def summary(self) -> str:
+        before, after = np.mean(self.nrmse_without), np.mean(self.nrmse_with)
+        change = f"the cross-validated nrmse from {before:.3g} to {after:.3g}"
+        text = f"The {self.runs} cheap runs are not used: they would take {change}, which is no clear gain."
+        if self.used:
+            text = f"The {self.runs} cheap runs cut {change}, by {1 - after / before:.0%}."
+        return text + (f" They have no column for {listing(self.lacking)}." if self.lacking else "")
+
+
+@dataclass(frozen=True)
+class Score:
+    """A candidate's cross-validated scores, and its mean weight in the emulator."""
+
+    name: str
+    nrmse: float
+    nlpd: float
+    weight: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    summary: str
+    candidates: tuple[Score, ...]
+    cheap: CheapRunsGain | None = None
+
+
+def weigh_cheap_runs(search: ModelSearch, plain: Sequence[Trial], linked: Sequence[Trial]) -> CheapRunsGain:
+    assert search.cheap
+    judge, cheap = search.cross_validation, search.cheap.emulator
+    before, after = (judge.blended_errors(trials)[judge.varied] for trials in (plain, [*plain, *linked]))
+    names = tuple(np.array(search.table.runs.observables, dtype=object)[judge.varied])
+    emulated = search.cheap.held_out(judge.unit)[0]
+    correlations = [
+        _correlation(*pair)
+        for pair in zip(judge.values.T[judge.varied], emulated.T[judge.varied], strict=True)
+    ]
+    return CheapRunsGain(
+        int(cheap.table.used.sum()),
+        bool(after.mean() < (1 - _WORTH_USING - search.chance_gain) * before.mean()),
+        names,
+        tuple(correlations),
+        tuple(before.tolist()),
+        tuple(after.tolist()),
+        tuple(name for name in names if name not in cheap.observables),
+    )
+
+
+def _correlation(values: Array, emulated: Array) -> float:
+    pair = np.array([values, emulated])[:, ~np.isnan(values)]
+    return 0.0 if is_constant(pair.T).any() else float(np.corrcoef(pair)[0, 1])
+
+
+def explain(search: ModelSearch, trials: Sequence[Trial], weights: Array, dropped: Sequence[str]) -> Choice:
+    cross_validation, shares = (
+        search.cross_validation,
+        weights[:, search.cross_validation.varied].mean(axis=1),
+    )
+    scored = [
+        (trial.candidate.name, cross_validation.scores(trial), float(share))
+        for trial, share in zip(trials, shares, strict=True)
+    ]
+    candidates = tuple(Score(name, scores.nrmse, scores.nlpd, share) for name, scores, share in scored)
+    chosen = sorted(
+        (candidate for candidate in candidates if candidate.weight > 0), key=lambda tried: -tried.weight
+    )
+    method = f"{cross_validation.folds.max() + 1}-fold cross-validation of the training runs, refitted in each fold"
+    if len(trials) == 1 and not dropped:
+        why = "it is all but exact" if candidates[0].nrmse < EXACT else "the settings leave no other"
+        summary = f"The emulator is: {chosen[0].name}. No other was tried, because {why}."
+    else:
+        parts = "; ".join(f"{candidate.weight:.0%} {candidate.name}" for candidate in chosen)
+        what = f"a blend: {parts}" if len(chosen) > 1 else chosen[0].name
+        count = len(trials) + len(dropped)
+        summary = (
+            f"The emulator is {what}. Among {count} candidates, this had the smallest error in {method}."
+        )
+    if dropped:
+        summary += f" Dropped after the first folds, for adding too little: {'; '.join(dropped)}."
+    summary += " Its variance and the correlation of its errors are calibrated on held-out runs."
+    return Choice(summary + _unknown_noise(search), candidates)
+
+
+def _unknown_noise(search: ModelSearch) -> str:
+    unknown = np.sum(np.isnan(search.table.stated[0]) & search.cross_validation.varied)
+    if not unknown or search.settings.kind != BUILT_IN:
+        return ""
+    fate = (
+        "is taken for noise, as the study declares"
+        if search.settings.noise == "fitted"
+        else """counts as the emulator's error. If it is the simulator's noise, set noise = "fitted\""""
+    )
+    which = f"{unknown} of {len(search.table.runs.observables)} observables"
+    return f" The runs give no errors or replicates for {which}, so their unexplained variation {fate}."

@@ -1,0 +1,88 @@
+"""The stored posterior, laid out so that ArviZ opens it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+
+from calib.core.arrays import Array, Indices
+from calib.core.posterior import Diagnostics, Evidence, Posterior, Quantity
+from calib.formats.stored.store import StoreGroup, open_store, write_store
+
+VERSION = 1
+_AXES = ("chain", "draw")
+# ArviZ takes anything called log_likelihood to be one value a data point.
+_TOTAL = "total_log_likelihood"
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """The fitted measurements, and arrays shaped (chain, draw, measurement) at the `draws` of each chain."""
+
+    names: Sequence[str]
+    values: Array
+    draws: Indices
+    log_likelihood: Array
+    replicates: Array
+
+    def groups(self) -> dict[str, StoreGroup]:
+        along: dict[str, Sequence[Any]] = {"draw": self.draws.tolist(), "observable": self.names}
+        parts = {
+            "log_likelihood": self.log_likelihood,
+            "posterior_predictive": self.replicates,
+            "observed_data": self.values,
+        }
+        return {
+            name: StoreGroup(
+                {"y": array}, along, dimensions=(*_AXES, "observable")[-array.ndim :], coordinates=along
+            )
+            for name, array in parts.items()
+        }
+
+
+def save_posterior(posterior: Posterior, path: str | Path, observations: Observations | None = None) -> None:
+    """Write `posterior` to the netCDF file `path`, which ArviZ can open too. `observations` let it compare with data."""
+    draws = {name: posterior.chains[:, :, column] for column, name in enumerate(posterior.names)}
+    groups = {"posterior": StoreGroup(draws, dimensions=_AXES)}
+    if posterior.log_likelihood is not None:
+        groups["sample_stats"] = StoreGroup({_TOTAL: posterior.log_likelihood}, dimensions=_AXES)
+    groups |= observations.groups() if observations else {}
+    known = posterior.diagnostics
+    metadata = {
+        "diagnostics": vars(replace(known, ess=dict(known.ess), r_hat=dict(known.r_hat))),
+        "evidence": posterior.evidence,
+        "quantities": {name: vars(quantity) for name, quantity in posterior.quantities.items()},
+    }
+    write_store(path, "posterior", VERSION, StoreGroup(metadata=metadata, groups=groups))
+
+
+def load_observations(path: str | Path) -> Observations | None:
+    with open_store(path, "posterior", VERSION) as stored:
+        if "log_likelihood" not in stored.groups:
+            return None
+        logs, replicates, values = (
+            stored.groups[name].arrays["y"]
+            for name in ("log_likelihood", "posterior_predictive", "observed_data")
+        )
+        along = stored.groups["log_likelihood"].metadata
+        return Observations(along["observable"], values, np.array(along["draw"]), logs, replicates)
+
+
+def load_posterior(path: str | Path) -> Posterior:
+    """Read the posterior that this or any earlier release stored at `path`."""
+    described = TypeAdapter(
+        tuple[Diagnostics, Evidence | None, dict[str, Quantity]], config=ConfigDict(title="its description")
+    )
+    with open_store(path, "posterior", VERSION) as stored:
+        draws = stored.groups["posterior"].arrays
+        chains = np.stack(list(draws.values()), axis=-1)
+        total = stored.groups["sample_stats"].arrays[_TOTAL] if "sample_stats" in stored.groups else None
+        if chains.ndim != 3 or (total is not None and total.shape != chains.shape[:2]):
+            raise ValueError("its draws are not shaped (chain, draw)")
+        diagnostics, evidence, quantities = described.validate_python(
+            [stored.metadata[key] for key in ("diagnostics", "evidence", "quantities")]
+        )
+        return Posterior(tuple(draws), chains, diagnostics, total, evidence, quantities)

@@ -1,0 +1,194 @@
+"""Draws as a density: a smooth prior for each quantity, a dependence to tie them, and their hard edges."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from calib.core.arrays import Array, Mask
+from calib.core.checks import Check
+from calib.core.errors import InputError, listing
+from calib.core.parameters import Parameters
+from calib.core.posterior import Diagnostics, Posterior, Quantity
+from calib.formats.tables.reader import TextTable
+from calib.inference.densities.dependence import MixtureDependence
+from calib.inference.densities.fitted_prior import FittedPrior
+from calib.inference.densities.support import Support, stray_share
+from calib.inference.densities.ties import normal_scores
+from calib.inference.diagnostics import ess_and_r_hat
+
+_FEWEST_DRAWS = 100
+_MOST_FITTED, _MOST_RESAMPLED, _TRIAL_DRAWS = 8000, 100_000, 2**13
+_SORTED = 20
+"""A table whose order leaves fewer effective draws than this was sorted, and is no Markov chain."""
+_FEWEST_STEPS = 20
+"""A column with fewer different values is discrete, and not merely rounded."""
+_REFITS = 3
+_REAL_SHARE = 0.005
+"""A lower limit on what lies where the source has no draws. The truth is twice that or more."""
+
+
+def chain(
+    posterior: Posterior, names: Mapping[str, str], cuts: Mapping[str, tuple[float, float]] | None = None
+) -> Parameters:
+    """A joint prior for the keys of `names`, fitted to the draws of the quantities that its values name.
+
+    `cuts` gives a low and a high end for any of the keys, and truncates the joint distribution.
+    """
+    if not posterior.diagnostics.converged:
+        raise InputError(
+            "this posterior did not converge, so it cannot serve as a prior",
+            remedy="Run its study again until the convergence check passes.",
+        )
+    if failed := posterior.diagnostics.failed_checks:
+        raise InputError(
+            f"this posterior's study fails the check {listing(failed)}, so it cannot serve as a prior",
+            remedy="Read its report, mend its study and run it again.",
+        )
+    if len(set(names.values())) < len(names):
+        raise InputError("two parameters take the same quantity of their source", remedy="Keep one of them.")
+    columns = {new: posterior[old] for new, old in names.items()}
+    ess = min(len(posterior.draws), *(posterior.diagnostics.ess.get(old, np.inf) for old in names.values()))
+    for new, draws in columns.items():
+        if not np.isfinite(draws).all() or len(np.unique(draws)) < _FEWEST_DRAWS:
+            raise InputError(
+                f"{names[new]!r} needs at least {_FEWEST_DRAWS} different draws, all finite, to become a "
+                "prior",
+                remedy="Give a constant as a fixed value.",
+            )
+    quantities = tuple((new, posterior.quantity(old)) for new, old in names.items())
+    priors, fitted = _fitted(quantities, np.array(list(columns.values()), dtype=float).tobytes(), ess)
+    cut = {
+        name: replace(priors[name], low=max(low, priors[name].low), high=min(high, priors[name].high))
+        for name, (low, high) in (cuts or {}).items()
+        if low > priors[name].bounds[0] or high < priors[name].bounds[1]
+    }
+    if not cut:
+        return fitted
+    ends = {name: priors[name].to_unit(np.array(prior.bounds)) for name, prior in cut.items()}
+    dependences = tuple(tie.cut(ends) for tie in fitted.dependences if isinstance(tie, MixtureDependence))
+    return replace(fitted, entries=priors | cut, dependences=dependences)
+
+
+@lru_cache(maxsize=8)
+def _fitted(
+    quantities: tuple[tuple[str, Quantity], ...], content: bytes, ess: float
+) -> tuple[dict[str, FittedPrior], Parameters]:
+    """Kept by content, since a study reads its inputs more than once."""
+    columns = dict(zip(dict(quantities), np.frombuffer(content).reshape(len(quantities), -1), strict=True))
+    priors = {name: FittedPrior.fit(columns[name], ess, quantity) for name, quantity in quantities}
+    return priors, _joint(columns, priors, ess)
+
+
+def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess: float) -> Parameters:
+    """The smooth fit; where that spills over an edge, one that is fitted again within the edges."""
+    from scipy.stats import qmc
+
+    names, source = tuple(columns), np.column_stack(list(columns.values()))
+    rows = np.linspace(0, len(source) - 1, min(len(source), _MOST_FITTED)).astype(int)
+    unit = np.column_stack([priors[name].to_unit(columns[name][rows]) for name in names])
+    plain = np.column_stack([priors[name].on_axis(columns[name][rows]) for name in names])
+    smooth = MixtureDependence.fit(names, unit, plain, min(ess, len(rows)))
+    fitted = Parameters(priors, (smooth,) if len(names) > 1 else ())
+    # A fixed stream, since the same draws must always give the same prior.
+    rng = np.random.default_rng(0)
+    support, cube = Support.around(names, source), qmc.Sobol(len(names), rng=rng).random(_TRIAL_DRAWS)
+
+    scores = np.linspace(-6, 6, 601)
+    quantiles = {name: prior.from_unit(special.ndtr(scores)) for name, prior in priors.items()}
+
+    def trial_draws() -> Array:
+        values = fitted.from_unit(cube)
+        kept = values[fitted.allowed(values)]
+        return np.vstack([kept, fitted.draw(len(cube) - len(kept), rng)])
+
+    def inside(unit: Array) -> Mask:
+        pairs = zip(names, normal_scores(unit).T, strict=True)
+        return support.allowed({name: np.interp(own, scores, quantiles[name]) for name, own in pairs})
+
+    trial = trial_draws()
+    for _ in range(_REFITS):
+        if (narrower := support.narrowed(source, trial, ess, rng)) is support:
+            break
+        support = narrower
+        again = Parameters(priors, (smooth.within(inside, unit, min(ess, len(rows)), rng),), (support,))
+        # If the edges only trim a smooth shape, the first fit is the better one.
+        options = again, replace(fitted, constraints=(support,))
+        fitted = max(options, key=lambda option: option.log_density(source[rows]).mean())
+        trial = trial_draws()
+    if (share := stray_share(source, trial, ess)) < _REAL_SHARE:
+        return fitted
+    message = f"At least {share:.1%} of the density fitted to the draws of {listing(names)} lies where they have none."
+    remedy = "Give more draws, or state the edge as the constraint of [prior]."
+    return replace(fitted, notices=(Check("fitted_density", "warn", message, remedy),))
+
+
+def tabulated(table: TextTable, columns: Iterable[str], weights: str | None = None) -> Posterior:
+    """Some `columns` of a table of samples as equally weighted draws, under the table's names.
+
+    `weights` names a column. By default that is `weight` or `weights`, if there is one; "" means none.
+    """
+    names = tuple(dict.fromkeys(columns))
+    draws, shares = table.finite(names), _weights(table, names, weights)
+    # Repeated rows, as a Metropolis chain or resampling leaves them, count as one heavier row.
+    rows = np.unique(draws, axis=0, return_inverse=True)[1].ravel()
+    # In one rounded column, though, equal values are no sign of a repeated draw.
+    rows = rows if len(names) > 1 else np.arange(len(draws))
+    ess = 1 / float((np.bincount(rows, shares) ** 2).sum())
+    if ess < _FEWEST_DRAWS - 0.5:
+        raise InputError(
+            f"its rows are worth {ess:.0f} independent samples, and {_FEWEST_DRAWS} are needed",
+            file=table.source,
+            remedy="Give more samples, or their mean and sd as a normal distribution.",
+        )
+    offsets = np.random.default_rng(0).uniform(-0.5, 0.5, draws.shape)[rows]
+    draws = np.column_stack([_unrounded(*pair) for pair in zip(draws.T, offsets.T, strict=True)])
+    if np.ptp(shares):
+        count = min(4 * len(draws), _MOST_RESAMPLED)
+        draws = draws[np.searchsorted(np.cumsum(shares), (np.arange(count) + 0.5) / count)]
+    with np.errstate(all="ignore"):
+        in_order = [ess_and_r_hat(column[None])[0] for column in draws.T]
+    if min(in_order) > _SORTED:
+        ess = min(ess, max(min(in_order), _FEWEST_DRAWS))
+    return Posterior(names, draws[None], Diagnostics("table", True, "", dict.fromkeys(names, ess), {}))
+
+
+def _unrounded(values: Array, offsets: Array) -> Array:
+    """Rounded values, spread over their last digit, so that the gaps between them are not taken for edges."""
+    gaps = np.diff(np.unique(values))
+    if len(gaps) < _FEWEST_STEPS or np.isclose(gaps / (step := np.median(gaps)), 1, rtol=1e-4).mean() < 0.25:
+        return values
+    spread = values + step * offsets
+    return np.where((spread < values.min()) | (spread > values.max()), values - step * offsets, spread)
+
+
+def weight_column(table: TextTable, used: tuple[str, ...], weights: str | None) -> str:
+    """The column of weights, or "" for none. One that only looks like weights must be declared."""
+    if weights is not None:
+        return weights
+    likely = [
+        name
+        for name in table.names
+        if name not in used and ("weight" in name.lower() or name.lower() in ("w", "wt", "logw", "logwt"))
+    ]
+    if len(likely) > 1 or (likely and likely[0].lower() not in ("weight", "weights")):
+        raise InputError(
+            f"{listing(map(repr, likely))} may hold the samples' weights",
+            file=table.source,
+            remedy='Name the column of plain weights, not their logarithms, as `weights`, or set weights = "" '
+            "if the rows count equally.",
+        )
+    return likely[0] if likely else ""
+
+
+def _weights(table: TextTable, used: tuple[str, ...], weights: str | None) -> Array:
+    if not (name := weight_column(table, used, weights)):
+        return np.full(len(table), 1 / len(table))
+    values = table.finite([name])[:, 0]
+    table.refuse(values < 0, name, "the weight is negative", "Give plain weights, not their logarithms.")
+    if not values.any():
+        raise InputError(f"every weight in {name!r} is zero", file=table.source)
+    return np.asarray(values / math.fsum(values))

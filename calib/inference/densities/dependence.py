@@ -1,0 +1,254 @@
+"""How quantities depend on each other, as a mixture of normals fitted to their draws."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import optimize, special
+
+from calib.core.arrays import Array, Mask
+from calib.core.scalar_mixture import ScalarMixture
+from calib.inference.densities.ties import EDGE, normal_scores
+
+Fit = TypeVar("Fit")
+_SIZES = (1, 2, 3, 5, 8, 12, 18, 26)
+_NOISE_DRAWS = 12_000
+_NOISE_WEIGHT = 10
+"""Each draw of noise counts this often, so that mass where noise is sparse costs what it should."""
+_MOST_HIDDEN = 1.5
+"""Minus the logarithm of a mixture's share within the edges, beyond which it is held back: the rest is waste."""
+
+
+def best_size(fit: Callable[[int], tuple[float, Fit]], sizes: Iterable[int]) -> tuple[float, Fit]:
+    """The fit of lowest cost, trying ever more components until two sizes in a row bring no gain."""
+    tried: list[tuple[float, Fit]] = []
+    for size in sizes:
+        tried.append(fit(size))
+        if np.argmin([cost for cost, _ in tried]) < len(tried) - 2:
+            break
+    return min(tried, key=lambda attempt: attempt[0])
+
+
+@dataclass(frozen=True, eq=False)
+class LatentMixture:
+    weights: Array
+    means: Array
+    """(components, dimensions)"""
+    roots: Array
+    """(components, dimensions, dimensions): Cholesky factors of the covariances."""
+
+    @classmethod
+    def fit(cls, points: Array, components: int, tolerance: float = 5e-4) -> "LatentMixture":
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
+        model = GaussianMixture(components, tol=tolerance, reg_covar=1e-8, random_state=0)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(points)
+        return cls(model.weights_, model.means_, np.linalg.cholesky(model.covariances_))
+
+    @property
+    def free(self) -> float:
+        """The number of its parameters."""
+        components, size = self.means.shape
+        return float(components * (size + 1) * (size + 2) / 2)
+
+    @property
+    def margins(self) -> tuple[ScalarMixture, ...]:
+        sd = np.sqrt((self.roots**2).sum(axis=2))
+        return tuple(ScalarMixture(self.weights, *pair) for pair in zip(self.means.T, sd.T, strict=True))
+
+    @cached_property
+    def _whitening(self) -> Array:
+        return np.asarray(np.linalg.inv(self.roots), dtype=float)
+
+    def log_density(self, points: Array) -> Array:
+        squared = ((self._whitening @ (points.T - self.means[:, :, None])) ** 2).sum(axis=1)
+        heights = np.log(self.weights) - np.log(np.einsum("kii->ki", self.roots)).sum(axis=1)
+        logs = heights[:, None] - (squared + points.shape[1] * math.log(2 * math.pi)) / 2
+        return np.asarray(np.logaddexp.reduce(logs))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        from scipy.stats import qmc
+
+        unit = qmc.Halton(self.means.shape[1] + 1, rng=rng).random(count)
+        chosen = np.searchsorted(np.cumsum(self.weights)[:-1], unit[:, 0])
+        return np.asarray(
+            self.means[chosen] + np.einsum("pij,pj->pi", self.roots[chosen], normal_scores(unit[:, 1:]))
+        )
+
+    def contrasted(self, points: Array, signs: Array, offsets: Array) -> "LatentMixture":
+        """Refitted to tell draws (sign 1) from noise (-1) of the log density `offsets`.
+
+        This is noise-contrastive estimation, which needs no integral of the mixture over where the draws may lie.
+        """
+        (components, size), count = self.means.shape, (signs > 0).sum()
+        counts, offsets = np.where(signs > 0, 1, _NOISE_WEIGHT), offsets + math.log(_NOISE_WEIGHT)
+        # Each component is varied in its own starting frame, which conditions the problem.
+        frames = self._whitening @ (points.T - self.means[:, :, None])
+        heights = np.log(self.weights) - np.log(np.einsum("kii->ki", self.roots)).sum(axis=1)
+        heights, eye = heights - size * math.log(2 * math.pi) / 2, np.eye(size)
+
+        def unpacked(free: Array) -> tuple[Array, Array, Array]:
+            logits, shifts, cells = np.split(free, [components, components * (size + 1)])
+            matrices = cells.reshape(components, size, size)
+            return (
+                logits,
+                shifts.reshape(components, size),
+                np.tril(matrices, -1) + eye * np.exp(matrices * eye),
+            )
+
+        def cost(free: Array) -> tuple[float, Array]:
+            logits, shifts, factors = unpacked(free)
+            whitened = factors @ frames - shifts[:, :, None]
+            logs = (heights + logits)[:, None] - np.einsum("kip,kip->kp", whitened, whitened) / 2
+            parts = np.exp(logs - (top := logs.max(axis=0)))
+            margin = signs * (top + np.log(total := parts.sum(axis=0)) - offsets)
+            wrong = special.expit(-margin)
+            pulls = parts * (-signs * counts * wrong / total / count)
+            pulled = pulls[:, None] * whitened
+            diagonal = np.einsum("kii->ki", factors)
+            masses = np.log(self.weights) + logits - np.log(diagonal).sum(axis=1)
+            excess = max(np.logaddexp.reduce(masses) - _MOST_HIDDEN, 0.0)
+            held = 0.02 * excess * special.softmax(masses)
+            by_cell = np.tril(-pulled @ frames.transpose(0, 2, 1)) * (1 - eye + eye * diagonal[:, None])
+            slopes = pulls.sum(axis=1) + held, pulled.sum(axis=2), by_cell - eye * held[:, None, None]
+            loss = counts @ (np.maximum(-margin, 0) - np.log(np.maximum(wrong, 1 - wrong))) / count
+            return loss + 0.01 * excess**2, np.concatenate([slope.ravel() for slope in slopes])
+
+        start = np.zeros(components * (1 + size + size**2))
+        options: Any = {"maxiter": 60, "ftol": 3e-6}
+        found = optimize.minimize(cost, start, jac=True, bounds=[(-8, 8)] * len(start), options=options)
+        logits, shifts, factors = unpacked(found.x)
+        roots = self.roots @ np.linalg.inv(factors)
+        masses = np.log(self.weights) + logits - np.log(np.einsum("kii->ki", factors)).sum(axis=1)
+        return LatentMixture(
+            special.softmax(masses), self.means + (roots @ shifts[:, :, None])[:, :, 0], roots
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureDependence:
+    """A `mixture` over latent values, whose quantiles under `margins` are those of the parameters' priors."""
+
+    names: tuple[str, ...]
+    mixture: LatentMixture
+    margins: tuple[ScalarMixture, ...]
+    ends: Array
+    """(2, names): the quantiles at which each prior is cut."""
+    is_copula: bool = True
+
+    @classmethod
+    def fit(cls, names: tuple[str, ...], unit: Array, plain: Array, ess: float) -> "MixtureDependence":
+        """The copula of draws, given as quantiles of their priors and as `plain` values."""
+        whole = np.repeat([[0.0], [1.0]], len(names), axis=1)
+        if len(names) == 1:
+            normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
+            return cls(names, normal, normal.margins, whole)
+
+        def best_on(points: Array) -> tuple[float, MixtureDependence]:
+            def with_components(components: int) -> tuple[float, MixtureDependence]:
+                mixture = LatentMixture.fit(points, components)
+                copula = cls(names, mixture, mixture.margins, whole)
+                return mixture.free * math.log(ess) - 2 * ess * float(copula.log_density(unit).mean()), copula
+
+            return best_size(with_components, _SIZES)
+
+        # Normal scores suit skewed and bounded shapes; the values themselves keep modes and ridges apart.
+        fits = best_on(normal_scores(unit)), best_on((plain - plain.mean(axis=0)) / plain.std(axis=0))
+        return min(fits, key=lambda fit: fit[0])[1]
+
+    def within(
+        self, inside: Callable[[Array], Mask], unit: Array, ess: float, rng: np.random.Generator
+    ) -> "MixtureDependence":
+        """Fitted to the draws `unit` only where `inside` holds, so that it keeps its height up to an edge."""
+        draws, smooth = self._latent(unit), self.mixture
+        # The broad component lets the fit see what it would put far from the draws.
+        spread = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)) + 1e-10 * np.eye(len(self.names)))
+        proposal = LatentMixture(
+            np.r_[0.8 * smooth.weights, 0.2],
+            np.vstack([smooth.means, draws.mean(axis=0)]),
+            np.concatenate([smooth.roots, 2 * spread[None]]),
+        )
+
+        def kept(mixture: LatentMixture) -> Array:
+            tried = mixture.draw(_NOISE_DRAWS, rng)
+            return tried[
+                inside(np.column_stack([own.cdf(x) for own, x in zip(self.margins, tried.T, strict=True)]))
+            ]
+
+        noise = kept(proposal)
+        points, signs = np.vstack([draws, noise]), np.repeat([1.0, -1.0], [len(draws), len(noise)])
+        logs = proposal.log_density(points)
+
+        def with_components(components: int) -> tuple[float, LatentMixture]:
+            start = LatentMixture.fit(draws[:: 1 + len(draws) // 3000], components, 5e-3)
+            mixture = start.contrasted(points, signs, logs + math.log(_NOISE_DRAWS / len(draws)))
+            mean = float(mixture.log_density(draws).mean()) - math.log(len(kept(mixture)) / _NOISE_DRAWS)
+            return mixture.free * math.log(ess) - 2 * ess * mean, mixture
+
+        return replace(self, mixture=best_size(with_components, _SIZES[:6])[1], is_copula=False)
+
+    def cut(self, ends: Mapping[str, Array]) -> "MixtureDependence":
+        """Truncated to two quantiles of some priors. The deepest cut goes first, where it wastes no draws."""
+        limits = np.column_stack([ends.get(name, (0.0, 1.0)) for name in self.names])
+        order, old = np.argsort(limits[1] - limits[0], kind="stable"), self.mixture
+        roots = old.roots[:, order]
+        mixture = LatentMixture(
+            old.weights,
+            old.means[:, order],
+            np.linalg.cholesky(roots @ roots.transpose(0, 2, 1)).astype(float),
+        )
+        names, margins = zip(*((self.names[index], self.margins[index]) for index in order), strict=True)
+        return MixtureDependence(names, mixture, margins, limits[:, order], is_copula=False)
+
+    @cached_property
+    def _tables(self) -> list[tuple[Array, Array]]:
+        """Each margin's normal score at many values, since a sampler needs the inverse at every step."""
+        grids = [
+            np.unique(margin.centres + margin.scales * np.linspace(-9, 9, 721)[:, None])
+            for margin in self.margins
+        ]
+        return [
+            (np.maximum.accumulate(normal_scores(margin.cdf(grid))), grid)
+            for margin, grid in zip(self.margins, grids, strict=True)
+        ]
+
+    def _latent(self, unit: Array) -> Array:
+        scores = np.clip(normal_scores(self.ends[0] + np.ptp(self.ends, axis=0) * unit), -7.5, 7.5)
+        return np.column_stack(
+            [np.interp(x, *table) for x, table in zip(scores.T, self._tables, strict=True)]
+        )
+
+    @cached_property
+    def _first(self) -> tuple[float, float]:
+        """The start and span of the first coordinate's distribution function within its cut."""
+        start, end = self.mixture.margins[0].cdf(self.margins[0].quantile(self.ends[:, 0]))
+        start, end = np.where(self.ends[:, 0] == [0, 1], [0, 1], [start, end])
+        return float(start), max(float(end - start), EDGE)
+
+    def log_density(self, unit: Array) -> Array:
+        latent = self._latent(unit)
+        alone = sum(margin.log_density(x) for margin, x in zip(self.margins, latent.T, strict=True))
+        stretch = np.log(np.ptp(self.ends, axis=0)).sum() - math.log(self._first[1])
+        return np.asarray(self.mixture.log_density(latent) - alone + stretch)
+
+    def from_unit(self, unit: Array) -> Array:
+        """Rosenblatt's map: each coordinate is a quantile of its distribution given those before it."""
+        mixture, unit = self.mixture, unit.copy()
+        unit[:, 0] = self._first[0] + self._first[1] * unit[:, 0]
+        log_weights = np.tile(np.log(mixture.weights), (len(unit), 1))
+        whitened = np.zeros((len(unit), *mixture.means.shape))
+        for index, margin in enumerate(self.margins):
+            centres = mixture.means[:, index] + (whitened * mixture.roots[:, index]).sum(axis=2)
+            scales = mixture.roots[:, index, index]
+            given = ScalarMixture(special.softmax(log_weights, axis=1), centres, scales)
+            values = given.quantile(np.clip(unit[:, index], EDGE, 1 - EDGE))
+            whitened[:, :, index] = (values[:, None] - centres) / scales
+            log_weights -= whitened[:, :, index] ** 2 / 2 + np.log(scales)
+            unit[:, index] = margin.cdf(values)
+        return np.asarray((unit.clip(0, 1) - self.ends[0]) / np.ptp(self.ends, axis=0))

@@ -1,0 +1,143 @@
+"""A smooth prior for one parameter, fitted to draws."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from calib.core.arrays import Array
+from calib.core.errors import InputError
+from calib.core.posterior import Quantity
+from calib.core.priors import Prior
+from calib.core.scalar_mixture import ScalarMixture
+from calib.inference.densities.dependence import best_size
+from calib.inference.densities.ties import EDGE
+
+_END_DRAWS, _TAPER = 50, 1.7
+"""The last 50 draws span 1.0 ± 0.2 times as much as the 50 before them at a hard edge, and 4 in a normal tail."""
+
+
+@dataclass(frozen=True)
+class FittedPrior(Prior):
+    """A mixture of t distributions for a parameter or its logarithm, cut at `low` and `high`."""
+
+    weights: tuple[float, ...]
+    centres: tuple[float, ...]
+    scales: tuple[float, ...]
+    df: float
+    low: float = -math.inf
+    high: float = math.inf
+    logarithmic: bool = False
+    sampled: tuple[float, float] = (-math.inf, math.inf)
+    """The range of the draws. Beyond it the tails are an extrapolation."""
+    measurements: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Those that the draws rest on, where that is known."""
+
+    def __post_init__(self) -> None:
+        if not (self.low < self.high and self.cut[1] > 0):
+            raise InputError("low and high leave none of the posterior's mass")
+
+    @classmethod
+    def fit(cls, draws: Array, ess: float, quantity: Quantity) -> "FittedPrior":
+        # Edges at quantiles resolve the peaks, and evenly spaced ones the gaps between them.
+        reach = -special.ndtri(min(3 / ess, 0.02))
+        edges = np.quantile(draws, special.ndtr(np.linspace(-reach, reach, 48)))
+        edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 18)[1:-1])
+        spans_decades = draws.min() >= 0 and edges[0] > 0 and edges[-1] > 30 * edges[0]
+        low, high = _bound(draws, ess, quantity.low), -_bound(-draws, ess, -quantity.high)
+        quantity = replace(quantity, low=low, high=high)
+        fits = [
+            best_size(_Histogram(draws, edges, ess, quantity, logarithmic).fit, range(1, 9))
+            for logarithmic in ([False, True] if spans_decades else [False])
+        ]
+        best, sampled = min(fits, key=lambda fit: fit[0])[1], (float(draws.min()), float(draws.max()))
+        return replace(best, unit=quantity.unit, label=quantity.label, sampled=sampled)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return max(self.low, 0.0) if self.logarithmic else self.low, self.high
+
+    def on_axis(self, values: Array) -> Array:
+        """The variable that the mixture describes."""
+        return _on_axis(values, self.logarithmic)
+
+    @cached_property
+    def _mixture(self) -> ScalarMixture:
+        return ScalarMixture(np.array(self.weights), np.array(self.centres), np.array(self.scales), self.df)
+
+    @cached_property
+    def cut(self) -> tuple[float, float]:
+        """The start and span of the mixture's distribution function within the bounds."""
+        start, end = self._mixture.cdf(self.on_axis(np.array(self.bounds)))
+        return float(start), float(end - start)
+
+    def from_unit(self, unit: Array) -> Array:
+        start, span = self.cut
+        values = self._mixture.quantile(np.maximum(start + span * unit, EDGE))
+        return np.clip(np.exp(np.minimum(values, 700)) if self.logarithmic else values, *self.bounds)
+
+    def to_unit(self, values: Array) -> Array:
+        start, span = self.cut
+        return np.clip((self._mixture.cdf(self.on_axis(values)) - start) / span, 0, 1)
+
+    def log_density_inside(self, values: Array) -> Array:
+        on_axis = self.on_axis(values)
+        return self._mixture.log_density(on_axis) - math.log(self.cut[1]) - self.logarithmic * on_axis
+
+
+def _bound(draws: Array, ess: float, declared: float) -> float:
+    """The lower end: where the draws stop abruptly, if they do so short of the `declared` one."""
+    count = int(len(draws) * min(_END_DRAWS / ess, 0.2))
+    first, second, third = np.sort(draws)[[0, count, 2 * count]]
+    spacing = (second - first) / _END_DRAWS
+    if second - first > _TAPER * (third - second) or first - declared < 10 * spacing:
+        return declared
+    return float(max(first - spacing, 0.0) if first >= 0 else first - spacing)
+
+
+def _on_axis(values: Array, logarithmic: bool) -> Array:
+    return np.log(np.maximum(values, np.finfo(float).tiny)) if logarithmic else values
+
+
+@dataclass(frozen=True, eq=False)
+class _Histogram:
+    draws: Array
+    edges: Array
+    ess: float
+    quantity: Quantity
+    logarithmic: bool
+
+    def fit(self, size: int) -> tuple[float, FittedPrior]:
+        """The mixture of `size` components nearest in Hellinger distance, and its information criterion."""
+        low, high = self.quantity.low, self.quantity.high
+        shares = np.bincount(np.searchsorted(self.edges, self.draws), minlength=len(self.edges) + 1)
+        draws = _on_axis(self.draws, self.logarithmic)
+        lower, middle, upper = np.quantile(draws, [0.16, 0.5, 0.84])
+        width = (upper - lower) / 2 or float(draws.std())
+        edges = (_on_axis(np.array([low, *self.edges, high]), self.logarithmic) - middle) / width
+
+        def mixture(free: Array) -> ScalarMixture:
+            logits, centres, log_scales = free[1:].reshape(3, size)
+            return ScalarMixture(special.softmax(logits), centres, np.exp(log_scales), 1 / free[0])
+
+        def misfit(free: Array) -> Array:
+            masses = np.maximum(np.diff(mixture(free).cdf(edges)), 1e-300)
+            return np.asarray(2 * (np.sqrt(masses / masses.sum()) - np.sqrt(shares / len(draws))))
+
+        parts = np.array_split(np.sort(draws - middle) / width, size)
+        spreads = np.array([np.ptp(np.quantile(part, [0.1, 0.9])) / 2 for part in parts])
+        start = np.array([0.05, *np.zeros(size), *map(np.median, parts), *np.log(np.maximum(spreads, 1e-4))])
+        least = np.array([1e-3, *np.repeat([-12, edges[1] - 3, -12], size)])
+        most = np.array([1.0, *np.repeat([12, edges[-2] + 3, 5], size)])
+        found = optimize.least_squares(
+            misfit, np.clip(start, least, most), bounds=(least, most), ftol=1e-3, max_nfev=60
+        )
+        best = mixture(found.x)
+        weights, centres, scales = (
+            tuple(numbers.tolist())
+            for numbers in (best.weights, middle + width * best.centres, width * best.scales)
+        )
+        prior = FittedPrior(weights, centres, scales, float(best.df), low, high, self.logarithmic)
+        return 2 * found.cost * self.ess + 3 * size * math.log(self.ess), prior

@@ -1,0 +1,58 @@
+"""Which likelihoods are costly. It goes by what they are, never by a clock, so the seed alone sets the draws."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+
+import numpy as np
+
+from calib.core.arrays import Points
+from calib.core.likelihood import Likelihood
+from calib.inference.likelihoods.gaussian import GaussianLikelihood
+from calib.inference.sampling.settings import FEW_PARAMETERS, SamplerSettings
+from calib.inference.sampling.target import Target
+from calib.runtime.pointwise import Pointwise
+
+_MANY_PARAMETERS = 20
+"""Beyond this, sampling needs gradients, which a stand-in gives to a function that has none."""
+_COSTLY = 5e5
+"""Multiplications at each point. A stand-in takes a tenth of that."""
+
+
+def calls_a_solver(part: object) -> bool:
+    """Whether a likelihood, or any part that it is built of, is called one point at a time."""
+    if isinstance(part, Pointwise):
+        return True
+    if isinstance(part, Mapping):
+        part = list(part.values())
+    elif is_dataclass(part) and not isinstance(part, type):
+        part = [getattr(part, field.name) for field in fields(part) if field.init]
+    return isinstance(part, list | tuple) and any(map(calls_a_solver, part))
+
+
+def is_frugal(settings: SamplerSettings, likelihood: Likelihood) -> bool:
+    if settings.frugal is None:
+        return settings.kind == "auto" and calls_a_solver(likelihood)
+    return settings.frugal
+
+
+def arithmetic(target: Target) -> float:
+    """Roughly, the multiplications that the data's covariances take at each point."""
+    return sum(term.work(_point(target)) for term in _gaussian_terms(target))
+
+
+def is_costly(target: Target) -> bool:
+    """Whether a stand-in pays: for large covariances, an emulator of many parameters, or any model of very many."""
+    terms = _gaussian_terms(target)
+    if terms and target.size > _MANY_PARAMETERS:
+        return True
+    if target.size > FEW_PARAMETERS and any(term.predict(_point(target)).covariance for term in terms):
+        return True
+    return arithmetic(target) > _COSTLY
+
+
+def _gaussian_terms(target: Target) -> list[GaussianLikelihood]:
+    return [term for term in target.likelihood.terms if isinstance(term, GaussianLikelihood)]
+
+
+def _point(target: Target) -> Points:
+    return target.parameters.points(target.parameters.draw(1, np.random.default_rng(0)))

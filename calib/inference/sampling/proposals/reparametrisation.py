@@ -1,0 +1,195 @@
+"""Coordinates in which a posterior looks more nearly normal.
+
+A prior that is stated for a logarithm is worked in that logarithm. A *warped* parameter then has its bounds
+sent to infinity. A *straight* one is left as it is, which keeps a narrow ridge straight.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from calib.core.arrays import Array, Mask
+from calib.core.parameters import Parameters
+from calib.core.priors import Normal, OnLogarithm
+from calib.inference.sampling.target import Sample, Target
+
+FINEST_STEP = 1e-7
+_LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
+_TINY = 1e-300
+
+
+class _Kinds(NamedTuple):
+    boxed: Mask
+    one_sided: Mask
+    heavy: Mask
+
+
+@dataclass(frozen=True)
+class Reparametrisation:
+    logged: Mask
+    warped: Mask
+    low: Array
+    high: Array
+    centre: Array
+    width: Array
+    step: float = FINEST_STEP
+    """Of a forward difference."""
+
+    @classmethod
+    def unbounded(cls, parameters: Parameters) -> "Reparametrisation":
+        given = parameters.priors.values()
+        priors = [prior.of_logarithm if isinstance(prior, OnLogarithm) else prior for prior in given]
+        low, high, centre, width = np.array(
+            [(*prior.bounds, prior.median, prior.width) for prior in priors]
+        ).T
+        normal = np.array([isinstance(prior, Normal) for prior in priors]) & np.isinf(low) & np.isinf(high)
+        return cls(
+            np.array([isinstance(prior, OnLogarithm) for prior in given]), ~normal, low, high, centre, width
+        )
+
+    def with_warped(self, warped: Mask) -> "Reparametrisation":
+        return replace(self, warped=warped)
+
+    @cached_property
+    def _kinds(self) -> _Kinds:
+        ends = np.isfinite(self.low).astype(int) + np.isfinite(self.high)
+        return _Kinds(*(self.warped & (ends == count) for count in (2, 1, 0)))
+
+    @cached_property
+    def _anchor(self) -> tuple[Array, Array]:
+        """The one bound of each one-sided parameter, and the signed distance from it to the median."""
+        sided = self._kinds.one_sided
+        bound = np.where(np.isfinite(self.low), self.low, self.high)[sided]
+        return bound, self.centre[sided] - bound
+
+    def to_latent(self, values: Array) -> Array:
+        plain = values.copy()
+        plain[:, self.logged] = np.log(np.maximum(values[:, self.logged], _TINY))
+        boxed, sided, heavy = self._kinds
+        latent = (plain - self.centre) / self.width
+        if boxed.any():
+            above, below = plain[:, boxed] - self.low[boxed], self.high[boxed] - plain[:, boxed]
+            nearer = np.maximum(np.minimum(above, below) / (self.high - self.low)[boxed], _TINY)
+            latent[:, boxed] = np.copysign(special.ndtri(nearer), above - below)
+        if sided.any():
+            bound, reach = self._anchor
+            latent[:, sided] = np.log(np.maximum((plain[:, sided] - bound) / reach, _TINY))
+        if heavy.any():
+            latent[:, heavy] = np.arcsinh(latent[:, heavy])
+        return latent
+
+    def from_latent(self, latent: Array) -> Array:
+        boxed, sided, heavy = self._kinds
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self.centre + self.width * latent
+            if boxed.any():
+                inward = (self.high - self.low)[boxed] * special.ndtr(-np.abs(latent[:, boxed]))
+                values[:, boxed] = np.where(
+                    latent[:, boxed] < 0, self.low[boxed] + inward, self.high[boxed] - inward
+                )
+            if sided.any():
+                bound, reach = self._anchor
+                values[:, sided] = bound + reach * np.exp(latent[:, sided])
+            if heavy.any():
+                values[:, heavy] = self.centre[heavy] + self.width[heavy] * np.sinh(latent[:, heavy])
+            # Rounding onto a bound, or an overflow, must not reach a model that may be undefined there.
+            values[~((values > self.low) & (values < self.high) & (np.abs(values) < 1e100))] = np.nan
+            values[:, self.logged] = np.exp(values[:, self.logged])
+        return values
+
+    def log_stretch(self, latent: Array, values: Array) -> Array:
+        """log |d value / d latent| for each parameter."""
+        boxed, sided, heavy = self._kinds
+        logs = np.tile(np.log(self.width), (len(latent), 1))
+        logs[:, boxed] = (
+            np.log((self.high - self.low)[boxed]) - _LOG_ROOT_TWO_PI - 0.5 * latent[:, boxed] ** 2
+        )
+        if sided.any():
+            logs[:, sided] = np.log(np.abs(self._anchor[1])) + latent[:, sided]
+        if heavy.any():
+            logs[:, heavy] += np.logaddexp(latent[:, heavy], -latent[:, heavy]) - np.log(2)
+        if self.logged.any():
+            logs[:, self.logged] += np.log(np.maximum(values[:, self.logged], _TINY))
+        return logs
+
+    def log_density(self, sample: Sample, latent: Array, power: float = 1.0) -> Array:
+        """The sample's density in these coordinates."""
+        logs = sample.log_density(power) + self.log_stretch(latent, sample.values).sum(axis=1)
+        return np.where(np.isnan(logs), -np.inf, logs)
+
+    def with_gradient(self, target: Target, latent: Array, power: float = 1.0) -> tuple[Sample, Array]:
+        """The gradient of `log_density`: analytic where the likelihood has one, else by differences."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if target.has_gradients:
+                sample, slopes = target.with_gradient(self.from_latent(latent), power, self.step)
+                gradient = self._pull_back(latent, sample.values, slopes)
+            else:
+                sample, gradient = self._differences(target, latent, power)
+        return sample, np.where(np.isfinite(gradient), gradient, 0.0)
+
+    def _pull_back(self, latent: Array, values: Array, slopes: Array) -> Array:
+        boxed, sided, heavy = self._kinds
+        stretch = np.exp(self.log_stretch(latent, values))
+        stretch[:, sided] *= np.sign(self._anchor[1])
+        gradient = slopes * stretch - boxed * latent + sided + heavy * np.tanh(latent)
+        gradient[:, self.logged] += stretch[:, self.logged] / values[:, self.logged]
+        return np.asarray(gradient)
+
+    def _differences(self, target: Target, latent: Array, power: float) -> tuple[Sample, Array]:
+        step, size = self.step, latent.shape[1]
+        stencil = (latent[:, None, :] + step * np.eye(size + 1, size, -1)).reshape(-1, size)
+        sample = target.evaluate(self.from_latent(stencil))
+        logs = self.log_density(sample, stencil, power).reshape(-1, size + 1)
+        return sample[:: size + 1], (logs[:, 1:] - logs[:, :1]) / step
+
+
+def best_coordinates(unbounded: Reparametrisation, values: Array, weights: Array) -> Reparametrisation:
+    """Warp or straighten each parameter, whichever lets one normal distribution fit the points better."""
+    size = values.shape[1]
+    candidates = (unbounded.with_warped(np.zeros(size, dtype=bool)), unbounded)
+    latents = [coordinates.to_latent(values) for coordinates in candidates]
+    costs = np.array(
+        [
+            weights @ coordinates.log_stretch(z, values)
+            for coordinates, z in zip(candidates, latents, strict=True)
+        ]
+    )
+    mean, covariance = moments(np.hstack(latents), weights)
+    # A straight parameter that meets its bound has a hard edge, which must be worth having.
+    middle, sd = (
+        unbounded.centre + unbounded.width * mean[:size],
+        unbounded.width * np.diag(covariance)[:size] ** 0.5,
+    )
+    costs[0] += 0.15 * (np.minimum(middle - unbounded.low, unbounded.high - middle) < 3 * sd)
+
+    def entropy(choices: Mask) -> Array:
+        columns = np.arange(size) + size * choices
+        volume = np.linalg.slogdet(covariance[columns[:, :, None], columns[:, None, :]])[1]
+        return np.asarray(0.5 * volume + costs.ravel()[columns].sum(axis=1))
+
+    ends, flips = [], np.eye(size + 1, size, -1, dtype=bool)
+    for coordinates in candidates:
+        warped = coordinates.warped
+        for _ in range(size):
+            if not (best := int(np.argmin(entropy(warped ^ flips)))):
+                break
+            warped = warped ^ flips[best]
+        ends.append(warped)
+    return unbounded.with_warped(ends[int(np.argmin(entropy(np.array(ends))))] & unbounded.warped)
+
+
+def moments(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean and covariance under weights that sum to one."""
+    mean = weights @ points
+    centred = points - mean
+    return mean, (centred.T * weights) @ centred
+
+
+def safe_factor(covariance: Array) -> Array:
+    """A Cholesky factor, also where the points behind the covariance were too few to span the space."""
+    variances = np.diag(covariance)
+    jitter = np.diag(1e-13 * len(variances) * variances + 1e-40)
+    return np.asarray(np.linalg.cholesky(covariance + jitter), dtype=float)

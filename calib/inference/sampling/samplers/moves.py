@@ -1,0 +1,142 @@
+"""Metropolis-Hastings moves of a whole batch of points. Each leaves prior x likelihood^power unchanged."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from calib.core.arrays import Array, Mask
+from calib.inference.sampling.proposals.mixtures import Proposal
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation, moments, safe_factor
+from calib.inference.sampling.target import Sample, Target
+
+_MOST_STEPS = 64
+
+
+def accept(log_ratio: Array, rng: np.random.Generator) -> Mask:
+    return log_ratio > -rng.standard_exponential(len(log_ratio))
+
+
+def jump(
+    target: Target,
+    current: Sample,
+    proposal: Proposal,
+    power: float,
+    rng: np.random.Generator,
+    times: int = 1,
+) -> tuple[Sample, Mask]:
+    """Independent draws from the proposal, which can land in any mode. Also returns which points moved."""
+    count = len(current)
+    offered = Sample.join([current, target.evaluate(proposal.draw(times * count, rng))])
+    weights, rows = offered.log_density(power) - proposal.log_density(offered.values), np.arange(count)
+    for candidates in np.arange(count, len(offered)).reshape(times, count):
+        rows = np.where(accept(weights[candidates] - weights[rows], rng), candidates, rows)
+    return offered[rows], rows >= count
+
+
+def differential(
+    target: Target,
+    current: Sample,
+    coordinates: Reparametrisation,
+    archive: Array,
+    power: float,
+    rng: np.random.Generator,
+) -> tuple[Sample, Mask]:
+    """A step along the difference of two fixed latent points (ter Braak and Vrugt, Stat. Comput. 18, 435)."""
+    count, size = current.values.shape
+    first, second = archive[rng.integers(len(archive), size=(2, count))]
+    scales = 2.38 / np.sqrt(2 * size) * np.exp(0.3 - rng.exponential(0.8, count))
+    # A whole difference carries a point from one mode to its place in another.
+    scales[rng.random(count) < 0.05] = 1
+    here = coordinates.to_latent(current.values)
+    there = here + scales[:, None] * (first - second)
+    proposed = target.evaluate(coordinates.from_latent(there))
+    accepted = accept(
+        coordinates.log_density(proposed, there, power) - coordinates.log_density(current, here, power), rng
+    )
+    return current.updated(accepted, proposed), accepted
+
+
+def crossover(
+    target: Target, current: Sample, partners: Sample, kept: Mask, rng: np.random.Generator
+) -> Sample:
+    """Each point exchanges the parameters that are not `kept` with its partner, a draw of the posterior.
+
+    So a minor mode or a far tail takes over the shape that it shares with the bulk.
+    """
+    own = target.evaluate(np.where(kept, current.values, partners.values))
+    other = target.evaluate(np.where(kept, partners.values, current.values))
+    gain = own.log_density() + other.log_density() - current.log_density() - partners.log_density()
+    return current.updated(accept(gain, rng), own)
+
+
+class Trajectories(NamedTuple):
+    ends: Sample
+    gradient: Array
+    accepted: Mask
+    diverged: Mask
+    """Where the step was too long for the curvature. Chains that often diverge avoid such places."""
+
+
+@dataclass(frozen=True)
+class Hamiltonian:
+    """Leapfrog trajectories of random length, with a dense metric."""
+
+    coordinates: Reparametrisation
+    factor: Array
+    """Maps a momentum to a velocity in latent coordinates."""
+    duration: float
+    step: float
+
+    @classmethod
+    def fit(
+        cls, coordinates: Reparametrisation, latent: Array, gradient: Array, step: float
+    ) -> "Hamiltonian":
+        """The metric is the geometric mean of the points' covariance and their gradients' inverse covariance.
+
+        For a normal distribution that is exact with few points, and it follows the stiff directions of others.
+        """
+        weights = np.full(len(latent), 1 / len(latent))
+        factor = safe_factor(moments(latent, weights)[1])
+        white = gradient @ factor
+        # One point on a cliff must not set the metric for all.
+        norms = np.linalg.norm(white, axis=1, keepdims=True)
+        white *= np.minimum(1, 4 * np.median(norms) / (norms + 1e-300))
+        stiffness, axes = np.linalg.eigh(moments(white, weights)[1])
+        shrink = np.maximum(stiffness, 0.3) ** -0.25
+        return cls(coordinates, factor @ axes * shrink, float(np.pi / 2 / shrink.min()), step)
+
+    @property
+    def steps(self) -> float:
+        return min(self.duration / self.step, _MOST_STEPS)
+
+    def tuned(self, last: Trajectories, longest: float = np.inf) -> "Hamiltonian":
+        change = last.accepted.mean() - 0.75 - min(15 * last.diverged.mean(), 0.5)
+        return replace(self, step=float(np.clip(self.step * np.exp(change), 1e-6, min(longest, 1.5))))
+
+    def move(
+        self, target: Target, current: Sample, gradient: Array, power: float, rng: np.random.Generator
+    ) -> Trajectories:
+        """`gradient` is that of the current points in these coordinates; the moved points' own is returned."""
+        latent = self.coordinates.to_latent(current.values)
+        momentum = rng.standard_normal(latent.shape)
+        kinetic = 0.5 * (momentum**2).sum(axis=1)
+        before = self.coordinates.log_density(current, latent, power) - kinetic
+        # Now and then a much shorter step lets a point into, or out of, a narrow neck.
+        shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
+        step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
+        count = int(np.ceil(self.steps * rng.uniform(0.6, 1.2)))
+        proposed, force = current, gradient
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(count):
+                momentum = momentum + step / 2 * (force @ self.factor)
+                latent = latent + step * (momentum @ self.factor.T)
+                proposed, force = self.coordinates.with_gradient(target, latent, power)
+                momentum = momentum + step / 2 * (force @ self.factor)
+            gained = 0.5 * (momentum**2).sum(axis=1) - kinetic
+            change = self.coordinates.log_density(proposed, latent, power) - kinetic - gained - before
+        accepted = accept(change, rng)
+        # A point that merely ends beyond a wall has gained no speed.
+        diverged = ~(change > -25) & ~(gained < 25)
+        gradient = np.where(accepted[:, None], force, gradient)
+        return Trajectories(current.updated(accepted, proposed), gradient, accepted, diverged)

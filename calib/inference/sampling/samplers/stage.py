@@ -1,0 +1,152 @@
+"""What all samplers share. A stage is a frozen value of arrays and numbers, so it can be stored as it is."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.inference.diagnostics import ess_and_r_hat
+from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
+from calib.inference.sampling.search.peaks import Peaks
+from calib.inference.sampling.search.survey import Survey
+from calib.inference.sampling.settings import FEW_TO_COVER, RUNS, SamplerSettings
+from calib.inference.sampling.tails import Guide, cost_of_following_all
+from calib.inference.sampling.target import Sample, Target
+
+_TAIL_SHARES = (0.55, 0.15, 0.15, 0.15)
+"""Of a proposal: for the cover of all tails, and then of each that was still wrong."""
+
+
+@dataclass(frozen=True)
+class Job:
+    target: Target
+    settings: SamplerSettings
+    peaks: Peaks
+    tails: tuple[NormalMixture, ...] = ()
+    """Mixtures that cover the tails, once a run has been found to neglect them."""
+
+    def proposal(self, fitted: NormalMixture, log_evidence: float) -> Proposal:
+        """`fitted`, with the peaks that it neglects and the tails."""
+        proposal = self.peaks.covering(fitted, log_evidence)
+        for part, share in zip(self.tails, _TAIL_SHARES, strict=False):
+            proposal = proposal.with_part(part, share)
+        return proposal
+
+    @property
+    def can_mend(self) -> bool:
+        """Whether there is room to cover the tails once more."""
+        cost = 0 if self.tails else cost_of_following_all(self.target.size)
+        return len(self.tails) < len(_TAIL_SHARES) and self.evaluations_left > cost
+
+    @property
+    def covers_cheaply(self) -> bool:
+        """Whether the tails may be covered as a precaution, before any has been found wrong."""
+        return self.can_mend and not self.tails and self.target.size <= FEW_TO_COVER
+
+    @property
+    def coordinates(self) -> Reparametrisation:
+        """Coordinates without bounds."""
+        return self.peaks.normals.coordinates
+
+    @property
+    def evaluations_left(self) -> int:
+        return self.settings.max_evaluations - self.target.evaluations
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The draws of `RUNS` runs, shaped (runs, draws), and what their sampler has to say of them."""
+
+    sampler: str
+    chains: Sample
+    ess: Array
+    r_hat: Array
+    markov: bool
+    account: str = ""
+    problem: str = ""
+    """A fault that only this sampler can see."""
+    log_evidence: float = math.nan
+    evidence_error: float = math.nan
+    tails: str = ""
+    """What weighing the tails afresh showed, in a sentence."""
+
+    @classmethod
+    def measure(cls, sampler: str, chains: Sample, *, markov: bool) -> "Draws":
+        ess, r_hat = np.array([ess_and_r_hat(draws) for draws in np.moveaxis(chains.values, 2, 0)]).T
+        return cls(sampler, chains, ess, r_hat, markov)
+
+    def satisfies(self, settings: SamplerSettings) -> bool:
+        """NaN fails both comparisons."""
+        return bool(
+            not self.problem and (self.ess >= settings.ess).all() and (self.r_hat <= settings.r_hat).all()
+        )
+
+    def growth(self, settings: SamplerSettings) -> float:
+        """By what factor to lengthen the runs before they are judged again."""
+        needed = max(settings.ess / self.ess.min(), (self.r_hat.max() - 1) / (settings.r_hat - 1))
+        return float(np.clip(1.1 * needed, 1.3, 2.5)) if np.isfinite(needed) else 2.5
+
+
+class Stage(ABC):
+    @abstractmethod
+    def advance(self, job: Job, rng: np.random.Generator) -> "Stage | Draws":
+        """Do one short round of work."""
+
+    @abstractmethod
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
+        """The best draws there are, for a run that is read or stopped before its end."""
+
+    @abstractmethod
+    def progress(self) -> float:
+        """A rough share of the work that is done."""
+
+    def extended(self, job: Job) -> Job:
+        """The job with the covers of tails that this stage has gathered."""
+        return job
+
+    def guide(self, job: Job) -> Guide | None:
+        """A cheap stand-in for the job's target, if the stage has one."""
+        return None
+
+    def mended(
+        self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator
+    ) -> "Stage | None":
+        """A new start for `draws` that neglect the tail under `cover`, if this sampler has one to offer."""
+        return None
+
+
+@dataclass(frozen=True)
+class Abandoned(Stage):
+    """A shortcut has failed, so the run must begin again without it."""
+
+    particles: Sample
+    cause: str
+
+    def advance(self, job: Job, rng: np.random.Generator) -> Draws:
+        return self.so_far(job.settings, rng)
+
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
+        return replace(Draws.measure("a stand-in", as_runs(self.particles), markov=False), problem=self.cause)
+
+    def progress(self) -> float:
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A sampler that works in stages, and so can be stopped and resumed. It registers under `calib.samplers`."""
+
+    start: Callable[[Job, Survey], Stage]
+    starting_points: Callable[[Target, SamplerSettings], int] = lambda target, settings: 0
+    """How many draws from the prior it starts from."""
+    walkers: bool = False
+    """Whether each of those needs a finite likelihood."""
+
+
+def as_runs(sample: Sample) -> Sample:
+    """Cut a flat sample into runs of equal length."""
+    return sample[: len(sample) // RUNS * RUNS].reshape(RUNS, -1)

@@ -1,0 +1,121 @@
+"""The warm-up of the automatic samplers: sequential Monte Carlo from the prior to the posterior."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
+from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal, fit_mixture, resample
+from calib.inference.sampling.proposals.reparametrisation import best_coordinates
+from calib.inference.sampling.samplers.moves import Hamiltonian, differential, jump
+from calib.inference.sampling.samplers.stage import Draws, Job, Stage, as_runs
+from calib.inference.sampling.search.survey import Survey
+from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.target import Sample
+
+_MOST_PARTICLES = 8000
+_WIDE_POWER = 0.5
+_KEPT_SHARE = 0.4
+"""Each rise in power leaves this share of the particles effective."""
+
+
+def particle_count(parameters: int, gradients: bool, rough: bool) -> int:
+    if gradients:
+        return max(64, 4 * parameters) if rough else max(128, 8 * parameters)
+    return int(np.clip(5 * (parameters + 1) * (parameters + 2), 320 if rough else 1000, 4000))
+
+
+@dataclass(frozen=True)
+class Tempering(Stage):
+    """Equally weighted particles from prior x likelihood^power."""
+
+    particles: Sample
+    power: float
+    log_evidence: float
+    count: int
+    """Of the next generation."""
+    gradients: bool
+    step: float = 0.5
+    fitted: NormalMixture | None = None
+    """To the posterior, once the power is one."""
+    wide: NormalMixture | None = None
+    """The last fit at a power of at most `_WIDE_POWER`."""
+
+    @classmethod
+    def start(cls, survey: Survey, count: int, gradients: bool) -> "Tempering":
+        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn), count, gradients)
+
+    def advance(self, job: Job, rng: np.random.Generator) -> "Tempering":
+        count, logs = self.count, self.particles.log_likelihood
+        rise = _rise(logs, 1 - self.power if self.power else _WIDE_POWER, _KEPT_SHARE * min(count, len(logs)))
+        weights = normalised(rise * logs)
+        power = 1.0 if rise == 1 - self.power else self.power + rise
+        log_evidence = self.log_evidence + log_sum_exp(rise * logs) - math.log(len(logs))
+        chosen = self.particles[resample(weights, count, rng)]
+        risen = replace(self, particles=chosen, power=power, log_evidence=log_evidence)
+        if self.gradients:
+            return risen._hmc_moves(job, rng)
+        fitted = fit_mixture(job.coordinates, self.particles.values, weights, weights_ess(rise * logs), rng)
+        if power == 1:
+            return replace(risen, fitted=fitted)
+        risen = replace(risen, wide=fitted) if power <= _WIDE_POWER else risen
+        return risen._mix(job, Proposal((fitted,), np.ones(1)), rng)
+
+    def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
+        """Jump until most particles are new; where jumps seldom succeed, add local steps and particles."""
+        particles, coordinates = self.particles, proposal.parts[0].coordinates
+        renewed = np.zeros(len(particles), dtype=bool)
+        for _ in range(3):
+            particles, accepted = jump(job.target, particles, proposal, self.power, rng)
+            renewed |= accepted
+            if renewed.mean() > 0.65:
+                break
+            if accepted.mean() < 0.3:
+                archive = coordinates.to_latent(particles.values)
+                for _ in range(3):
+                    particles = differential(job.target, particles, coordinates, archive, self.power, rng)[0]
+        # More particles support more components, which follow a bent ridge to its ends.
+        most = self.count if renewed.mean() > 0.65 or job.settings.rough else _MOST_PARTICLES
+        return replace(self, particles=particles, count=min(2 * self.count, most))
+
+    def _hmc_moves(self, job: Job, rng: np.random.Generator) -> "Tempering":
+        """Follow trajectories until most particles are new."""
+        particles = self.particles
+        coordinates = best_coordinates(
+            job.coordinates, particles.values, np.full(len(particles), 1 / len(particles))
+        )
+        latent = coordinates.to_latent(particles.values)
+        gradient = coordinates.with_gradient(job.target, latent, self.power)[1]
+        kernel, renewed = (
+            Hamiltonian.fit(coordinates, latent, gradient, self.step),
+            np.zeros(len(latent), dtype=bool),
+        )
+        for _ in range(6):
+            moved = kernel.move(job.target, particles, gradient, self.power, rng)
+            particles, gradient, kernel = moved.ends, moved.gradient, kernel.tuned(moved)
+            renewed |= moved.accepted
+            if renewed.mean() > 0.65:
+                break
+        return replace(self, particles=particles, step=kernel.step)
+
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
+        outcome = Draws.measure("tempering", as_runs(self.particles[: settings.most_draws]), markov=False)
+        return replace(
+            outcome, problem=f"the warm-up had reached only the power {self.power:.2g} of the likelihood"
+        )
+
+    def progress(self) -> float:
+        return float(0.25 * self.power**0.25)
+
+
+def _rise(log_likelihood: Array, most: float, ess: float) -> float:
+    """The greatest rise in power that leaves `ess` effective particles, by bisection of its logarithm."""
+    if weights_ess(most * log_likelihood) >= ess:
+        return most
+    low, high = math.log(1e-300), math.log(most)
+    while high - low > 0.02:
+        middle = (low + high) / 2
+        low, high = (middle, high) if weights_ess(math.exp(middle) * log_likelihood) >= ess else (low, middle)
+    return math.exp(low)

@@ -1,0 +1,68 @@
+"""The `[sampler]` table of a study."""
+
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from calib.core.errors import InputError
+from calib.core.settings import Settings
+from calib.runtime.plugins import load_plugin
+
+RUNS = 4
+"""Every sampler makes this many runs, which R-hat compares."""
+MOST_DRAWS = 40_000
+FEW_PARAMETERS = 8
+"""Up to this many, importance sampling gives more effective draws a second than gradients do."""
+FEW_TO_COVER = 14
+"""Beyond this many parameters, a cover of all tails takes millions of evaluations."""
+ROUGH_BELOW = 500
+"""A smaller requested ESS gives only a mean or a rank, for which a smaller warm-up and search will do."""
+
+
+class SamplerSettings(Settings):
+    """The keys of `[sampler]` (docs/inference.md) as keywords."""
+
+    kind: str = "auto"
+    ess: int = Field(default=2000, ge=50, le=1_000_000)
+    """The bulk effective sample size that every parameter must reach."""
+    r_hat: float = Field(default=1.01, gt=1, le=1.1)
+    """The most that any parameter's R-hat may be."""
+    max_evaluations: int = Field(default=5_000_000, ge=1)
+    """Of the likelihood. The round of work that passes this limit is the last. The default grows beyond 14 parameters."""
+    evidence: bool = True
+    walkers: int | None = Field(default=None, ge=1)
+    """In each run of a Markov chain sampler; live points for dynesty."""
+    frugal: bool | None = None
+    """Whether to call the model as few times as possible. By default, if it is called one point at a time."""
+
+    @model_validator(mode="after")
+    def _require_auto_if_frugal(self) -> Self:
+        if self.frugal and self.kind != "auto":
+            raise ValueError(f'frugal = true needs kind = "auto", not "{self.kind}"')
+        return self
+
+    @field_validator("kind")
+    @classmethod
+    def _require_known(cls, kind: str) -> str:
+        try:
+            load_plugin("samplers", kind)
+        except InputError as error:
+            raise ValueError(str(error)) from error
+        return kind
+
+    def for_size(self, parameters: int) -> Self:
+        """Chains and the covers of tails both lengthen with the parameters, so the default limit does."""
+        if "max_evaluations" in self.model_fields_set or parameters <= FEW_TO_COVER:
+            return self
+        limit = self.max_evaluations * parameters // FEW_TO_COVER
+        return self.model_copy(update={"max_evaluations": limit})
+
+    @property
+    def most_draws(self) -> int:
+        """How many draws are kept."""
+        return max(MOST_DRAWS, 4 * self.ess)
+
+    @property
+    def rough(self) -> bool:
+        """A fit that is one of hundreds gets a smaller warm-up."""
+        return self.ess < ROUGH_BELOW

@@ -1,0 +1,243 @@
+"""The posterior density as the samplers see it: batches of points, counted, and shared among cores."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from calib.core.arrays import Array, Mask
+from calib.core.likelihood import Likelihood
+from calib.core.parameters import Parameters
+from calib.inference.likelihoods.gaussian import with_residuals
+from calib.runtime.parallel import Workers
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_Extra = float | Literal["residuals"] | None
+"""A number asks for the gradient. It is the step of any difference, in widths of the prior."""
+
+_REMOTE = 1e-7
+"""The prior's tail beyond this probability is where a model may fail without stopping the run."""
+_SECONDS_BEFORE_WORKERS, _SECONDS_A_MAP = 3.0, 0.2
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points with their densities. The leading axes are free: (points,), or (chains, draws)."""
+
+    table: Array
+    """The free parameters, then the log prior, then the log-likelihood."""
+
+    @classmethod
+    def join(cls, samples: Sequence["Sample"], axis: int = 0) -> "Sample":
+        return cls(np.concatenate([sample.table for sample in samples], axis))
+
+    @property
+    def values(self) -> Array:
+        return self.table[..., :-2]
+
+    @property
+    def log_prior(self) -> Array:
+        return self.table[..., -2]
+
+    @property
+    def log_likelihood(self) -> Array:
+        return self.table[..., -1]
+
+    def log_density(self, power: float = 1.0) -> Array:
+        """Of the prior times a positive power of the likelihood."""
+        return self.log_prior + power * self.log_likelihood
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: Any) -> "Sample":
+        return Sample(self.table[rows])
+
+    def reshape(self, *leading: int) -> "Sample":
+        return Sample(self.table.reshape(*leading, self.table.shape[-1]))
+
+    def updated(self, accepted: Mask, proposed: "Sample") -> "Sample":
+        return Sample(np.where(accepted[:, None], proposed.table, self.table))
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Points within the prior, with their whitened residuals, from which a stand-in learns."""
+
+    sample: Sample
+    residuals: Array
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        return cls(
+            Sample.join([part.sample for part in parts]), _stacked([part.residuals for part in parts], 0)
+        )
+
+    def __getitem__(self, rows: Any) -> "Examples":
+        return Examples(self.sample[rows], self.residuals[rows])
+
+
+@dataclass
+class Target:
+    parameters: Parameters
+    likelihood: Likelihood
+    workers: Workers | None = None
+    evaluations: int = 0
+    batch: int = 256
+    """A quarter as many for gradients. Rounding depends on it, so it is the same for any number of workers."""
+    watch: Callable[[int], None] | None = None
+    """Told of the evaluations so far, after each batch."""
+    _seconds: float = 0.0
+    _seconds_each: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self.parameters.names)
+
+    @property
+    def has_gradients(self) -> bool:
+        """Whether some term has an analytic gradient. Those of the others are then taken by differences."""
+        return any(term.differentiable for term in self.likelihood.terms)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether every term has one, as emulators do. Such terms are quick, and hide no narrow basin."""
+        return all(term.differentiable for term in self.likelihood.terms)
+
+    def evaluate(self, values: Array) -> Sample:
+        """For a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""
+        sample, inside = self._with_prior(values)
+        if inside.any():
+            sample.log_likelihood[inside] = self._in_batches(values[inside], None)[:, 0]
+        return sample
+
+    def with_examples(self, values: Array) -> tuple[Sample, Examples]:
+        sample, inside = self._with_prior(values)
+        answer = self._in_batches(values[inside], "residuals") if inside.any() else np.empty((0, 1))
+        sample.log_likelihood[inside] = answer[:, 0]
+        return sample, Examples(sample[inside], answer[:, 1:])
+
+    def with_gradient(self, values: Array, power: float, step: float) -> tuple[Sample, Array]:
+        """The sample, and the gradient of its `log_density(power)`; zero outside the prior."""
+        sample, inside = self._with_prior(values)
+        gradient = np.zeros_like(values)
+        if inside.any():
+            answer = self._in_batches(values[inside], step)
+            sample.log_likelihood[inside] = answer[:, 0]
+            gradient[inside] = self.parameters.gradient(values[inside]) + power * answer[:, 1:]
+        return sample, gradient
+
+    def map_runs(
+        self, run: Callable[["Target", Item], Result], items: Sequence[Item], cost: int
+    ) -> list[Result]:
+        """Independent runs, each with a target of its own, that take about `cost` evaluations in all."""
+        task = partial(_counted, run, self.parameters, self.likelihood)
+        answers = self._map(task, items, cost)
+        self.evaluations += sum(count for _, count in answers)
+        return [result for result, _ in answers]
+
+    def _with_prior(self, values: Array) -> tuple[Sample, Mask]:
+        table = np.full((len(values), self.size + 2), -np.inf)
+        table[:, :-2] = values
+        with np.errstate(all="ignore"):
+            log_prior = self.parameters.log_density(values)
+        inside = np.isfinite(log_prior)
+        table[inside, -2] = log_prior[inside]
+        return Sample(table), inside
+
+    def _in_batches(self, values: Array, extra: _Extra) -> Array:
+        task = partial(_batch, self.parameters, self.likelihood, extra)
+        gradient = isinstance(extra, float)
+        size = self.batch // 4 if gradient else self.batch
+        batches = [values[start : start + size] for start in range(0, len(values), size)]
+        self.evaluations += len(values)
+        # An emulator takes longer to rebuild in another process than to predict a batch here.
+        answers = [task(batch) for batch in batches] if self.smooth else self._map(task, batches, len(values))
+        return _stacked(answers, 1 + self.size * gradient)
+
+    def _map(self, task: Callable[[Item], Result], items: Sequence[Item], cost: int) -> list[Result]:
+        """Timing decides only where the items run, never what they give."""
+        expected = cost * self._seconds_each
+        long = expected > _SECONDS_A_MAP and self._seconds + expected > _SECONDS_BEFORE_WORKERS
+        if self.workers and long and len(items) > 1:
+            return self.workers.map(task, items)
+        start = time.perf_counter()
+        results = []
+        for done, item in enumerate(items, 1):
+            results.append(task(item))
+            if self.watch:
+                self.watch(self.evaluations - cost + cost * done // len(items))
+        spent = time.perf_counter() - start
+        self._seconds += spent
+        if len(items) > 1 or not self._seconds_each:
+            self._seconds_each = spent / cost
+        return results
+
+
+def _batch(parameters: Parameters, likelihood: Likelihood, extra: _Extra, values: Array) -> Array:
+    """The log-likelihood in the first column, then any derivatives or residuals."""
+
+    def call(rows: Array) -> Array:
+        # NaN is reported with its point, so numpy's warnings would add only noise.
+        with np.errstate(all="ignore"):
+            if isinstance(extra, float):
+                return np.asarray(
+                    sum(_with_slopes(parameters, term, rows, extra) for term in likelihood.terms)
+                )
+            points, residuals = parameters.points(rows), []
+            if extra == "residuals":
+                parts = [with_residuals(term, points) for term in likelihood.terms]
+                logs, residuals = np.sum([part[0] for part in parts], axis=0), [part[1] for part in parts]
+            else:
+                logs = likelihood.log_likelihood(points)
+        if not (logs < np.inf).all():
+            likelihood.require_defined(logs, points)
+        return np.column_stack([logs, *residuals])
+
+    with suppress(ValueError, ArithmeticError):
+        return call(values)
+    # Heavy-tailed proposals reach points that no draw from the prior would, such as a negative mass 8 sd out.
+    unit = np.array([prior.to_unit(x) for prior, x in zip(parameters.priors.values(), values.T, strict=True)])
+    remote = (np.minimum(unit, 1 - unit) < _REMOTE).any(axis=0)
+    answers = [] if remote.all() else [call(values[~remote])]
+    for row in np.flatnonzero(remote):
+        answers.append(np.full((1, 1), -np.inf))
+        with suppress(ValueError, ArithmeticError):
+            answers[-1] = call(values[row : row + 1])
+    return _stacked(answers)[np.argsort(np.argsort(remote, kind="stable"))]
+
+
+def _stacked(answers: Sequence[Array], width: int = 1) -> Array:
+    """Where every point failed the later columns are absent, and are filled with zeros."""
+    width = max(width, *(answer.shape[1] for answer in answers))
+    return np.concatenate(
+        [np.pad(each, ((0, 0), (0, lack))) if (lack := width - each.shape[1]) else each for each in answers]
+    )
+
+
+def _with_slopes(parameters: Parameters, term: Likelihood, values: Array, relative: float) -> Array:
+    points = parameters.points(values)
+    if term.differentiable:
+        logs, slopes = term.with_gradient(points)
+    else:
+        logs, slopes = term.log_likelihood(points), {}
+        term.require_defined(logs, points)
+        for name, prior in parameters.priors.items():
+            if name in term.parameters:
+                # Towards the median, so that no step leaves the prior.
+                step = np.copysign(relative * prior.width, prior.median - points[name])
+                slope = (term.log_likelihood(points | {name: points[name] + step}) - logs) / step
+                slopes[name] = np.where(np.isfinite(slope), slope, 0.0)
+    return np.column_stack([logs, *(slopes.get(name, np.zeros(len(values))) for name in parameters.names)])
+
+
+def _counted(
+    run: Callable[[Target, Item], Result], parameters: Parameters, likelihood: Likelihood, item: Item
+) -> tuple[Result, int]:
+    target = Target(parameters, likelihood)
+    return run(target, item), target.evaluations

@@ -1,0 +1,160 @@
+"""What measuring a held-out observable would add."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from calib.core.arrays import Array, positions
+from calib.core.checks import Finding, Skipped
+from calib.core.data import Data
+from calib.core.errors import InputError
+from calib.core.posterior import Posterior
+from calib.fitting.calibration import Calibration, Term
+from calib.fitting.changes import named
+from calib.fitting.refits import seed_for
+
+_DRAWS, _OUTCOMES = 2000, 400
+_CURVES = 8
+_CURVE_ERRORS = np.geomspace(0.1, 3, 9)
+"""In units of the observable's spread in the posterior."""
+_USUAL_ERROR = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Prospect:
+    """One measurement with this error, averaged over the values that it may find."""
+
+    error: float
+    bits: float
+    narrowing: Array
+    """The share by which each parameter's standard deviation falls."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    observable: str
+    spread: float
+    """Of the model's mean across the posterior."""
+    prospect: Prospect
+    curve: tuple[Prospect, ...] = ()
+    """For a range of errors. Only the most useful measurements have one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gain(Finding):
+    parameters: tuple[str, ...]
+    measurements: tuple[Measurement, ...]
+    """The most useful first."""
+    statement: str
+
+    def summary(self) -> dict[str, Any]:
+        entries = [
+            {"observable": measurement.observable, **asdict(measurement.prospect)}
+            | {"narrowing": named(self.parameters, measurement.prospect.narrowing)}
+            for measurement in self.measurements
+        ]
+        return {"measurements": entries}
+
+
+@dataclass(frozen=True, eq=False)
+class _Predictive:
+    """One observable at each draw."""
+
+    mean: Array
+    variance: Array
+    """The model's own and the discrepancy's, which no measurement can reduce."""
+    error: float | None
+
+    def prospect(self, error: float, draws: Array, normal: Array) -> Prospect:
+        """Each outcome reweights the draws. Outcomes are spread evenly over the prediction."""
+        sd = np.sqrt(self.variance + error**2)
+        rows = np.argsort(self.mean)[((np.arange(len(normal)) + 0.5) * len(sd) / len(normal)).astype(int)]
+        outcomes = self.mean[rows] + sd[rows] * normal
+        weights = special.softmax(-0.5 * ((outcomes[:, None] - self.mean) / sd) ** 2 - np.log(sd), axis=1)
+        bits = np.mean(np.log(len(sd)) - special.entr(weights).sum(axis=1)) / np.log(2)
+        left = np.mean(weights @ draws**2 - (weights @ draws) ** 2, axis=0)
+        return Prospect(error, float(bits), np.maximum(1 - np.sqrt(np.maximum(left, 0)), 0))
+
+
+def expected_gain(
+    calibration: Calibration,
+    posterior: Posterior,
+    errors: Mapping[str, float] | None = None,
+    *,
+    seed: int = 0,
+) -> Gain | Skipped:
+    """What measuring each held-out observable would add.
+
+    Args:
+        calibration, posterior: The problem, from `Study.calibration`, and its posterior.
+        errors: By observable. The default is the held-out point's error, or else half of its own spread.
+        seed: Fixes the outcomes that are averaged over.
+    """
+    draws = calibration.free_draws(posterior, _DRAWS)
+    forecasts = {
+        name: predictive
+        for term in calibration.terms
+        for name, predictive in _forecasts(calibration, term, draws).items()
+    }
+    errors = errors or {}
+    positions(list(errors), list(forecasts), "held-out observable")
+    if not all(0 < error < np.inf for error in errors.values()):
+        raise InputError("the error of a measurement must be positive and finite")
+    forecasts = {
+        name: forecast
+        for name, forecast in forecasts.items()
+        if np.isfinite(forecast.mean).all() and np.ptp(forecast.mean)
+    }
+    if not forecasts:
+        return Skipped(
+            "No held-out observable depends on the parameters. Name some with `hold_out` under [data]."
+        )
+    draws = (draws - draws.mean(axis=0)) / np.maximum(draws.std(axis=0), 1e-300)
+    # Steps of the golden ratio pair the outcomes evenly with their noise.
+    start = np.random.default_rng(seed_for(seed, "gain")).random()
+    normal = special.ndtri((start + np.arange(_OUTCOMES) * (5**0.5 - 1) / 2) % 1)
+    prospects = {
+        name: forecast.prospect(
+            errors.get(name) or forecast.error or _USUAL_ERROR * float(forecast.mean.std()), draws, normal
+        )
+        for name, forecast in forecasts.items()
+    }
+    measurements = []
+    for place, name in enumerate(sorted(prospects, key=lambda name: -prospects[name].bits)):
+        spread = float(forecasts[name].mean.std())
+        curve = (
+            forecasts[name].prospect(e, draws, normal) for e in spread * _CURVE_ERRORS if place < _CURVES
+        )
+        measurements.append(Measurement(name, spread, prospects[name], tuple(curve)))
+    names, best = calibration.parameters.names, measurements[0]
+    statement = (
+        f"Measuring {best.observable} to ±{best.prospect.error:.2g} would add the most: {best.prospect.bits:.2f} bits, "
+        f"and {names[best.prospect.narrowing.argmax()]} would become {best.prospect.narrowing.max():.0%} narrower."
+    )
+    return Gain(names, tuple(measurements), statement)
+
+
+def _forecasts(calibration: Calibration, term: Term, draws: Array) -> dict[str, _Predictive]:
+    names, points = (*term.held_out.observables, *term.predicted), calibration.parameters.points(draws)
+    if not names:
+        return {}
+    prediction = term.forward.predict(points).select(names)
+    stated = np.append(term.held_out.errors, np.zeros(len(term.predicted)))
+    values = np.append(term.held_out.values, prediction.mean.mean(axis=0)[len(term.held_out) :])
+    # Data as they would be measured; what the likelihood adds to their errors stays whatever those are.
+    errors, values = np.maximum(stated, 1e-150), np.where(np.isfinite(values), values, 0)
+    # A point that was never measured is taken to lie where a typical one does.
+    typical = term.data.select(term.data.observables[len(term.data) // 2 :][:1])
+    x = np.append(term.held_out.x, np.resize(typical.x, len(term.predicted)))
+    kept = {name: row for row in typical.kept.values() for name in term.predicted} | dict(term.held_out.kept)
+    future = replace(Data.from_errors(names, values, errors, x=np.nan_to_num(x)), kept=kept)
+    variance = np.maximum(term.likelihood_of(future).variances(points) - errors**2, 0)
+    return {
+        term.qualified(name): _Predictive(
+            prediction.mean[:, column], variance[:, column], float(stated[column]) or None
+        )
+        for column, name in enumerate(names)
+    }

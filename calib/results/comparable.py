@@ -1,0 +1,59 @@
+"""Whether two results are fits to the same data, as a Bayes factor or an average needs."""
+
+from calib.core.likelihood import Likelihood
+from calib.inference.densities.external import ExternalLikelihood
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.results.identity import Identity, measurements_hash
+from calib.results.result import Result
+
+
+def why_incomparable(one: Result, other: Result, same_data: bool) -> str:
+    """Empty if they are. `same_data` is the user's word for the data inside their own likelihoods."""
+    first, second = _fitted(one), _fitted(other)
+    if first is None or second is None:
+        return "one has no record of the data that it fits"
+    if first[0] != second[0]:
+        return "they fit different data"
+    if (first[1] or second[1]) and not (same_data or _same_functions(one, other)):
+        return "their own likelihoods may hold different data. If they do not, say so with `same_data`"
+    return ""
+
+
+def _fitted(result: Result) -> tuple[str, bool] | None:
+    """A hash of the measurements, and whether there is a further likelihood."""
+    if calibration := result.findings.calibration:
+        return measurements_hash(calibration), calibration.log_likelihood is not None
+    stored = result.findings.extras.get("identity")
+    return (stored.measurements, stored.own_likelihood) if isinstance(stored, Identity) else None
+
+
+def _same_functions(one: Result, other: Result) -> bool:
+    """A log-likelihood's data cannot be seen. They are the same if it is the same code with the same inputs."""
+    first, second = one.findings.calibration, other.findings.calibration
+    if not (first and second and first.log_likelihood and second.log_likelihood):
+        return False
+    fixed, others = first.parameters.fixed, second.parameters.fixed
+    functions = [term for term in first.log_likelihood.terms if not isinstance(term, ExternalLikelihood)]
+    return _identities(first.log_likelihood) == _identities(second.log_likelihood) and (
+        not functions
+        or (
+            one.provenance.read_by_code == other.provenance.read_by_code
+            # A fixed value may choose the data.
+            and all(
+                fixed[name] == others[name]
+                for term in functions
+                for name in {*term.parameters} & {*fixed} & {*others}
+            )
+        )
+    )
+
+
+def _identities(likelihood: Likelihood) -> list[object]:
+    return [
+        term.function.function
+        if isinstance(term, FunctionLikelihood)
+        else term.content
+        if isinstance(term, ExternalLikelihood)
+        else id(term)
+        for term in likelihood.terms
+    ]

@@ -1,0 +1,149 @@
+"""A function of one point at a time, such as a solver, called as if it took arrays."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from calib.core.arrays import as_matrix
+from calib.core.errors import InputError
+from calib.core.files import content_hash
+from calib.runtime.parallel import Workers
+from calib.runtime.plugins import UserFunction
+
+FAILURES = (ValueError, ArithmeticError, RuntimeError)
+"""What solvers raise when they find no solution. Any other exception is a fault in the code."""
+_SECONDS_A_TASK, _SECONDS_BEFORE_WORKERS = 0.05, 2.0
+_MOST_REMEMBERED = 1_000_000
+
+
+@dataclass(eq=False)
+class Pointwise:
+    """Wraps a `function` that takes floats. It is called once for each point, and on all cores if it is slow.
+
+    Where it returns None or NaN, or raises a ValueError, ArithmeticError or RuntimeError, it has no result. A model or
+    a log-likelihood then rules that point out.
+    """
+
+    function: Callable[..., Any]
+    workers: Workers = field(default_factory=lambda: Workers(1), init=False)
+    failures: dict[str, str] = field(default_factory=dict, init=False)
+    """How it first failed in this run: by each output that was NaN, and under "" if it gave no result at all."""
+    _answers: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
+    _example: Any = field(default=None, init=False, repr=False)
+    _seconds: float = field(default=0.0, init=False, repr=False)
+    _timed: int = field(default=0, init=False, repr=False)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        function = self.function
+        return inspect.signature(function.resolve() if isinstance(function, UserFunction) else function)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_answers": {}}
+
+    def begin(self, workers: Workers) -> None:
+        """Start a run. The function, or what it reads, may have changed since the last."""
+        self.workers, self._answers, self.failures = workers, {}, {}
+
+    @property
+    def always_failed(self) -> bool:
+        return bool(self.failures) and self._example is None
+
+    def __call__(self, *leading: Any, **keywords: Any) -> Any:
+        """A leading array goes whole to every point. Any other argument is an array of points, or a mapping of such."""
+        shared = tuple(given for given in leading if not isinstance(given, Mapping))
+        arguments = keywords | ({"": leading[0]} if leading and not shared else {})
+        columns = {
+            (name, key): np.ravel(values)
+            for name, given in arguments.items()
+            for key, values in (given.items() if isinstance(given, Mapping) else [(None, given)])
+        }
+        numbered = {str(index): values for index, values in enumerate(columns.values())}
+        rows = as_matrix(numbered, list(numbered))
+        prefix = bytes.fromhex(content_hash(list(columns), *map(np.asarray, shared)))
+        keys = [prefix + row.tobytes() for row in rows]
+        if len(self._answers) > _MOST_REMEMBERED:
+            self._answers.clear()
+        new = {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in self._answers}
+        answers = self._evaluate(partial(_answer, self.function, shared, list(columns)), list(new.values()))
+        for key, (answer, failures) in zip(new, answers, strict=True):
+            self._answers[key], self.failures = answer, failures | self.failures
+            self._example = self._example if answer is None else answer
+        return self._stacked([self._answers[key] for key in keys])
+
+    def _evaluate(self, answer: Callable[[list[float]], Any], rows: list[list[float]]) -> list[Any]:
+        """Timing decides only where the points run, never what they give."""
+        size = max(1, int(_SECONDS_A_TASK * self._timed / self._seconds)) if self._seconds else len(rows)
+        expected = self._seconds * (1 + len(rows) / max(self._timed, 1))
+        if expected > _SECONDS_BEFORE_WORKERS and len(rows) > size:
+            tasks = [rows[start : start + size] for start in range(0, len(rows), size)]
+            done = self.workers.map(lambda task: [answer(row) for row in task], tasks, "Solving")
+            return [result for results in done for result in results]
+        start = perf_counter()
+        results = [answer(row) for row in rows]
+        self._seconds, self._timed = self._seconds + perf_counter() - start, self._timed + len(rows)
+        return results
+
+    def _stacked(self, answers: list[Any]) -> Any:
+        if self._example is None:
+            cause = f"has no result at any of {len(answers)} points: {self.failures.get('')}"
+            raise InputError(cause, file=origin_of(self.function), remedy="Correct it, or narrow the priors.")
+
+        def stack(example: Any, values: list[Any]) -> Any:
+            missing = np.full(np.shape(example), np.nan)
+            return np.array([missing if value is None else value for value in values])
+
+        if not isinstance(self._example, Mapping):
+            return stack(self._example, answers)
+        names = dict.fromkeys(name for answer in (self._example, *answers) for name in answer or ())
+        return {
+            name: stack(0.0, [answer.get(name) if answer else None for answer in answers]) for name in names
+        }
+
+
+def _answer(
+    function: Callable[..., Any],
+    shared: tuple[Any, ...],
+    places: list[tuple[str, str | None]],
+    row: list[float],
+) -> tuple[Any, dict[str, str]]:
+    """The result or None, and its entries for `Pointwise.failures`."""
+    arguments: dict[str, Any] = {}
+    for (name, key), value in zip(places, row, strict=True):
+        if key is None:
+            arguments[name] = value
+        else:
+            arguments.setdefault(name, {})[key] = value
+    try:
+        leading = [arguments.pop("")] if "" in arguments else map(np.array, shared)
+        answer = function(*leading, **arguments)
+    except FAILURES as error:
+        cause = error.__cause__ if isinstance(function, UserFunction) else error
+        if not isinstance(cause, FAILURES):
+            raise
+        return None, {"": f"{type(cause).__name__}: {cause}"}
+    if answer is None:
+        return None, {"": "it returned None"}
+    try:
+        if isinstance(answer, Mapping):
+            answer = {name: np.nan if value is None else float(value) for name, value in answer.items()}
+            return answer, {str(name): f"its {name} is NaN" for name in answer if math.isnan(answer[name])}
+        answer = np.array(answer, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"its result is not made of numbers: {error}", file=origin_of(function)) from error
+    return answer, {"": "it returned NaN"} if np.isnan(answer).any() and not shared else {}
+
+
+def origin_of(function: Callable[..., Any]) -> str:
+    """Names a function in messages."""
+    if isinstance(function, Pointwise):
+        return origin_of(function.function)
+    if isinstance(function, UserFunction):
+        return f"{function.file}:{function.name}"
+    return f"the function {getattr(function, '__name__', function)}"

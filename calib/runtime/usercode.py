@@ -1,0 +1,146 @@
+"""Running a user's Python file as a script would run, but with modules and a search path of its own."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from calib.core.errors import InputError
+from calib.core.files import content_hash
+from calib.runtime.dependencies import (
+    Dependencies,
+    Hashes,
+    await_next_tick,
+    changed,
+    current_hash,
+    is_installed,
+    note_read,
+    report_use,
+    unrecorded,
+)
+
+# Compiled libraries read these, unseen by audit hooks, so their names are looked for in the code.
+_COMPILED_FORMATS = (".h5", ".hdf5", ".hdf", ".nc", ".root", ".parquet", ".feather", ".sqlite", ".db")
+
+# `sys.modules` and `sys.path` belong to the whole process, so its threads take turns.
+_turn = threading.RLock()
+_extensions: Hashes = {}
+
+
+class UserCode:
+    """A file's module, the user's other modules that it has imported, and all that they have read."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.dependencies = file, Dependencies()
+        version = current_hash(file)
+        self.module = ModuleType(f"calib_user_{content_hash(file, version)[:12]}")
+        self.module.__file__ = str(file)
+        self._path = [str(file.parent), *sys.path]
+        self._modules = {self.module.__name__: self.module}
+        self._names = {self.module.__name__}
+        self._beside = {path.name.partition(".")[0] for path in file.parent.glob("[!_]*")}
+        importlib.invalidate_caches()
+        await_next_tick()
+        self.dependencies.files[file] = version
+        with self.active():
+            exec(_SourceLoader(self.module.__name__, str(file)).get_code(""), vars(self.module))
+        self.loaded_with = {file: version, **self.dependencies.files}
+
+    def outdated(self) -> bool:
+        """Whether a file that it has read since loading has changed."""
+        files = self.dependencies.files
+        return bool(changed({path: files[path] for path in files.keys() - self.loaded_with.keys()}))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _turn:
+            hidden = {name: sys.modules.pop(name) for name in self._namesakes()}
+            sys.modules.update(self._modules)
+            outer_path, sys.path = sys.path, self._path
+            sys.meta_path.insert(0, self)
+            try:
+                with self.dependencies.recording():
+                    yield
+            finally:
+                sys.meta_path.remove(self)
+                self._path, sys.path = sys.path, outer_path
+                self._modules = {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
+                sys.modules.update(hidden)
+        report_use(self.dependencies)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """The import system's own answer. A module that is the user's is noted, and read from its source."""
+        with unrecorded():
+            if name in sys.stdlib_module_names and name in self._beside:
+                # Libraries must still find `random`, whatever the user has called a script.
+                path = [entry for entry in sys.path if entry != str(self.file.parent)]
+            finders = (finder for finder in sys.meta_path if not isinstance(finder, UserCode))
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        if spec is None or not _is_users(spec):
+            return spec
+        if "." not in name or name.partition(".")[0] in self._names:
+            self._names.add(name)
+        if spec.origin and type(spec.loader) is SourceFileLoader:
+            spec.loader = _SourceLoader(name, spec.origin)
+        elif spec.origin:
+            note_read(Path(spec.origin))
+            if isinstance(spec.loader, ExtensionFileLoader):
+                _require_first_build(Path(spec.origin))
+        return spec
+
+    def _namesakes(self) -> list[str]:
+        """Modules that someone else has imported under a name that means another one here."""
+        names = [
+            name
+            for name in sys.modules.keys() & (self._beside | self._names)
+            if name in self._names or self._shadows(name)
+        ]
+        packages = tuple(f"{name}." for name in names if hasattr(sys.modules[name], "__path__"))
+        inside = [name for name in sys.modules if name.startswith(packages)] if packages else []
+        return list({*names, *inside})
+
+    def _shadows(self, name: str) -> bool:
+        theirs = getattr(sys.modules[name], "__spec__", None)
+        if not (theirs and _is_users(theirs)):
+            return False
+        ours = PathFinder.find_spec(name, [str(self.file.parent)])
+        # A folder without __init__.py counts only if no module has its name.
+        return bool(ours and (ours.has_location or not theirs.has_location))
+
+
+class _SourceLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        """Without the bytecode cache, which misses an edit made within the same second."""
+        code = compile(Path(self.path).read_bytes(), self.path, "exec", dont_inherit=True)
+        for text in _texts(code):
+            if text.endswith(_COMPILED_FORMATS):
+                note_read(Path(self.path).parent / text)
+        return code
+
+
+def _texts(code: CodeType) -> Iterator[str]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _texts(constant)
+        elif isinstance(constant, str):
+            yield constant
+
+
+def _is_users(spec: ModuleSpec) -> bool:
+    places = [spec.origin or ""] if spec.has_location else spec.submodule_search_locations or []
+    return any(not is_installed(Path(place)) for place in places)
+
+
+def _require_first_build(path: Path) -> None:
+    if _extensions.setdefault(path, current_hash(path)) != current_hash(path):
+        raise InputError(
+            "was rebuilt, and Python cannot load it a second time",
+            file=path,
+            remedy="Restart Python, and any dask workers.",
+        )

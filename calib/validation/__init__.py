@@ -1,5 +1,0 @@
-"""Checks. Each returns a verdict, and none draws."""
-
-from calib.core.lazy import submodules
-
-__getattr__ = submodules(__name__)

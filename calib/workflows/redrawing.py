@@ -1,0 +1,199 @@
+"""Drawing a stored result again with the study as it is now, without sampling."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from calib.checks.findings import Findings
+from calib.checks.table import CHECKS
+from calib.core.checks import Finding
+from calib.core.errors import InputError, listing, located
+from calib.core.posterior import Posterior
+from calib.fitting.calibration import Calibration, Fit
+from calib.fitting.model_error import with_adopted_errors
+from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.verdict import quantities
+from calib.report.blocks import Text
+from calib.results.identity import Identity, data_hashes, in_order, layout_hash
+from calib.results.publishing import occupying
+from calib.results.result import Result, require_room_for_result
+from calib.results.stored import SavedResult, StoredFinding, read_folder
+from calib.runtime.dependencies import collecting
+from calib.runtime.parallel import Workers
+from calib.runtime.plugins import forget_outdated_code
+from calib.study.base import BaseStudy, Context
+from calib.study.calibration import Study
+from calib.study.entries import probe_points
+from calib.study.sources import Runs
+
+_REPEATED = (
+    "modes",
+    "predictions",
+    "curves",
+    "emulator",
+    "failed_runs",
+    "extrapolation",
+    "inputs",
+    "derived",
+)
+"""The checks that depend on what a study may change without changing its posterior. All others are kept."""
+_KEPT = Text("Kept from the run that made this posterior, with the labels and held-out data that it had.")
+
+
+def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> Result:
+    """Draw the results in `folder` again, with the study's present report settings, derived quantities, curves and
+    held-out data. Checks that sample keep their verdicts. Raises InputError if the posterior is not this study's.
+    """
+    folder = Path(folder)
+    stored = read_folder(folder)
+    context = Context(stored.summary["seed"], Workers(jobs), cache=folder / "cache")
+    if not stored.sections:
+        cause = (
+            "has no findings.nc of this posterior, which records the priors and the model that it came from"
+        )
+        raise InputError(cause, file=folder, remedy="Run the study again.")
+    require_room_for_result(folder, study.provenance)
+    forget_outdated_code()
+    with located(study.provenance.file), threadpool_limits(1), context.timer("total"):
+        study.check_report()
+        with collecting() as used, occupying(folder):
+            if isinstance(study, Study):
+                findings, changed = _revisited(study, stored, context)
+            else:
+                findings, changed = _solved_again(study, stored, context)
+        used.require_unedited()
+    provenance = study.provenance.with_files(used.files)
+    if changed:
+        edited = [
+            name for name, was in stored.summary["inputs"].items() if provenance.hashes.get(name, was) != was
+        ]
+        raise InputError(
+            f"its posterior is no longer this study's. What has changed: {listing(changed)}"
+            + f" (edited since: {listing(edited)})" * bool(edited),
+            file=folder,
+            remedy="Undo the change, or run the study again.",
+        )
+    seconds = {
+        stage: stored.summary["cpu_seconds"].get(stage, 0)
+        for stage in {*stored.summary["cpu_seconds"], "total"}
+    }
+    seconds["total"] += context.seconds["total"]
+    result = Result(
+        findings, study.description, study.report, provenance, context.seed, dict(sorted(seconds.items()))
+    )
+    result.save(folder)
+    return result
+
+
+def _revisited(study: Study, stored: SavedResult, context: Context) -> tuple[Findings, list[str]]:
+    before, identity = stored.findings, stored.findings.extras.get("identity")
+    if not isinstance(identity, Identity):
+        return before, ["the kind of result, since this one records no priors or model"]
+    # What needs no emulator is compared first, since a changed study has to fit its emulators anew.
+    if changed := list(_changed_data(identity, study.outline())):
+        return before, changed
+    calibration = in_order(study.calibration(context), identity.names)
+    if set(calibration.parameters.names) != set(identity.names) - {
+        error.parameter for error in identity.adopted
+    }:
+        return before, ["which parameters are free"]
+    # The report shows the settings that the posterior was sampled with.
+    calibration = replace(calibration, sampler=SamplerSettings.model_validate_json(identity.sampler))
+    if identity.adopted:
+        errors = {
+            error.experiment: (error.shape, error.observables, error.correlation)
+            for error in identity.adopted
+        }
+        calibration = with_adopted_errors(Fit(calibration, before.posterior, context.seed), errors)
+    posterior = _free_part(before.posterior, calibration)
+    fit = Fit(calibration, posterior, context.seed, context.workers)
+    earlier = _with_earlier_emulators(study, calibration, identity, context)
+    drawn = [(fit.prior_draws[name], before.prior_draws[name]) for name in identity.names]
+    if not all(np.allclose(now[: len(then)], then, rtol=0, atol=1e-7 * np.ptp(then)) for now, then in drawn):
+        return before, ["the priors"]
+    if changed := list(identity.differences(earlier, posterior)):
+        return before, changed
+    fit.found.update(_kept(before.extras, [*_REPEATED, *study.own_checks]))
+    findings = study.examine(fit, {name: CHECKS[name] for name in _REPEATED})
+    findings.raise_if_aborted()
+    order = [name for name in (*before.extras, *findings.extras) if name in findings.extras]
+    return replace(findings, extras={name: findings.extras[name] for name in order}), []
+
+
+def _solved_again(study: BaseStudy, stored: SavedResult, context: Context) -> tuple[Findings, list[str]]:
+    """A study without a sampler is quick to solve, and with the same seed it gives the same draws."""
+    findings, before = study.analyse(context), stored.findings.posterior
+    now, first = findings.posterior, before.names[0]
+    same = first in now.names and all(
+        np.shape(now[name]) == np.shape(before[name])
+        and np.allclose(now[name], before[name], rtol=1e-7, atol=0)
+        for name in before.names
+        if name in now.names and name in findings.prior_draws
+    )
+    extras = {**findings.extras, **_kept(stored.findings.extras, findings.extras)}
+    return replace(findings, extras=extras), [] if same else [
+        "the constraints, the prior or the number of draws"
+    ]
+
+
+def _kept(extras: Mapping[str, Finding], repeated: Collection[str]) -> dict[str, Finding]:
+    kept = {name: finding for name, finding in extras.items() if name not in repeated}
+    for name, finding in kept.items():
+        if isinstance(finding, StoredFinding):
+            shown = [
+                replace(part, blocks=[_KEPT, *(block for block in part.blocks if block != _KEPT)])
+                for part in finding.shown
+            ]
+            kept[name] = replace(finding, shown=shown)
+    return kept
+
+
+def _changed_data(identity: Identity, calibration: Calibration) -> Iterator[str]:
+    terms = {term.name: term for term in calibration.fitted_terms}
+    if data_hashes(calibration) != identity.data:
+        yield "the fitted data"
+    elif {name: term.pinned for name, term in terms.items()} != identity.declared:
+        yield "the discrepancy"
+    elif any(layout_hash(terms[error.experiment]) != error.layout for error in identity.adopted):
+        yield "the `x` or `group` of the fitted data, which shape the fitted model error"
+
+
+def _free_part(posterior: Posterior, calibration: Calibration) -> Posterior:
+    """Without the derived quantities, and with the study's present labels."""
+    names, known = calibration.parameters.names, posterior.diagnostics
+    ess, r_hat = ({name: part[name] for name in names if name in part} for part in (known.ess, known.r_hat))
+    return replace(
+        posterior,
+        names=names,
+        chains=calibration.free_draws(posterior).reshape(*posterior.chains.shape[:2], -1),
+        diagnostics=replace(known, ess=ess, r_hat=r_hat),
+        quantities=quantities(calibration.parameters),
+    )
+
+
+def _with_earlier_emulators(
+    study: Study, calibration: Calibration, identity: Identity, context: Context
+) -> Calibration:
+    """Observables are emulated together, so other held-out ones change the fitted ones a little.
+
+    The posterior is therefore compared with what the present runs and settings give for the earlier observables.
+    """
+    for experiment, term in zip(study.experiments, calibration.terms, strict=True):
+        earlier = identity.emulated.get(term.name)
+        if isinstance(experiment.model, Runs) and earlier and earlier != term.model.observables:
+            # A table that has lost a column is compared as it is.
+            with suppress(InputError):
+                source, bare = (
+                    replace(experiment.model, observables=earlier),
+                    replace(experiment, data=None, hold_out=(), transform=None),
+                )
+                opened = source.open(bare, probe_points(calibration.parameters), [])
+                assert opened.surrogate
+                unfitted = opened.surrogate.refit(opened.surrogate.runs.select(earlier))
+                emulator = source.build(replace(opened, model=unfitted), context).model
+                calibration = calibration.with_term(replace(term, model=emulator))
+    return calibration
