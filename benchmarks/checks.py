@@ -20,12 +20,8 @@ from recipe import fit_recipe
 from scipy.stats import qmc
 
 import calib
-from calib.checks.data.influence import influence
-from calib.checks.data.tension import tension
-from calib.checks.emulator.stability import emulator_stability
-from calib.checks.robustness.closure import closure
-from calib.checks.robustness.prior_sensitivity import prior_sensitivity
-from calib.fitting.calibration import Calibration, Term
+from calib import Calibration, closure, emulator_stability, influence, prior_sensitivity, tension
+from calib.fitting.term import Term
 
 NAMES = ("a", "b", "c")
 OBSERVABLES = tuple(f"y{index}" for index in range(12))

@@ -4,8 +4,9 @@ import time
 
 import numpy as np
 
+from calib import chain
 from calib.formats.tables.reader import read_table
-from calib.inference.densities.chaining import chain, tabulated
+from calib.inference.densities.chaining import tabulated
 
 COUNT = 6000
 SHAPES = {

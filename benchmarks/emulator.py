@@ -24,9 +24,9 @@ from emulator_tables import PARAMETERS, five_folds, joined, load
 from recipe import fit_recipe
 from threadpoolctl import threadpool_limits
 
-from calib.emulation.fit import fit_emulator
+from calib import Workers, fit_emulator
 from calib.emulation.scores import score
-from calib.runtime.parallel import Workers, cpu_seconds
+from calib.runtime.parallel import cpu_seconds
 
 
 def gradient_cost(emulator):

@@ -12,10 +12,7 @@ import numpy as np
 from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
-from calib.checks.emulator.validation import validate_emulator
-from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator
-from calib.runtime.parallel import Workers
+from calib import RunTable, Workers, fit_emulator, validate_emulator
 
 PARAMETERS, OBSERVABLES, FEATURES = 8, 6, 12
 NAMES = [f"x{index}" for index in range(PARAMETERS)], [f"y{index}" for index in range(OBSERVABLES)]

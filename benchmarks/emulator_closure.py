@@ -12,8 +12,7 @@ import numpy as np
 from emulator_tables import DATA
 
 import calib
-from calib.checks.robustness.closure import closure
-from calib.inference.sampling.sample import sample
+from calib import closure, sample
 from calib.runtime.parallel import cpu_seconds
 from calib.study.base import Context
 

@@ -13,12 +13,9 @@ import numpy as np
 from scipy import special, stats
 from threadpoolctl import threadpool_limits
 
+from calib import EmulatorSettings, RunTable, Workers, fit_emulator
 from calib.checks.robustness.closure import verdict
 from calib.checks.robustness.ranks import Recoveries
-from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator
-from calib.emulation.settings import EmulatorSettings
-from calib.runtime.parallel import Workers
 
 FITS, OBSERVABLES, STEP = 100, 16, 1e-4
 

@@ -13,10 +13,7 @@ from itertools import product
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator
-from calib.emulation.settings import EmulatorSettings
-from calib.runtime.parallel import Workers
+from calib import EmulatorSettings, RunTable, Workers, fit_emulator
 
 GRID = np.array(list(product(np.linspace(0, 1, 6), np.linspace(0, 1, 6), np.linspace(0, 1, 7))))
 NAMES, OBSERVABLES = ("a", "b", "c"), 12

@@ -13,11 +13,8 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calib.checks.emulator.validation import validate_emulator
+from calib import RunTable, Workers, fit_emulator, validate_emulator
 from calib.core.prediction import Cotangent
-from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator
-from calib.runtime.parallel import Workers
 
 PARAMETERS, FEATURES = 8, 30
 SIZES = ("250x50", "1000x50", "4000x50", "250x250", "250x1000")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calib.formats.runs.reader import read_runs
+from calib import read_runs
 from calib.formats.tables.reader import read_table
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

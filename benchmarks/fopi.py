@@ -8,14 +8,11 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import calib
-from calib.fitting.calibration import Fit
+from calib import Fit, Workers, read_runs, sample
 from calib.fitting.model_error import allow_for_model_error
 from calib.formats.numbers import with_errors, with_interval
-from calib.formats.runs.reader import read_runs
-from calib.inference.sampling.sample import sample
 from calib.nuclear.fopi import held_out_curves, measured_v2n
 from calib.report.style import BLUE, ORANGE, SETTINGS
-from calib.runtime.parallel import Workers
 from calib.study.base import Context
 from calib.study.file.loading import variant_names
 

@@ -12,12 +12,8 @@ import time
 
 import numpy as np
 
-from calib.core.data import Data
-from calib.core.parameters import Parameters
-from calib.core.priors import Uniform
-from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
+from calib import Data, GaussianLikelihood, Parameters, SamplerSettings, Uniform, sample
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
 from calib.runtime.functions import BoundFunction, FunctionModel
 
 EDGE, ESS, SIZES = 10.0, 2000, (3, 8, 15)

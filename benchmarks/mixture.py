@@ -13,10 +13,10 @@ import numpy as np
 from scipy import stats
 
 import calib
+from calib import mix
 from calib.checks.mixture.closure import closure
 from calib.checks.mixture.sensitivity import constraint_influence, prior_sensitivity
 from calib.inference.mixture.constraints import Gaussian, Samples
-from calib.inference.mixture.posterior import mix
 from calib.inference.mixture.result import solve
 
 STUDY = Path(__file__).resolve().parent.parent / "studies" / "saturation" / "study.toml"

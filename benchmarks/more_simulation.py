@@ -14,9 +14,8 @@ from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
 import calib
+from calib import Calibration, more_simulation
 from calib.core.arrays import Array, as_points
-from calib.fitting.calibration import Calibration
-from calib.planning.more_simulation import more_simulation
 from calib.study.base import Context
 
 TIMES = np.linspace(0.25, 2, 8)

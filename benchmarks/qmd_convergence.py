@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from calib import Workers
 from calib.nuclear.flow.names import FOPI_TABLE_1
 from calib.nuclear.flow.observables import Observables, observables
 from calib.nuclear.flow.tally import Tallier
 from calib.nuclear.qmd.simulator import QmdSimulator
-from calib.runtime.parallel import Workers
 
 POINT = {"K0": 240, "m_star": 0.75, "F": 0.8}
 COLUMNS = [name.replace("v11_", "v11l_").replace("v20_", "v20q_") for name in FOPI_TABLE_1]

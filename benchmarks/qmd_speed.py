@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from calib import Workers
 from calib.core.simulator import Batch
 from calib.nuclear.qmd import lanes
 from calib.nuclear.qmd.simulator import QmdSimulator
-from calib.runtime.parallel import Workers
 
 POINT = {"K0": 240, "m_star": 0.8, "F": 0.8}
 SIMULATOR = QmdSimulator(energy=0.4)

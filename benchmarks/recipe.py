@@ -13,13 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
+from calib import FactoredCovariance, Prediction
 from calib.core.arrays import as_points
 from calib.core.files import content_hash
-from calib.core.prediction import FactoredCovariance, Prediction
+from calib.emulation.design import UnitCube
 from calib.emulation.gp.kernels import JITTER, TREND_GROUPS, Hyperparameters
 from calib.emulation.gp.processes import Processes
 from calib.emulation.gp.training import Form
-from calib.emulation.table import UnitCube
 
 
 @dataclass(frozen=True)

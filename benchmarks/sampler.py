@@ -18,13 +18,8 @@ import numpy as np
 from recipe import Recipe, fit_recipe
 from threadpoolctl import threadpool_limits
 
-from calib.core.parameters import Parameters
-from calib.core.priors import Uniform
+from calib import GaussianLikelihood, Parameters, SamplerSettings, Uniform, load_study, sample
 from calib.inference.diagnostics import ess_and_r_hat
-from calib.inference.likelihoods.gaussian import GaussianLikelihood
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
-from calib.study.file.loading import load_study
 
 ROOT = Path(__file__).resolve().parent.parent
 STUDIES = (

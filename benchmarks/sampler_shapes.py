@@ -13,13 +13,9 @@ from functools import partial
 import numpy as np
 from scipy import stats
 
+from calib import Calibration, Fit, Normal, Parameters, SamplerSettings, ScipyPrior, Uniform, sample
 from calib.checks.wider_search import wider_search
-from calib.core.parameters import Parameters
-from calib.core.priors import Normal, ScipyPrior, Uniform
-from calib.fitting.calibration import Calibration, Fit
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.functions import BoundFunction
 
 

@@ -17,8 +17,8 @@ from scipy.stats import wasserstein_distance
 from threadpoolctl import threadpool_limits
 
 import calib
+from calib import next_runs
 from calib.core.arrays import Array, as_matrix, as_points
-from calib.planning.next_runs import next_runs
 from calib.simulation.designs import latin_hypercube
 from calib.simulation.spec import Range
 from calib.study.base import Context

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calib import read_runs
 from calib.formats.measurements.points import read_values
-from calib.formats.runs.reader import read_runs
 from calib.formats.tables.reader import write_csv
 
 

@@ -17,10 +17,8 @@ import numpy as np
 import sampler
 from threadpoolctl import threadpool_limits
 
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
+from calib import SamplerSettings, load_study, sample
 from calib.study.base import Context
-from calib.study.file.loading import load_study
 
 STUDY = commands.STUDIES["jetscape_pbpb"]
 EXACT_ESS, NAUTILUS_CALLS = 10_000, 50_000

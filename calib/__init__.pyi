@@ -47,10 +47,12 @@ from .emulation.fit import fit_emulator as fit_emulator
 from .emulation.settings import EmulatorSettings as EmulatorSettings
 from .emulation.storage import load_emulator as load_emulator, save_emulator as save_emulator
 from .emulation.surrogate import Surrogate as Surrogate
-from .fitting.calibration import Calibration as Calibration, Fit as Fit
+from .fitting.calibration import Calibration as Calibration
 from .fitting.curves import Curve as Curve
+from .fitting.fit import Fit as Fit
 from .formats.measurements.reader import DataSource as DataSource, read_data as read_data
-from .formats.runs.reader import RunFiles as RunFiles, read_runs as read_runs
+from .formats.runs.files import RunFiles as RunFiles
+from .formats.runs.reader import read_runs as read_runs
 from .formats.stored.export import (
     write_getdist as write_getdist,
     write_latex_table as write_latex_table,

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from workspace import Workspace
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -35,3 +36,8 @@ def cli(monkeypatch, capsys):
         return subprocess.CompletedProcess(command, stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def line(tmp_path, cli):
+    return Workspace(tmp_path, cli)

@@ -4,7 +4,8 @@ import numpy as np
 
 from calib.core.checks import Check
 from calib.core.errors import listing
-from calib.fitting.calibration import Calibration, Fit
+from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
 
 AGAINST_BOUND = 0.5
 """The density at a bound, as a share of its peak. Above it, the bound cuts a central 68% interval's tail off."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from calib.core.checks import Check
 from calib.core.errors import listing
-from calib.fitting.calibration import Calibration, Fit
+from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
 from calib.runtime.composition import Composed, Joined
 from calib.runtime.pointwise import origin_of
 

@@ -10,7 +10,7 @@ from calib.core.arrays import Array, Indices
 from calib.core.checks import Check, Finding
 from calib.core.marginals import Marginal, summarise_mode, valleys
 from calib.core.posterior import Posterior
-from calib.fitting.calibration import Fit
+from calib.fitting.fit import Fit
 from calib.formats.numbers import percentage, quoted
 
 _MOST_NAMED = 4

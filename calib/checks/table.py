@@ -19,8 +19,9 @@ from calib.checks.robustness.closure import closure
 from calib.checks.robustness.prior_sensitivity import prior_sensitivity
 from calib.checks.wider_search import wider_search
 from calib.core.checks import Aborted, ByExperiment, Finding, Skipped
-from calib.fitting.calibration import Fit, Term
-from calib.fitting.curves import curve_bands
+from calib.fitting.bands import curve_bands
+from calib.fitting.fit import Fit
+from calib.fitting.term import Term
 from calib.planning.gain import expected_gain
 from calib.planning.history import history_match
 from calib.planning.more_simulation import more_simulation
@@ -108,5 +109,5 @@ def run_checks(fit: Fit, table: Mapping[str, CheckEntry] = CHECKS) -> dict[str, 
             except Exception as error:
                 found = Aborted.of(name, error)
             if found is not None and (fit.thorough or not isinstance(found, Skipped)):
-                fit.found[name] = found
-    return fit.found
+                fit = fit.with_findings({name: found})
+    return dict(fit.found)

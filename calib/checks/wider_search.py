@@ -3,7 +3,7 @@
 import numpy as np
 
 from calib.core.checks import Check, Skipped
-from calib.fitting.calibration import Fit
+from calib.fitting.fit import Fit
 from calib.fitting.refits import seed_for
 from calib.inference.sampling.cost import is_frugal
 from calib.inference.sampling.search.survey import CLIMBERS, find_peaks, survey

@@ -136,12 +136,12 @@ def compare(
     from calib.core.errors import located
     from calib.results import averaging
     from calib.results.result import require_room_for_result
-    from calib.workflows.comparison import load_variants, run_variants, save_comparison
+    from calib.workflows.comparison import load_variants, require_averageable, run_variants, save_comparison
 
     studies = load_variants(study, variant or [])
     if average is not None:
         with located(study):
-            averaging.require_averageable(studies, average)
+            require_averageable(studies, average)
         require_room_for_result(out / "average", next(iter(studies.values())).provenance)
     results = run_variants(studies, out, seed=seed, jobs=jobs, restart=restart)
     lines = [f"{name}: {result.status}" for name, result in results.items()]

@@ -2,29 +2,49 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from calib.core.arrays import Array, Indices, Mask, positions
+from calib.core.arrays import Array, Indices, Mask, Points, positions
 from calib.core.runs import RunTable
+from calib.emulation.design import Design, UnitCube, spacing
 from calib.emulation.gp.processes import Evaluation
-from calib.emulation.table import UnitCube
+from calib.emulation.scores import HeldOut
+from calib.emulation.table import ScreenedRuns
 from calib.emulation.uncertainty import Pair
-
-if TYPE_CHECKING:
-    from calib.emulation.emulator import Emulator
 
 _SAME_POINT = 0.1
 """Of the usual distance between neighbouring cheap runs."""
+
+
+class _Fitted(Protocol):
+    """What is used here of an `Emulator`, which itself holds one for its cheap runs."""
+
+    @property
+    def table(self) -> ScreenedRuns: ...
+
+    @property
+    def design(self) -> Design: ...
+
+    def evaluate(self, unit: Array, gradients: bool) -> Evaluation: ...
+
+    def moments(self, unit: Array) -> Pair: ...
+
+    def cross_validation(self) -> HeldOut: ...
+
+    def refit(self, runs: RunTable) -> Self: ...
+
+
+Cheap = TypeVar("Cheap", bound=_Fitted)
 
 
 @dataclass(frozen=True, eq=False)
 class CheapModel:
     """Takes points in the expensive runs' `cube`, and gives their observables: zero where the cheap runs lack one."""
 
-    emulator: "Emulator"
+    emulator: _Fitted
     runs: RunTable
     """The expensive ones."""
     cube: UnitCube
@@ -32,20 +52,22 @@ class CheapModel:
     @cached_property
     def _columns(self) -> tuple[Indices, Indices]:
         """Of the shared observables, among the expensive and among the cheap ones."""
-        shared = [name for name in self.runs.observables if name in self.emulator.observables]
-        return positions(shared, self.runs.observables), positions(shared, self.emulator.observables)
+        shared = [name for name in self.runs.observables if name in self.emulator.table.runs.observables]
+        return positions(shared, self.runs.observables), positions(
+            shared, self.emulator.table.runs.observables
+        )
 
     @cached_property
     def _map(self) -> tuple[Array, Array]:
         """The origin and matrix that lead to the cheap cube. Either table may hold a parameter constant."""
         count = len(self.cube.names)
         constants = {name: np.full(count + 1, values[0]) for name, values in self.runs.points.items()}
-        corners = self.emulator.cube.scale(constants | self.cube.points(np.eye(count + 1, count, -1)))
+        corners = self.emulator.design.cube.scale(constants | self.cube.points(np.eye(count + 1, count, -1)))
         return corners[0], corners[1:] - corners[0]
 
     def _moved(self, values: Array, back: bool = False) -> Array:
         to, source = self._columns[:: -1 if back else 1]
-        moved = np.zeros((len(values), len((self.emulator if back else self.runs).observables)))
+        moved = np.zeros((len(values), len((self.emulator.table.runs if back else self.runs).observables)))
         moved[:, to] = values[:, source]
         return moved
 
@@ -69,30 +91,24 @@ class CheapModel:
     def held_out(self, unit: Array) -> Pair:
         """The same, but blind to cheap runs at these very points, which no new point would have."""
         (mean, variance), (origin, matrix) = self.predict(unit), self._map
-        cheap = _unit_runs(self.emulator)
-        twinned, twins = _twins(origin + unit @ matrix, cheap, _tolerance(cheap))
+        cheap = self.emulator.design
+        twinned, twins = _twins(
+            cheap.cube.points(origin + unit @ matrix), cheap, _SAME_POINT * spacing(cheap.unit)
+        )
         if twinned.any():
             blind, rows = self.emulator.cross_validation(), twins[twinned]
-            mean[twinned] += self._moved(blind.mean[rows] - self.emulator.moments(cheap[rows])[0])
+            mean[twinned] += self._moved(blind.mean[rows] - self.emulator.moments(cheap.unit[rows])[0])
             variance[twinned] = self._moved(blind.emulator_sd[rows] ** 2)
         return mean, variance
 
 
-def _unit_runs(emulator: "Emulator") -> Array:
-    return emulator.cube.scale(emulator.runs.points)
+def _twins(points: Points, among: Design, tolerance: float) -> tuple[Mask, Indices]:
+    """Which points coincide with a run, and the nearest run to each."""
+    distances, nearest = among.nearest(points)
+    return distances[:, 0] <= tolerance, nearest[:, 0]
 
 
-def _tolerance(unit: Array) -> float:
-    distinct = np.unique(unit.round(9), axis=0)
-    return _SAME_POINT * float(np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1]))
-
-
-def _twins(unit: Array, among: Array, tolerance: float) -> tuple[Mask, Indices]:
-    distances, nearest = KDTree(among).query(unit)
-    return distances <= tolerance, nearest
-
-
-def thinned_alike(cheap: "Emulator", before: RunTable, after: RunTable) -> "Emulator":
+def thinned_alike(cheap: Cheap, before: RunTable, after: RunTable) -> Cheap:
     """If `after` is a part of `before`, the cheap emulator refitted to the same share of its runs.
 
     A check that leaves runs out then tries the cheap ones too. Those at the points left out go first.
@@ -103,8 +119,9 @@ def thinned_alike(cheap: "Emulator", before: RunTable, after: RunTable) -> "Emul
     gone = KDTree(new).query(old)[0] > 0
     if not gone.any() or KDTree(old).query(new)[0].any():
         return cheap
-    unit, points = _unit_runs(cheap), cheap.table.points
-    twinned = _twins(unit, cheap.cube.scale(before.take(gone).points), _tolerance(unit))[0]
+    design, points = cheap.design, cheap.table.points
+    dropped = Design(before.take(gone), design.cube)
+    twinned = _twins(design.runs.points, dropped, _SAME_POINT * spacing(design.unit))[0]
     order = np.random.default_rng(np.flatnonzero(gone)).random(points.max() + 1)
     order[points[twinned]] = -1
-    return cheap.refit(cheap.runs.take(~twinned & (order[points] >= np.quantile(order, gone.mean()))))
+    return cheap.refit(design.runs.take(~twinned & (order[points] >= np.quantile(order, gone.mean()))))

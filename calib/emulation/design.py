@@ -1,29 +1,113 @@
-"""Where a table of runs can stand in for its simulator."""
+"""The geometry of a design: the box that its runs cover, their spacing, and the runs nearest to a point."""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from calib.core.arrays import Array
+from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, as_points
 from calib.core.runs import RunTable
 
 _WIDEST_MARGIN = 0.25
+"""The largest margin around the box that a design is trusted in, as a share of the box's side."""
 
 
-def design_box(runs: RunTable) -> dict[str, tuple[float, float]]:
-    """The range of each parameter in the design."""
-    return {name: (float(values.min()), float(values.max())) for name, values in runs.points.items()}
+def is_constant(columns: Array) -> Mask:
+    """Within rounding: the standard deviation of a column of 0.1 is not exactly zero."""
+    low, high = np.fmin.reduce(columns), np.fmax.reduce(columns)
+    return np.asarray(~(high - low > 1e-13 * np.maximum(np.abs(low), np.abs(high))))
 
 
-def design_reach(runs: RunTable) -> dict[str, tuple[float, float]]:
-    """The box, and the margin that a design like this one ordinarily leaves empty."""
-    points = len(np.unique(runs.inputs, axis=0))
-    margins = {name: _margin(np.unique(values), points) for name, values in runs.points.items()}
-    return {
-        name: (low - margins[name], high + margins[name]) for name, (low, high) in design_box(runs).items()
-    }
+def design_points(inputs: Array) -> Indices:
+    """A number for each run, shared by the runs at one design point."""
+    unit = (inputs - inputs.min(axis=0)) / np.where(is_constant(inputs), np.inf, np.ptp(inputs, axis=0))
+    return np.unique(unit.round(9), axis=0, return_inverse=True)[1].ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class UnitCube:
+    """The map from the parameters that vary to [0, 1]."""
+
+    names: tuple[str, ...]
+    low: Array
+    width: Array
+
+    @classmethod
+    def around(cls, runs: RunTable) -> "UnitCube":
+        varied = ~is_constant(runs.inputs)
+        names = tuple(name for name, kept in zip(runs.parameters, varied, strict=True) if kept)
+        return cls(names, runs.inputs.min(axis=0)[varied], np.ptp(runs.inputs, axis=0)[varied])
+
+    def scale(self, points: Points) -> Array:
+        return (as_matrix(points, self.names) - self.low) / self.width
+
+    def points(self, unit: Array) -> dict[str, Array]:
+        return as_points(self.low + unit * self.width, self.names)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The points at which `runs` were made. Distances are measured in `cube`."""
+
+    runs: RunTable
+    cube: UnitCube
+
+    @classmethod
+    def of(cls, runs: RunTable) -> "Design":
+        return cls(runs, UnitCube.around(runs))
+
+    @cached_property
+    def unit(self) -> Array:
+        """Each run's point in the cube."""
+        return self.cube.scale(self.runs.points)
+
+    @cached_property
+    def box(self) -> dict[str, tuple[float, float]]:
+        """Each parameter's range among the runs."""
+        return {name: (float(values.min()), float(values.max())) for name, values in self.runs.points.items()}
+
+    @cached_property
+    def reach(self) -> dict[str, tuple[float, float]]:
+        """The box, with the margin that a design like this one ordinarily leaves empty."""
+        points = len(np.unique(self.runs.inputs, axis=0))
+        margins = {name: _margin(np.unique(values), points) for name, values in self.runs.points.items()}
+        return {name: (low - margins[name], high + margins[name]) for name, (low, high) in self.box.items()}
+
+    def nearest(self, points: Points, among: Mask | None = None, count: int = 1) -> tuple[Array, Indices]:
+        """The distances to each point's `count` nearest runs `among` some, and those runs' rows: (points, count)."""
+        rows = np.arange(len(self.runs)) if among is None else np.flatnonzero(among)
+        ranks = range(1, min(count, len(rows)) + 1)
+        distances, nearest = KDTree(self.unit[rows]).query(self.cube.scale(points), list(ranks))
+        return distances, rows[nearest]
+
+    def near_failures(self, points: Points, good: Mask, failed: Points | None = None) -> Mask:
+        """Which points are nearer to a failed run than to any `good` one. `failed` adds runs that the table lacks."""
+        lost = np.vstack([self.unit[~good], *([] if failed is None else [self.cube.scale(failed)])])
+        return np.asarray(
+            KDTree(lost).query(self.cube.scale(points))[0] < self.nearest(points, good)[0][:, 0]
+        )
+
+    def spacings_from(self, points: Points, among: Mask) -> Array:
+        """The distance from each point to the nearest run, in units of that within which 90% of the runs have another."""
+        runs = np.unique(self.unit[among], axis=0)
+        # A grid is measured in its own steps, which may differ from one parameter to the next.
+        steps = np.array(
+            [np.median(np.diff(np.unique(column))) if np.ptp(column) else 1 for column in runs.T]
+        )
+        steps = np.maximum(steps, len(runs) ** (-1 / runs.shape[1]))
+        distances = KDTree(runs / steps).query(self.cube.scale(points) / steps)[0]
+        return np.asarray(distances / spacing(runs / steps, 0.9))
+
+
+def spacing(unit: Array, share: float = 0.5) -> float:
+    """The distance within which `share` of the distinct points have a neighbour."""
+    distinct = np.unique(unit.round(9), axis=0)
+    return float(np.quantile(KDTree(distinct).query(distinct, k=2)[0][:, 1], share))
 
 
 def _margin(levels: Array, points: int) -> float:
-    """In a Latin hypercube or a random design, the gap at an edge is like the gaps inside."""
+    """The margin of one parameter. In a Latin hypercube or a random design, the gap at an edge is like those inside."""
     # A grid's wide gaps say nothing of its edges.
     most = _WIDEST_MARGIN if len(levels) > points / 2 else min(_WIDEST_MARGIN, 4 / points)
     return float(min(2 * np.diff(levels).max(initial=0), most * (levels[-1] - levels[0])))

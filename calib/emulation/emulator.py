@@ -14,15 +14,16 @@ from calib.core.prediction import Cotangent, Prediction, Pullback
 from calib.core.runs import RunTable
 from calib.emulation.cheap import CheapModel, thinned_alike
 from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
+from calib.emulation.design import UnitCube
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.records import record_hash
 from calib.emulation.scores import HeldOut
-from calib.emulation.selection.blend import Blend
-from calib.emulation.selection.choice import Choice
+from calib.emulation.selection.blend import Blend, by_loss
+from calib.emulation.selection.choice import Choice, explain, weigh_cheap_runs
 from calib.emulation.selection.search import ModelSearch, assign_folds, fit_candidate
 from calib.emulation.settings import EmulatorSettings
 from calib.emulation.surrogate import Surrogate
-from calib.emulation.table import ScreenedRuns, UnitCube, examine
+from calib.emulation.table import ScreenedRuns, examine
 from calib.emulation.uncertainty import Pair, StatedNoise
 from calib.runtime.parallel import Workers
 
@@ -42,6 +43,38 @@ class Emulator(Surrogate):
     blend: Blend
     alternative: Blend | None
     cheap: "Emulator | None" = None
+
+    @classmethod
+    def chosen(
+        cls,
+        runs: RunTable,
+        settings: EmulatorSettings,
+        seed: int,
+        workers: Workers | None,
+        cheap: "Emulator | None",
+    ) -> "Emulator":
+        # Try the candidates by cross-validation, and blend the best.
+        with threadpool_limits(1):
+            table, cube = examine(runs, settings), UnitCube.around(runs)
+            search = ModelSearch(
+                table, cube, settings, seed, workers, CheapModel(cheap, runs, cube) if cheap else None
+            )
+            trials, dropped = search.run()
+            account = None
+            if cheap:
+                linked, also_dropped = search.run(linked=True)
+                account = weigh_cheap_runs(search, trials, linked)
+                if account.used:
+                    trials, dropped = trials + linked, dropped + also_dropped
+            trials.sort(key=by_loss)
+            guide = search.guide(trials)
+            blend, weights = search.cross_validation.blend(trials, guide)
+            others = [trial for index, trial in enumerate(trials) if index != np.argmax(weights.sum(axis=1))]
+            alternative = (
+                search.cross_validation.blend(others[:1], guide, scored=False)[0] if others else None
+            )
+            choice = replace(explain(search, trials, weights, dropped), cheap=account)
+            return cls(table, settings, seed, cube, choice, blend, alternative, cheap)
 
     @property
     def runs(self) -> RunTable:
@@ -163,9 +196,7 @@ class Emulator(Surrogate):
         return thinned_alike(self.cheap, self.runs, runs) if self.cheap else None
 
     def fit_afresh(self, runs: RunTable) -> "Emulator":
-        from calib.emulation.fit import choose_emulator
-
-        return choose_emulator(runs, self.settings, self.seed, Workers(1), self._cheap_for(runs))
+        return self.chosen(runs, self.settings, self.seed, Workers(1), self._cheap_for(runs))
 
     def runner_up(self) -> "Emulator | None":
         """The best candidate other than the one that weighs most, if another was tried."""

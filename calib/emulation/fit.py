@@ -1,19 +1,10 @@
 """From a run table to an emulator."""
 
-from dataclasses import replace
-
-import numpy as np
-from threadpoolctl import threadpool_limits
-
 from calib.core.errors import InputError, listing
 from calib.core.runs import RunTable
-from calib.emulation.cheap import CheapModel
 from calib.emulation.emulator import Emulator
-from calib.emulation.selection.blend import by_loss
-from calib.emulation.selection.choice import explain, weigh_cheap_runs
-from calib.emulation.selection.search import ModelSearch
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
-from calib.emulation.table import UnitCube, examine, first_look
+from calib.emulation.table import first_look
 from calib.runtime.parallel import Workers
 from calib.runtime.plugins import load_plugin
 
@@ -46,32 +37,8 @@ def fit_emulator(
     settings, cheap = settings or EmulatorSettings(), None
     require_fittable(runs, settings, cheap_runs)
     if cheap_runs is not None:
-        cheap = choose_emulator(_shared(cheap_runs, runs), _for_cheap(settings), seed, workers, None)
-    return choose_emulator(runs, settings, seed, workers, cheap)
-
-
-def choose_emulator(
-    runs: RunTable, settings: EmulatorSettings, seed: int, workers: Workers | None, cheap: Emulator | None
-) -> Emulator:
-    with threadpool_limits(1):
-        table, cube = examine(runs, settings), UnitCube.around(runs)
-        search = ModelSearch(
-            table, cube, settings, seed, workers, CheapModel(cheap, runs, cube) if cheap else None
-        )
-        trials, dropped = search.run()
-        account = None
-        if cheap:
-            linked, also_dropped = search.run(linked=True)
-            account = weigh_cheap_runs(search, trials, linked)
-            if account.used:
-                trials, dropped = trials + linked, dropped + also_dropped
-        trials.sort(key=by_loss)
-        guide = search.guide(trials)
-        blend, weights = search.cross_validation.blend(trials, guide)
-        others = [trial for index, trial in enumerate(trials) if index != np.argmax(weights.sum(axis=1))]
-        alternative = search.cross_validation.blend(others[:1], guide, scored=False)[0] if others else None
-        choice = replace(explain(search, trials, weights, dropped), cheap=account)
-        return Emulator(table, settings, seed, cube, choice, blend, alternative, cheap)
+        cheap = Emulator.chosen(_shared(cheap_runs, runs), _for_cheap(settings), seed, workers, None)
+    return Emulator.chosen(runs, settings, seed, workers, cheap)
 
 
 def require_fittable(

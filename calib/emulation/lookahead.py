@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from calib.core.arrays import Array, Indices, Points
+from calib.emulation.design import spacing
 from calib.emulation.emulator import Emulator
 from calib.emulation.fit import fit_emulator
 from calib.emulation.gp.kernels import JITTER
@@ -55,8 +56,7 @@ class _Process:
     @classmethod
     def unresolved(cls, runs: Array, noise: float) -> "_Process":
         """Structure of unit variance that is finer than the spacing of the runs, so that a fit takes it for scatter."""
-        distinct = np.unique(runs, axis=0)
-        length = np.median(KDTree(distinct).query(distinct, k=2)[0][:, 1]) / 2
+        length = spacing(runs) / 2
 
         def kernel(first: Array, second: Array) -> tuple[Array, Array]:
             return np.exp(-0.5 * cdist(first, second, "sqeuclidean") / length**2), np.ones(len(first))
@@ -226,5 +226,5 @@ class Lookahead:
         emulator = self.emulator
         by_variance = losses / np.maximum(emulator.predict(targets).sd ** 2, 1e-300)
         noise = np.sum(by_variance * emulator.run_noise(targets) ** 2) / max(unresolved.sum(), 1e-200)
-        runs = emulator.cube.scale(emulator.runs.points)[emulator.table.used]
+        runs = emulator.design.unit[emulator.table.used]
         return _Process.unresolved(runs, max(noise, 1e-4))

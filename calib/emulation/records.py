@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from calib.core.checks import Check
 from calib.core.files import content_hash
 from calib.core.runs import RunTable
+from calib.emulation.design import UnitCube
 from calib.emulation.gp.kernels import Hyperparameters
 from calib.emulation.gp.processes import Processes
 from calib.emulation.gp.scikit import ScikitProcesses, build_kernel, describe_kernel
@@ -21,11 +21,9 @@ from calib.emulation.selection.choice import CheapRunsGain, Choice, Score
 from calib.emulation.selection.cokriging import Link
 from calib.emulation.selection.members import Block, Candidate, Member
 from calib.emulation.selection.plugin import PluginCandidate, PluginMember
-from calib.emulation.table import ScreenedRuns, UnitCube
+from calib.emulation.table import ScreenedRuns
+from calib.formats.stored.codec import Arrays, Codec
 
-# The stored format: each kind of value, its class, and the names of its parts. A class may rename a field by
-# writing "stored=field" here. A new part needs a default. One marked "?" is left out where it is None, so that
-# emulators without it keep their fingerprints.
 _FORMAT: dict[str, tuple[Any, str]] = {
     "runs": (RunTable, "parameters observables inputs outputs errors labels source notices"),
     "notice": (Check, "name status message remedy"),
@@ -49,53 +47,21 @@ _FORMAT: dict[str, tuple[Any, str]] = {
     "plugin_member": (PluginMember, "candidate runs"),
     "plugin_candidate": (PluginCandidate, "name options seed cube observables"),
 }
-_NAMES = {kind: name for name, (kind, _) in _FORMAT.items()}
 
 
-def _fields_of(name: str) -> dict[str, str]:
-    """From each stored name to the field that holds it."""
-    parts = _FORMAT[name][1].replace("?", "").split()
-    return {part.partition("=")[0]: part.rpartition("=")[2] for part in parts}
+class _EmulatorCodec(Codec):
+    """Adds a plug-in's options, which are plain data already, and scikit-learn's kernels."""
+
+    def encode_other(self, value: Any, path: str, arrays: Arrays) -> Any:
+        return {"mapping": value} if isinstance(value, dict) else {"kernel": describe_kernel(value)}
+
+    def decode_other(self, record: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> Any:
+        return record["mapping"] if "mapping" in record else build_kernel(record["kernel"])
 
 
-def to_record(value: Any, path: str, arrays: dict[str, NDArray[Any]]) -> Any:
-    """Plain data for `value`. Its arrays are put into `arrays`, under names that start with `path`."""
-    if isinstance(value, np.ndarray):
-        arrays[path] = np.ascontiguousarray(value)
-        return {"array": path}
-    if type(value) in _NAMES:
-        name = _NAMES[type(value)]
-        parts = {
-            stored: to_record(getattr(value, field), f"{path}.{stored}", arrays)
-            for stored, field in _fields_of(name).items()
-            if getattr(value, field) is not None or f"{field}?" not in _FORMAT[name][1]
-        }
-        return {"value": name, "fields": parts}
-    if isinstance(value, tuple):
-        return [to_record(item, f"{path}.{index}", arrays) for index, item in enumerate(value)]
-    if isinstance(value, dict):
-        return {"mapping": value}
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return value.item() if isinstance(value, np.generic) else {"kernel": describe_kernel(value)}
-
-
-def from_record(record: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
-    match record:
-        case {"array": name}:
-            return arrays[name]
-        case {"value": name, "fields": parts}:
-            fields = _fields_of(name)
-            return _FORMAT[name][0](**{fields[key]: from_record(part, arrays) for key, part in parts.items()})
-        case {"mapping": mapping}:
-            return mapping
-        case {"kernel": described}:
-            return build_kernel(described)
-        case list():
-            return tuple(from_record(item, arrays) for item in record)
-    return record
+CODEC = _EmulatorCodec(_FORMAT)
 
 
 def record_hash(value: Any) -> str:
-    arrays: dict[str, NDArray[Any]] = {}
-    return content_hash(to_record(value, "", arrays), *arrays.values())
+    arrays: Arrays = {}
+    return content_hash(CODEC.encode(value, "", arrays), *arrays.values())

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from calib.emulation.emulator import Emulator
-from calib.emulation.records import from_record, to_record
+from calib.emulation.records import CODEC
 from calib.emulation.settings import EmulatorSettings
 from calib.formats.stored.store import StoreGroup, open_store, write_store
 
@@ -28,8 +28,10 @@ def _records(emulator: Emulator, prefix: str, arrays: dict[str, NDArray[Any]]) -
     # The file may be passed on, and the folders of this machine are nobody else's business.
     runs = replace(emulator.runs, source=Path(emulator.runs.source).name)
     emulator = replace(emulator, table=replace(emulator.table, runs=runs))
-    records = {name: to_record(getattr(emulator, name), prefix + name, arrays) for name in _PARTS}
-    records["settings"] = {name: to_record(value, prefix + name, arrays) for name, value in emulator.settings}
+    records = {name: CODEC.encode(getattr(emulator, name), prefix + name, arrays) for name in _PARTS}
+    records["settings"] = {
+        name: CODEC.encode(value, prefix + name, arrays) for name, value in emulator.settings
+    }
     return records | ({"cheap": _records(emulator.cheap, "cheap.", arrays)} if emulator.cheap else {})
 
 
@@ -45,9 +47,9 @@ def load_emulator(path: str | Path) -> Emulator:
 
 def _build(records: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Emulator:
     settings = EmulatorSettings(
-        **{name: from_record(record, arrays) for name, record in records["settings"].items()}
+        **{name: CODEC.decode(record, arrays) for name, record in records["settings"].items()}
     )
     cheap = _build(records["cheap"], arrays) if "cheap" in records else None
     return Emulator(
-        settings=settings, cheap=cheap, **{name: from_record(records[name], arrays) for name in _PARTS}
+        settings=settings, cheap=cheap, **{name: CODEC.decode(records[name], arrays) for name in _PARTS}
     )

@@ -12,11 +12,11 @@ from calib.core.arrays import Array, Indices, Points
 from calib.core.errors import InputError
 from calib.core.prediction import ForwardModel, Prediction
 from calib.core.runs import RunTable
-from calib.emulation.design import design_box, design_reach
+from calib.emulation.design import Design, UnitCube
 from calib.emulation.scores import HeldOut
 from calib.emulation.selection.choice import Choice
 from calib.emulation.selection.search import assign_folds
-from calib.emulation.table import ScreenedRuns, UnitCube
+from calib.emulation.table import ScreenedRuns
 from calib.emulation.uncertainty import as_correlation, mahalanobis
 
 _FOLDS = 5
@@ -62,6 +62,10 @@ class Surrogate(ABC):
         return UnitCube.around(self.runs)
 
     @cached_property
+    def design(self) -> Design:
+        return Design(self.runs, self.cube)
+
+    @cached_property
     def choice(self) -> Choice:
         """How the method was chosen, for the report."""
         return Choice("", ())
@@ -81,12 +85,12 @@ class Surrogate(ABC):
     @property
     def box(self) -> dict[str, tuple[float, float]]:
         """Each parameter's range in the design."""
-        return design_box(self.runs)
+        return self.design.box
 
     @property
     def reach(self) -> dict[str, tuple[float, float]]:
         """The box, and the margin that such a design ordinarily leaves empty."""
-        return design_reach(self.runs)
+        return self.design.reach
 
     @property
     def folds(self) -> Indices:

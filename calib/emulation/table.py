@@ -5,48 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, as_points
+from calib.core.arrays import Array, Indices, Mask
 from calib.core.errors import InputError, listing
 from calib.core.runs import RunTable
+from calib.emulation.design import UnitCube, design_points, is_constant
 from calib.emulation.screening import fill_cells, find_suspects
 from calib.emulation.settings import EmulatorSettings
 
 FEWEST_POINTS = 5
 _FEWEST_REPEATS = 8
 """Degrees of freedom that replicates need before their scatter counts as known noise."""
-
-
-def is_constant(columns: Array) -> Mask:
-    """Within rounding: the standard deviation of a column of 0.1 is not exactly zero."""
-    low, high = np.fmin.reduce(columns), np.fmax.reduce(columns)
-    return np.asarray(~(high - low > 1e-13 * np.maximum(np.abs(low), np.abs(high))))
-
-
-def design_points(inputs: Array) -> Indices:
-    """A number for each run, shared by the runs at one design point."""
-    unit = (inputs - inputs.min(axis=0)) / np.where(is_constant(inputs), np.inf, np.ptp(inputs, axis=0))
-    return np.unique(unit.round(9), axis=0, return_inverse=True)[1].ravel()
-
-
-@dataclass(frozen=True, eq=False)
-class UnitCube:
-    """The map from the parameters that vary to [0, 1]."""
-
-    names: tuple[str, ...]
-    low: Array
-    width: Array
-
-    @classmethod
-    def around(cls, runs: RunTable) -> "UnitCube":
-        varied = ~is_constant(runs.inputs)
-        names = tuple(name for name, kept in zip(runs.parameters, varied, strict=True) if kept)
-        return cls(names, runs.inputs.min(axis=0)[varied], np.ptp(runs.inputs, axis=0)[varied])
-
-    def scale(self, points: Points) -> Array:
-        return (as_matrix(points, self.names) - self.low) / self.width
-
-    def points(self, unit: Array) -> dict[str, Array]:
-        return as_points(self.low + unit * self.width, self.names)
 
 
 @dataclass(frozen=True, eq=False)

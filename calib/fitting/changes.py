@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from calib.core.arrays import Array
+from calib.inference.weights import weighted_moments
 
 SMALL_SHIFT = 0.5
 """In posterior standard deviations. A shift this small leaves over 90% of the posterior in its 95% interval."""
@@ -45,9 +46,10 @@ class Change:
     ) -> "Change":
         sd = np.maximum(before.std(axis=0), 1e-300)
         moved = (after - before.mean(axis=0)) / sd
-        shift = np.average(moved, axis=0, weights=weights)
-        spread = np.sqrt(np.average((moved - shift) ** 2, axis=0, weights=weights))
-        return cls(label, shift, spread - 1, reliable)
+        shift, variance = weighted_moments(
+            moved, np.full(len(moved), 1 / len(moved)) if weights is None else weights
+        )
+        return cls(label, shift, np.sqrt(variance) - 1, reliable)
 
     @classmethod
     def of_moments(cls, label: str, before: tuple[Array, Array], after: tuple[Array, Array]) -> "Change":

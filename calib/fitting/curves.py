@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +14,8 @@ from calib.core.data import Data
 from calib.core.errors import InputError
 from calib.runtime.composition import Joined, outputs_of, reading
 from calib.runtime.functions import TRIED_ALONE, BoundFunction, one_row
-from calib.runtime.pointwise import Pointwise
-
-if TYPE_CHECKING:
-    from calib.fitting.calibration import Fit
 
 QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
-_DRAWS = 4000
 _MOSTLY_DEFINED = 0.5
 """A band ends where fewer of the draws have a value, as a mass-radius curve ends at the largest mass."""
 
@@ -162,17 +157,3 @@ class Curves(Finding):
 
     def summary(self) -> dict[str, Any]:
         return {name: bands.summary() for name, bands in self.parts.items()}
-
-
-def curve_bands(fit: "Fit") -> Curves | None:
-    calibration, parts = fit.calibration, {}
-    for name, bound in calibration.curves.items():
-        if isinstance(bound.function.function, Pointwise) or bound.function.outputs:
-            # The checks use these points too, so a solver is not called again.
-            posterior, prior = fit.posterior_points, fit.prior_points
-        else:
-            posterior = calibration.parameters.points(calibration.free_draws(fit.posterior, _DRAWS))
-            prior = {key: values[:_DRAWS] for key, values in fit.prior_draws.items()}
-        bands = CurveBands.of(bound, posterior, prior, fit.seed)
-        parts[name] = replace(bands, label=bands.label or name)
-    return Curves(parts) if parts else None

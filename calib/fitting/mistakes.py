@@ -5,7 +5,8 @@ from scipy import special
 
 from calib.core.arrays import Array, Points
 from calib.core.errors import listing
-from calib.fitting.calibration import Term
+from calib.fitting.linear import leading_directions
+from calib.fitting.term import Term
 
 _CLEAR = 5.0
 """A miss of this many errors is no chance."""
@@ -58,7 +59,7 @@ def _mended_by_a_factor(term: Term, predictions: Array, sd: Array) -> str:
         return ""
     centre = predictions.mean(axis=0)
     # To first order, the parameters move the predictions along these directions.
-    directions = np.linalg.svd((predictions - centre) / sd, full_matrices=False).Vh[:count].T * sd[:, None]
+    directions = leading_directions(predictions / sd, count).T * sd[:, None]
 
     def misfit(factors: Array) -> float:
         weights = usable / np.sqrt(sd**2 + (factors**2 - 1) * data.errors**2)

@@ -20,10 +20,12 @@ from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.core.prediction import Prediction
 from calib.core.priors import LogUniform
-from calib.fitting.calibration import Calibration, Fit, Term
+from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change, largest_change
+from calib.fitting.fit import Fit
 from calib.fitting.mistakes import likely_mistakes
-from calib.fitting.refits import fit_workers, short_fit
+from calib.fitting.refits import fit_workers
+from calib.fitting.term import Term
 from calib.formats.numbers import quoted
 from calib.inference.likelihoods.discrepancy import FittedModelError
 from calib.inference.likelihoods.nongaussian import Errors
@@ -107,7 +109,7 @@ def allow_for_model_error(fit: Fit, cache: Path | None = None) -> Fit:
     mistakes: dict[Term, str] = {}
     if any(_factor(weighed[term]) > _SPARED or _may_excuse(term, fit.posterior_points) for term in terms):
         trial = _with_terms(calibration, {term: SHAPES[_PILOT](distances[term]) for term in terms})
-        pilot = short_fit(trial, declared, fit.seed, "model error")
+        pilot = fit.refit(trial, "model error").posterior
         if not (pilot.diagnostics.converged or declared.diagnostics.converged):
             return fit
         weighed = {term: _weigh(trial, pilot, term, distances[term], _PILOT) for term in terms}
@@ -162,7 +164,7 @@ def allow_for_model_error(fit: Fit, cache: Path | None = None) -> Fit:
             # Without the term, the evidence would rank this model below one that misses more and has it.
             else replace(fit, posterior=replace(declared, evidence=posterior.evidence))
         )
-    return replace(fit, found={**fit.found, "model_error": finding})
+    return fit.with_findings({"model_error": finding})
 
 
 def with_adopted_errors(fit: Fit, adopted: Mapping[str, tuple[str, tuple[str, ...], Array]]) -> Calibration:

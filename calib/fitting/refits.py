@@ -1,11 +1,10 @@
-"""What the checks that fit a study again share: short fits, their seeds, and where they run."""
+"""What all refits of a study share: their settings, their seeds, and where they run."""
 
 from calib.core.checks import Skipped
 from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.inference.sampling.cost import calls_a_solver
-from calib.inference.sampling.sample import Earlier, sample
 from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.parallel import Workers
 
@@ -31,20 +30,6 @@ def short_settings(
     limit = min(own.max_evaluations, max(_FEWEST_EVALUATIONS, posterior.diagnostics.evaluations))
     changes = {"ess": _SHORT_ESS, "r_hat": _SHORT_R_HAT, "evidence": False, "max_evaluations": limit}
     return (own if own_sampler else SamplerSettings(frugal=own.frugal)).model_copy(update=changes)
-
-
-def short_fit(calibration: Calibration, posterior: Posterior, seed: int, *task: str) -> Posterior:
-    """A changed `calibration`, given the `posterior` and `seed` of the study's own fit.
-
-    It surveys the prior too, since the new posterior may lie where the old one has no draws.
-    """
-    return sample(
-        calibration.parameters,
-        calibration.likelihood,
-        short_settings(calibration, posterior),
-        seed=seed_for(seed, *task),
-        earlier=Earlier(seed, posterior.points),
-    )
 
 
 def fit_workers(calibration: Calibration, workers: Workers | None) -> Workers:

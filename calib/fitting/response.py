@@ -8,7 +8,9 @@ import numpy as np
 from calib.core.arrays import Array, Points
 from calib.core.posterior import Posterior
 from calib.core.prediction import ForwardModel
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
+from calib.fitting.linear import Linearised
+from calib.fitting.term import Term
 
 _DRAWS = 1000
 _MOST_ENTRIES = 4_000_000
@@ -32,11 +34,9 @@ class Response:
         few = calibration.free_draws(posterior, int(np.clip(_MOST_ENTRIES // len(term.data) ** 2, 4, 200)))
         total = likelihood.misfit(parameters.points(few)).covariances.mean(axis=0)
         errors = np.sqrt(np.diag(total))
-        means = likelihood.predict(parameters.points(draws)).mean / errors
-        standard = (draws - draws.mean(axis=0)) / np.maximum(draws.std(axis=0), 1e-300)
+        linear = Linearised(draws, likelihood.predict(parameters.points(draws)).mean)
         # The derivative of a posterior mean by the data is its covariance with the likelihood's score.
-        between = (means - means.mean(axis=0)).T @ standard / len(draws)
-        slopes = np.linalg.solve(total / np.outer(errors, errors), between).T / errors
+        slopes = np.linalg.solve(total / np.outer(errors, errors), (linear.between / errors).T).T / errors
         return cls(term.data.observables, parameters.points(few), slopes, errors**2)
 
     def model_covariance(self, model: ForwardModel) -> Array:

@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 from calib.core.arrays import Array
 from calib.core.posterior import Evidence
-from calib.inference.diagnostics import pareto_smooth
+from calib.inference.weights import Weights
 
 
 def evidence_weights(evidences: Sequence[Evidence], prior: Array) -> tuple[Array, Array]:
@@ -23,12 +23,9 @@ def evidence_weights(evidences: Sequence[Evidence], prior: Array) -> tuple[Array
 
 def leave_one_out(log_pointwise: Array) -> tuple[Array, Array]:
     """From (draws, measurements): each one's log density as the others predict it, and the Pareto k of that estimate."""
-    densities, shapes = [], []
-    for logs in log_pointwise.T:
-        smoothed, shape = pareto_smooth(-logs)
-        densities.append(special.logsumexp(smoothed + logs) - special.logsumexp(smoothed))
-        shapes.append(shape)
-    return np.array(densities), np.array(shapes)
+    weights = [Weights.of(-logs) for logs in log_pointwise.T]
+    densities = special.logsumexp([each.logs for each in weights] + log_pointwise.T, axis=1)
+    return np.asarray(densities), np.array([each.pareto_k for each in weights])
 
 
 def stacking_weights(log_densities: Array) -> Array:

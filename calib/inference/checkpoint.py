@@ -1,11 +1,10 @@
 """The state of a run on disk. Each write replaces the file whole, so a reader never disturbs the writer."""
 
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, is_dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,9 @@ from calib.core.arrays import Array
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
 from calib.core.posterior import Posterior, Quantity
-from calib.formats.stored.store import StoreGroup, open_store, write_store
+from calib.formats.stored.codec import Arrays, Codec
+from calib.formats.stored.store import Stored, StoreGroup, open_store, write_store
+from calib.inference.identity import Identity
 from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.samplers.chains import Kernel
@@ -27,7 +28,7 @@ from calib.inference.sampling.target import Examples, Sample, Target
 from calib.inference.sampling.verdict import as_posterior, quantities
 from calib.runtime.dependencies import collected_so_far, collecting, current_hash
 
-_KIND, _VERSION = "checkpoint", 1
+_KIND, _VERSION = "checkpoint", 2
 _PROBED_DRAWS = 32
 
 
@@ -51,6 +52,7 @@ def _stored_types(*roots: type) -> Iterator[type]:
 
 
 _VALUES = (
+    Identity,
     SamplerState,
     Draws,
     Sample,
@@ -65,6 +67,10 @@ _VALUES = (
     Stage,
     Kernel,
 )
+
+
+def _codec() -> Codec:
+    return Codec.of_dataclasses(*filter(is_dataclass, _stored_types(*_VALUES)))
 
 
 @dataclass(frozen=True)
@@ -85,37 +91,41 @@ class Checkpoint:
         draws = shown.chains.values.reshape(-1, len(parameters.names))
         points = np.vstack([self._points(), draws[:: -(-len(draws) // _PROBED_DRAWS) or 1]])
         with collecting():
-            probe, files = self._probe(points), collected_so_far()
-        group = StoreGroup(
-            {"probe": probe, "probed": points},
-            {
-                "files": {os.path.relpath(file, self._folder): sha256 for file, sha256 in files.items()},
-                "inputs": self._inputs(),
-                "quantities": described,
-                "evaluations": state.evaluations,
-                "finished": shown is stage,
-            },
-            {"state": _encode(state), "shown": _encode(shown)},
-        )
-        write_store(self.path, _KIND, _VERSION, group)
+            identity = Identity.of(parameters, self.target.likelihood, points, self._aspects())
+            files = {
+                os.path.relpath(file, self._folder): sha256 for file, sha256 in collected_so_far().items()
+            }
+        values = {
+            "identity": replace(identity, aspects={**identity.aspects, **files}),
+            "state": state,
+            "shown": shown,
+        }
+        arrays: Arrays = {}
+        metadata = {name: _codec().encode(value, name, arrays) for name, value in values.items()} | {
+            "files": list(files),
+            "quantities": described,
+            "evaluations": state.evaluations,
+            "finished": shown is stage,
+        }
+        write_store(self.path, _KIND, _VERSION, StoreGroup(arrays, metadata))
 
     def load(self) -> SamplerState | None:
         """The state to go on from, if there is one. An unfinished run of other inputs is never overwritten."""
         if not self.path.exists():
             return None
         with open_store(self.path, _KIND, _VERSION) as stored:
-            inputs, probe = dict(stored.metadata["inputs"]), stored.arrays["probe"]
-            changed = [name for name, key in self._inputs().items() if inputs.get(name) != key]
-            changed += [
-                Path(name).name
-                for name, sha256 in stored.metadata.get("files", {}).items()
-                if current_hash(Path(os.path.normpath(self._folder / name))) != sha256
-            ]
-            points = stored.arrays.get("probed", self._points())
-            state: SamplerState | None = None if changed else _decode(stored.groups["state"])
-            finished = stored.metadata.get("finished")
-        if not changed and not np.allclose(probe, self._probe(points), rtol=1e-8, atol=1e-8):
-            changed = ["the values that the model or likelihood gives"]
+            _require_this_version(stored)
+            identity = _codec().decode(stored.metadata["identity"], stored.arrays)
+            files = {
+                name: current_hash(Path(os.path.normpath(self._folder / name)))
+                for name in stored.metadata["files"]
+            }
+            changed = [Path(name).name for name in identity.changed_aspects(self._aspects() | files)]
+            state: SamplerState | None = (
+                None if changed else _codec().decode(stored.metadata["state"], stored.arrays)
+            )
+            finished = stored.metadata["finished"]
+        changed = changed or identity.changed_densities(self.target.parameters, self.target.likelihood)
         if not changed:
             return state
         if finished:
@@ -130,7 +140,7 @@ class Checkpoint:
     def _folder(self) -> Path:
         return self.path.absolute().parent
 
-    def _inputs(self) -> dict[str, str]:
+    def _aspects(self) -> dict[str, str]:
         parameters = self.target.parameters
         return {
             "the parameters or their priors": content_hash(
@@ -147,38 +157,18 @@ class Checkpoint:
         parameters = self.target.parameters
         return parameters.draw(32, np.random.default_rng(0)).astype(np.float32).astype(float)
 
-    def _probe(self, points: Array) -> Array:
-        """Catches what no hash sees, such as a table that a script or compiled code has read."""
-        return Target(self.target.parameters, self.target.likelihood).evaluate(points).log_likelihood
+
+def _require_this_version(stored: Stored) -> None:
+    if stored.version != _VERSION:
+        remedy = "Finish the run with that release. To start afresh, pass --restart or delete this file."
+        raise InputError("is the checkpoint of an earlier release", remedy=remedy)
 
 
 def read_checkpoint(path: str | Path) -> Posterior:
     """The draws so far of the run whose checkpoint is at `path`, marked as not converged."""
     with open_store(path, _KIND, _VERSION) as stored:
-        shown = Draws(**_fields(stored.groups["shown"]))
+        _require_this_version(stored)
+        shown = _codec().decode(stored.metadata["shown"], stored.arrays)
         described = {name: Quantity(**quantity) for name, quantity in stored.metadata["quantities"].items()}
         message = ": ".join(filter(None, ["Read from a checkpoint, before the final checks", shown.problem]))
         return as_posterior(shown, described, False, f"{message}.", stored.metadata["evaluations"])
-
-
-def _encode(value: Any) -> StoreGroup:
-    parts: Mapping[str, Any]
-    if isinstance(value, tuple):
-        parts = {str(index): item for index, item in enumerate(value)}
-    else:
-        parts = {part.name: getattr(value, part.name) for part in fields(value)}
-    arrays = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
-    plain = {name: part for name, part in parts.items() if part is None or np.isscalar(part)}
-    groups = {name: _encode(part) for name, part in parts.items() if name not in arrays | plain}
-    return StoreGroup(arrays, {"type": type(value).__name__, "fields": plain}, groups)
-
-
-def _fields(group: StoreGroup) -> dict[str, Any]:
-    nested = {name: _decode(child) for name, child in group.groups.items()}
-    return {**group.arrays, **group.metadata["fields"], **nested}
-
-
-def _decode(group: StoreGroup) -> Any:
-    if group.metadata["type"] == "tuple":
-        return tuple(_fields(group).values())
-    return {kind.__name__: kind for kind in _stored_types(*_VALUES)}[group.metadata["type"]](**_fields(group))

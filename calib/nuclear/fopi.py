@@ -15,7 +15,8 @@ from calib.core.checks import Check, Finding
 from calib.core.errors import listing
 from calib.core.prediction import ForwardModel
 from calib.core.runs import RunTable
-from calib.fitting.calibration import Fit, Term
+from calib.fitting.fit import Fit
+from calib.fitting.term import Term
 from calib.formats.numbers import with_errors
 from calib.inference.likelihoods.nongaussian import Errors
 from calib.nuclear.flow.names import B0Class, column

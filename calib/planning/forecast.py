@@ -13,7 +13,8 @@ from calib.core.prediction import Prediction
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.surrogate import Surrogate
 from calib.emulation.uncertainty import as_correlation
-from calib.fitting.calibration import Term
+from calib.fitting.linear import Linearised
+from calib.fitting.term import Term
 from calib.inference.likelihoods.discrepancy import FittedModelError
 
 _DRAWS, _TARGETS, _CORRELATION_DRAWS = 1000, 256, 16
@@ -134,15 +135,11 @@ class VarianceForecast:
         return np.asarray(self._correlation * np.outer(sd, sd))
 
     @cached_property
-    def _linearised(self) -> tuple[Array, Array]:
-        """The posterior's precision and the model's slopes across it, for parameters of unit variance."""
-        standard = (self.draws - self.draws.mean(axis=0)) / np.maximum(self.draws.std(axis=0), 1e-300)
-        mean = self.term.likelihood.predict(self.parameters.points(self.draws)).mean
-        precision = np.linalg.inv(standard.T @ standard / len(standard) + 1e-9 * np.eye(standard.shape[1]))
-        return precision, precision @ standard.T @ (mean - mean.mean(axis=0)) / len(standard)
+    def _linearised(self) -> Linearised:
+        return Linearised(self.draws, self.term.likelihood.predict(self.parameters.points(self.draws)).mean)
 
     def _forecast(self, remaining: Array) -> Forecast:
-        precision, slopes = self._linearised
+        precision, slopes = self._linearised.precision, self._linearised.slopes
         present, later = (self._observed(self._error(left)) for left in (np.ones_like(remaining), remaining))
         change = _inverse(self._data_covariance + later) - _inverse(self._data_covariance + present)
         values, vectors = np.linalg.eigh(slopes @ change @ slopes.T)

@@ -12,9 +12,11 @@ from calib.core.checks import Finding, Skipped
 from calib.core.data import Data
 from calib.core.errors import InputError
 from calib.core.posterior import Posterior
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
 from calib.fitting.changes import named
 from calib.fitting.refits import seed_for
+from calib.fitting.term import Term
+from calib.inference.weights import weighted_moments
 
 _DRAWS, _OUTCOMES = 2000, 400
 _CURVES = 8
@@ -75,8 +77,8 @@ class _Predictive:
         outcomes = self.mean[rows] + sd[rows] * normal
         weights = special.softmax(-0.5 * ((outcomes[:, None] - self.mean) / sd) ** 2 - np.log(sd), axis=1)
         bits = np.mean(np.log(len(sd)) - special.entr(weights).sum(axis=1)) / np.log(2)
-        left = np.mean(weights @ draws**2 - (weights @ draws) ** 2, axis=0)
-        return Prospect(error, float(bits), np.maximum(1 - np.sqrt(np.maximum(left, 0)), 0))
+        left = weighted_moments(draws, weights)[1].mean(axis=0)
+        return Prospect(error, float(bits), np.maximum(1 - np.sqrt(left), 0))
 
 
 def expected_gain(

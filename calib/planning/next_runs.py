@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from calib.core.arrays import Array, Mask, Points, as_matrix, as_points
 from calib.core.errors import InputError, did_you_mean
@@ -12,7 +11,7 @@ from calib.core.marginals import Interval
 from calib.core.posterior import Posterior
 from calib.core.priors import Fixed
 from calib.core.runs import RunTable
-from calib.emulation.design import design_box, design_reach
+from calib.emulation.design import Design
 from calib.fitting.calibration import Calibration
 from calib.planning.forecast import Forecast, VarianceForecast
 
@@ -165,7 +164,7 @@ def _prior_bounds(forecast: VarianceForecast) -> dict[str, Interval]:
 
 def _limits(forecast: VarianceForecast, allowed: Allowed) -> dict[str, Interval]:
     """The prior's bounds, moved into what is allowed and within the design's reach."""
-    box, reach = design_box(forecast.emulator.runs), design_reach(forecast.emulator.runs)
+    box, reach = forecast.emulator.box, forecast.emulator.reach
     limits = {}
     for name, bounds in _prior_bounds(forecast).items():
         low, high = np.clip(np.clip(bounds, *reach[name]), *allowed.ranges.get(name, box[name]))
@@ -201,10 +200,9 @@ def _candidates(
 
 def _clear_of_failures(forecast: VarianceForecast, points: Points, allowed: Allowed) -> Mask:
     emulator = forecast.emulator
-    runs, usable = emulator.cube.scale(emulator.runs.points), ~np.isnan(emulator.table.values).all(axis=1)
-    failed = [runs[~usable], *([] if allowed.failed is None else [emulator.cube.scale(allowed.failed)])]
-    unit = emulator.cube.scale(points)
-    return np.asarray(KDTree(runs[usable]).query(unit)[0] <= KDTree(np.vstack(failed)).query(unit)[0])
+    return ~emulator.design.near_failures(
+        points, np.asarray(~np.isnan(emulator.table.values).all(axis=1)), allowed.failed
+    )
 
 
 def _keep_in_reach(
@@ -217,7 +215,7 @@ def _keep_in_reach(
     runs = forecast.emulator.runs
     inputs = np.vstack([runs.inputs, as_matrix(points, runs.parameters)])
     longer = replace(runs.take(np.arange(len(inputs)) % len(runs)), inputs=inputs)
-    before, after = design_reach(runs), design_reach(longer)
+    before, after = Design.of(runs).reach, Design.of(longer).reach
     moved = {name: values.copy() for name, values in points.items()}
     for name, (low, high) in _prior_bounds(forecast).items():
         order = np.argsort(points[name])

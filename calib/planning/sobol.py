@@ -11,9 +11,10 @@ from calib.core.arrays import Array, Mask
 from calib.core.checks import Finding, Skipped
 from calib.core.parameters import Parameters
 from calib.core.priors import Fixed
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
 from calib.fitting.changes import named
 from calib.fitting.refits import seed_for
+from calib.fitting.term import Term
 
 _BATCH = 2048
 _CANDIDATES = 48

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from matplotlib.mathtext import get_unicode_index
 
 from calib.core.posterior import Posterior
-from calib.fitting.calibration import Term
+from calib.fitting.term import Term
 from calib.report.style import typeset
 
 _MATHEMATICS = re.compile(r"(?<!\\)\$(.+?)(?<!\\)\$")

@@ -10,7 +10,7 @@ from calib.checks.findings import Findings
 from calib.core.checks import Finding
 from calib.core.errors import InputError, collected, raise_together
 from calib.core.settings import Settings, parse
-from calib.fitting.calibration import Fit
+from calib.fitting.fit import Fit
 from calib.report.blocks import Section
 from calib.report.options import BandOptions, CornerOptions, Overlay, PredictionOptions
 from calib.runtime.plugins import load_plugin

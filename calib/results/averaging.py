@@ -16,10 +16,8 @@ from calib.inference.averaging import mixed_draws
 from calib.report.provenance import Provenance
 from calib.report.settings import ReportSettings
 from calib.results.comparable import why_incomparable
-from calib.results.identity import measurements_hash
 from calib.results.result import Result
 from calib.results.stored import StoredFinding
-from calib.study.base import BaseStudy
 
 METHODS = ("evidence", "stacking")
 
@@ -39,7 +37,7 @@ def average(
         prior: For "evidence", the odds of the models beforehand. By default they are even.
         same_data: States that different log-likelihood functions fit the same data.
     """
-    _require_method(method, len(results))
+    require_method(method, len(results))
     (first_label, first), *others = results.items()
     for label, result in results.items():
         if failed := [check.name for check in result.checks if check.status == "fail"]:
@@ -83,21 +81,7 @@ def average(
     return Result(findings, "", ReportSettings(), Provenance(), first.seed, {"total": 0.0})
 
 
-def require_averageable(studies: Mapping[str, BaseStudy], method: str) -> None:
-    """What can be refused before any of them is run."""
-    _require_method(method, len(studies))
-    data = {
-        label: measurements_hash(outline) for label, study in studies.items() if (outline := study.outline())
-    }
-    first = next(iter(studies))
-    if others := [label for label in data if data[label] != data.get(first)]:
-        raise InputError(
-            f"{listing(map(repr, others))} and {first!r} cannot be averaged: they fit different data",
-            remedy="Name only the variants that fit the same data, each with --variant.",
-        )
-
-
-def _require_method(method: str, count: int) -> None:
+def require_method(method: str, count: int) -> None:
     if method not in METHODS:
         raise InputError(
             f"there is no way to average called {method!r}", remedy=did_you_mean(method, METHODS)

@@ -3,28 +3,20 @@
 from calib.core.likelihood import Likelihood
 from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.results.identity import Identity, measurements_hash
+from calib.results.origin import MEASUREMENTS, origin_of_result
 from calib.results.result import Result
 
 
 def why_incomparable(one: Result, other: Result, same_data: bool) -> str:
     """Empty if they are. `same_data` is the user's word for the data inside their own likelihoods."""
-    first, second = _fitted(one), _fitted(other)
+    first, second = origin_of_result(one.findings), origin_of_result(other.findings)
     if first is None or second is None:
         return "one has no record of the data that it fits"
-    if first[0] != second[0]:
+    if first.identity.changed_aspects({MEASUREMENTS: second.identity.aspects[MEASUREMENTS]}):
         return "they fit different data"
-    if (first[1] or second[1]) and not (same_data or _same_functions(one, other)):
+    if (first.own_likelihood or second.own_likelihood) and not (same_data or _same_functions(one, other)):
         return "their own likelihoods may hold different data. If they do not, say so with `same_data`"
     return ""
-
-
-def _fitted(result: Result) -> tuple[str, bool] | None:
-    """A hash of the measurements, and whether there is a further likelihood."""
-    if calibration := result.findings.calibration:
-        return measurements_hash(calibration), calibration.log_likelihood is not None
-    stored = result.findings.extras.get("identity")
-    return (stored.measurements, stored.own_likelihood) if isinstance(stored, Identity) else None
 
 
 def _same_functions(one: Result, other: Result) -> bool:

@@ -12,7 +12,7 @@ from calib.core.errors import InputError, did_you_mean
 from calib.emulation.emulator import Emulator
 from calib.emulation.storage import load_emulator
 from calib.fitting.curves import QUANTILES
-from calib.results.identity import identity_of
+from calib.results.origin import origin_of_result
 from calib.results.overlays import open_findings, open_table
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def posterior_prediction(
     model = load_emulator(emulator) if isinstance(emulator, str | Path) else emulator
     findings = open_findings(source) or open_table(source, model.parameters)
     rng, posterior = np.random.default_rng(0), findings.posterior
-    identity = identity_of(findings)
+    identity = origin_of_result(findings)
     draws = posterior.subsample(_DRAWS, rng)
     known = {name: np.full(len(draws), value) for name, value in (identity.fixed if identity else {}).items()}
     known |= dict(zip(posterior.names, draws.T, strict=True))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,17 @@ from calib.core.marginals import Marginal
 from calib.core.posterior import Posterior
 from calib.core.settings import parse
 from calib.fitting.curves import CurveBands, Curves
+from calib.formats.stored.codec import Arrays, Codec
 from calib.formats.stored.posterior import Observations, load_observations, load_posterior
 from calib.formats.stored.store import StoreGroup, open_store, write_store
+from calib.inference.identity import Identity
 from calib.report.blocks import Block, Listing, Picture, Section, Table, Text
 from calib.report.page import SUFFIXES, file_stem
 from calib.report.parts.emulator import HeldOutRuns
 from calib.report.parts.predictions import PredictedPoint, predicted_points
-from calib.results.identity import AdoptedError, Identity, identity_of
+from calib.results.origin import MEASUREMENTS, AdoptedError, Origin, by_experiment, origin_of_result
 
-FILE, _KIND, _VERSION = "findings.nc", "findings", 1
+FILE, _KIND, _VERSION = "findings.nc", "findings", 2
 PRIOR_DRAWS = 20_000
 
 
@@ -100,7 +102,7 @@ def write_findings(folder: Path, findings: Findings, description: str, sections:
         else StoredFinding(finding.verdicts(), finding.headline(), drawn(finding))
         for name, finding in findings.extras.items()
     }
-    if identity := identity_of(findings):
+    if identity := origin_of_result(findings):
         extras["identity"] = identity
     content = {
         "posterior": content_hash(findings.posterior.chains),
@@ -111,8 +113,13 @@ def write_findings(folder: Path, findings: Findings, description: str, sections:
             replace(section, blocks=list(map(_without_files, section.blocks))) for section in sections
         ],
     }
-    arrays: dict[str, Any] = {}
-    write_store(folder / FILE, _KIND, _VERSION, StoreGroup(arrays, {"content": _encode(content, arrays)}))
+    arrays: Arrays = {}
+    write_store(
+        folder / FILE,
+        _KIND,
+        _VERSION,
+        StoreGroup(arrays, {"content": _CODEC.encode(content, "content", arrays)}),
+    )
 
 
 def read_folder(folder: Path) -> SavedResult:
@@ -169,7 +176,8 @@ def _read_content(path: Path, posterior: Posterior) -> dict[str, Any]:
     if not path.exists():
         return {}
     with open_store(path, _KIND, _VERSION) as stored:
-        content = dict(_decode(stored.metadata["content"], stored.arrays))
+        record = stored.metadata["content"]
+        content = _CODEC.decode(_from_version_1(record) if stored.version == 1 else record, stored.arrays)
         return content if content["posterior"] == content_hash(posterior.chains) else {}
 
 
@@ -212,37 +220,48 @@ def _with_files(block: Block, folder: Path) -> Block:
     return replace(block, files=files) if ".png" in files else Text(f"The figure {block.name} was deleted.")
 
 
-_TYPES = {
-    kind.__name__: kind
-    for kind in (
-        *(StoredFinding, Skipped, Check, ExperimentCheck, Identity, AdoptedError),
-        *(Curves, CurveBands, Data, PredictedPoint, HeldOutRuns),
-        *(Section, Text, Table, Listing, Picture),
-    )
-}
+_CODEC = Codec(
+    {
+        "StoredFinding": (StoredFinding, "checks statement drawn entry shown"),
+        "Skipped": (Skipped, "reason"),
+        "Check": (Check, "name status message remedy"),
+        "ExperimentCheck": (ExperimentCheck, "name status message remedy experiment"),
+        "Origin": (Origin, "identity names own_likelihood fixed emulated adopted indirect sampler"),
+        "Identity": (Identity, "aspects probes"),
+        "AdoptedError": (AdoptedError, "experiment parameter shape layout observables correlation"),
+        "Curves": (Curves, "parts"),
+        "CurveBands": (CurveBands, "x draws posterior prior label unit x_label x_unit log data"),
+        "Data": (
+            Data,
+            "observables values covariance groups x source notices limits asymmetric labels units kept independent",
+        ),
+        "PredictedPoint": (
+            PredictedPoint,
+            "name prior posterior role value below above pull group x limit label unit",
+        ),
+        "HeldOutRuns": (HeldOutRuns, "observables nrmse simulated mean sd"),
+        "Section": (Section, "title blocks finding"),
+        "Text": (Text, "text"),
+        "Table": (Table, "header rows caption summary"),
+        "Listing": (Listing, "title text"),
+        "Picture": (Picture, "name caption size files"),
+    }
+)
 
 
-def _encode(value: Any, arrays: dict[str, Any]) -> Any:
-    """As JSON, with each array moved into `arrays`. A subclass is stored as the class of ours that it extends."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        arrays[key := f"array{len(arrays)}"] = value
-        return {"array": key}
-    if is_dataclass(value) and (kind := next((k for k in type(value).__mro__ if k in _TYPES.values()), None)):
-        parts = {part.name: _encode(getattr(value, part.name), arrays) for part in fields(kind)}
-        return {"type": kind.__name__, "fields": parts}
-    if isinstance(value, Mapping):
-        return {"fields": {key: _encode(item, arrays) for key, item in value.items()}}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_encode(item, arrays) for item in value]
-    return value if value is None or isinstance(value, str | int | float | np.generic) else str(value)
-
-
-def _decode(value: Any, arrays: Mapping[str, Any]) -> Any:
-    if isinstance(value, list):
-        return tuple(_decode(item, arrays) for item in value)
-    if not isinstance(value, dict):
-        return value
-    if "array" in value:
-        return arrays[value["array"]]
-    parts = {key: _decode(item, arrays) for key, item in value["fields"].items()}
-    return _TYPES[value["type"]](**parts) if "type" in value else parts
+def _from_version_1(record: Any) -> Any:
+    """A record of format version 1, as version 2 would hold it."""
+    if isinstance(record, list):
+        return [_from_version_1(item) for item in record]
+    if not isinstance(record, dict) or "array" in record:
+        return record
+    parts = {key: _from_version_1(item) for key, item in record["fields"].items()}
+    if record.get("type") != "Identity":
+        return {"value": record["type"], "fields": parts} if "type" in record else {"entries": parts}
+    aspects = by_experiment(parts.pop("data")["entries"], parts.pop("declared")["entries"])
+    aspects[MEASUREMENTS] = parts.pop("measurements")
+    identity = {
+        "value": "Identity",
+        "fields": {"aspects": {"entries": aspects}, "probes": parts.pop("probes")},
+    }
+    return {"value": "Origin", "fields": {"identity": identity, **parts}}

@@ -1,14 +1,15 @@
 """The figure options of a study's `[report]`: checking them before any sampling, and applying them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from calib.checks.data.predictive import Predictions
 from calib.checks.findings import Findings
 from calib.core.arrays import positions
 from calib.core.checks import Finding
 from calib.core.errors import InputError, collected, raise_together
+from calib.fitting.calibration import Calibration
 from calib.fitting.curves import Curves
 from calib.report.blocks import Plot
 from calib.report.options import BandOptions, CornerOptions, PredictionOptions
@@ -17,20 +18,23 @@ from calib.report.parts.predictions import PredictedPoint, measured_points, requ
 from calib.report.settings import ReportSettings
 from calib.results.overlays import open_overlays
 
-if TYPE_CHECKING:
-    from calib.study.base import BaseStudy
 
-
-def require_figure_options(study: "BaseStudy") -> None:
-    report, problems = study.report, list[InputError]()
+def require_figure_options(
+    report: ReportSettings,
+    folder: Path,
+    parameters: Iterable[str],
+    outlined: Callable[[], Calibration | None],
+) -> None:
+    """Refuse options that name what the study lacks. `outlined` gives its problem, and is called only if needed."""
+    problems = list[InputError]()
     plain = (report.corner, report.bands, report.predictions) == (
         CornerOptions(),
         BandOptions(),
         PredictionOptions(),
     )
-    if (plain and not report.overlay) or (outline := study.outline()) is None:
+    if (plain and not report.overlay) or (outline := outlined()) is None:
         return
-    names = [*getattr(study, "parameters", ()), *(outline.derived.observables if outline.derived else ())]
+    names = [*parameters, *(outline.derived.observables if outline.derived else ())]
     with collected(problems, place="report.corner"):
         # A run names the size of a model error only if the data ask for one.
         positions(
@@ -48,7 +52,7 @@ def require_figure_options(study: "BaseStudy") -> None:
         points += [PredictedPoint(name) for term in outline.terms for name in term.predicted]
         require_predicted(points, report.predictions)
     with collected(problems):
-        open_overlays(report.overlay, study.provenance.folder, names)
+        open_overlays(report.overlay, folder, names)
     raise_together(problems)
 
 

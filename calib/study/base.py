@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from threadpoolctl import threadpool_limits
 
@@ -64,6 +65,10 @@ class BaseStudy(ABC):
     def analyse(self, context: Context) -> Findings:
         """Find the posterior, and run the checks."""
 
+    def bound(self) -> Self:
+        """The study for one operation, throughout which it reads each of its files once."""
+        return self
+
     def outline(self) -> Calibration | None:
         """The problem with its inputs read and nothing fitted, if it is one for a sampler."""
         return None
@@ -80,7 +85,9 @@ class BaseStudy(ABC):
     def check_report(self) -> None:
         """Refuse report settings that could not be drawn."""
         self.report.check(self, self.provenance.folder)
-        require_figure_options(self)
+        require_figure_options(
+            self.report, self.provenance.folder, getattr(self, "parameters", ()), self.outline
+        )
 
     def chosen_seed(self, seed: int | None) -> int:
         """The given seed, or else the study's own."""
@@ -109,11 +116,13 @@ class BaseStudy(ABC):
         forget_outdated_code()
         # Threaded BLAS is no faster on matrices this small, and its sums depend on the number of cores.
         with located(self.provenance.file), threadpool_limits(1), context.timer("total"):
-            self.check_report()
-            if restart:
-                context.remove_checkpoints()
-            with collecting() as used, nullcontext() if out is None else occupying(Path(out)):
-                findings = self.analyse(context)
+            with collecting() as used:
+                study = self.bound()
+                study.check_report()
+                if restart:
+                    context.remove_checkpoints()
+                with nullcontext() if out is None else occupying(Path(out)):
+                    findings = study.analyse(context)
             used.require_unedited()
         provenance = self.provenance.with_files(used.files)
         result = Result(findings, self.description, self.report, provenance, seed, dict(context.seconds))

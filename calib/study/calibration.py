@@ -1,9 +1,10 @@
 """A study that calibrates parameters against data: its inputs are checked, then its stages run in order."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 
@@ -16,28 +17,25 @@ from calib.core.likelihood import DataLikelihood, Likelihood, LikelihoodSum
 from calib.core.priors import Fixed
 from calib.core.runs import RunTable
 from calib.emulation.emulator import Emulator
-from calib.fitting.calibration import Calibration, Fit
-from calib.fitting.curves import Curve
+from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
 from calib.fitting.model_error import allow_for_model_error
 from calib.fitting.refits import fit_workers
-from calib.inference.densities.external import External
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
 from calib.inference.sampling.sample import require_sampler, sample
 from calib.inference.sampling.settings import SamplerSettings
 from calib.report.settings import OwnChecks
 from calib.runtime.parallel import Workers
-from calib.study.base import BaseStudy, Context
-from calib.study.derived import Derived, drawn
-from calib.study.entries import Entry, probe_points, with_upstream_results
+from calib.study.base import Context
+from calib.study.binding import Binding, names_only, unused
+from calib.study.declaration import Declaration
+from calib.study.derived import drawn
 from calib.study.experiment import Experiment
-from calib.study.functions import solvers, with_functions
-from calib.study.inputs import read_inputs, unused
-from calib.study.probes import early_probe, names_only
 from calib.study.sources import Runs, source_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Study(BaseStudy):
+class Study(Declaration):
     """A calibration. `run` samples it, checks it and writes the report.
 
     Args:
@@ -55,16 +53,9 @@ class Study(BaseStudy):
         name, description, seed, report: As in the study file.
     """
 
-    parameters: Mapping[str, Entry]
-    experiments: Sequence[Experiment] = ()
-    log_likelihood: Callable[..., Any] | Likelihood | None = None
-    derived: Derived | None = None
-    curves: Mapping[str, Curve] = field(default_factory=dict)
-    external: Sequence[External] = ()
-    correlations: Sequence[tuple[str, str, float]] = ()
-    constraint: Callable[..., Any] | None = None
     sampler: SamplerSettings = field(default_factory=SamplerSettings)
     checks: OwnChecks = field(default_factory=dict)
+    _binding: Binding | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         experiments = list(self.experiments)
@@ -92,17 +83,28 @@ class Study(BaseStudy):
     def own_checks(self) -> OwnChecks:
         return {**self.report.checks(), **self.checks}
 
+    @property
+    def binding(self) -> Binding:
+        return self._binding or Binding(self)
+
+    def bound(self) -> Self:
+        study = copy(self)
+        object.__setattr__(study, "_binding", self.binding)
+        return study
+
     def outline(self) -> Calibration:
-        return read_inputs(self, self.parameters)
+        return self.binding.outline
 
     def rough_values(self) -> Mapping[str, Array]:
-        points, derived = early_probe(self, self.parameters), self.outline().derived
+        binding = self.binding
+        points, derived = binding.rough_points(self.parameters), binding.outline.derived
         return points | (drawn(derived, points, self.seed) if derived else {})
 
     def check(self) -> list[str]:
         with located(self.provenance.file):
-            super().check()
-            outline = self.outline()
+            study = self.bound()
+            study.check_report()
+            outline = study.outline()
             require_sampler(outline.parameters, self.sampler)
             return [notice.message for notice in outline.notices]
 
@@ -118,8 +120,9 @@ class Study(BaseStudy):
                 tables.get(experiment) or next(iter(tables.values())), data=None, hold_out=(), transform=None
             )
             source, problems = source_of(chosen), list[InputError]()
-            probe = early_probe(self, self.parameters) if chosen.inputs else names_only(self.parameters)
-            term = source.open(chosen, probe, problems)
+            binding = self.binding
+            probe = binding.rough_points(self.parameters) if chosen.inputs else names_only(self.parameters)
+            term = source.open(chosen, binding.files, probe, problems)
             others = self.log_likelihood or self.derived or self.curves or self.external or self.constraint
             alone = len(self.experiments) == 1 and not (others or self.experiments[0].transform)
             free = [name for name, entry in self.parameters.items() if alone and not isinstance(entry, Fixed)]
@@ -131,25 +134,8 @@ class Study(BaseStudy):
     def calibration(self, context: Context | None = None) -> Calibration:
         """The problem with its emulators fitted, for calling a sampler or a check by hand."""
         context = context or Context(self.seed)
-
-        def read(entries: Mapping[str, Entry]) -> Calibration:
-            # Each time, so that a failure at points that were guessed from another study's prior is forgotten.
-            for solver in solvers(self):
-                solver.begin(context.workers)
-            return read_inputs(self, entries)
-
         with located(self.provenance.file):
-            problem = read(self.parameters)
-            if len(problem.parameters.entries) < len(self.parameters):
-                problem = read(with_upstream_results(self.parameters, context.workers.jobs))
-            with context.timer("emulate"):
-                pairs = zip(self.experiments, problem.terms, strict=True)
-                terms = tuple(source_of(experiment).build(term, context) for experiment, term in pairs)
-            problem, problems = replace(problem, terms=terms, sampler=self.sampler), list[InputError]()
-            if any(term.surrogate for term in terms):
-                problem, _ = with_functions(self, problem, probe_points(problem.parameters), problems)
-            raise_together(problems)
-        return problem
+            return replace(self.binding.built(context), sampler=self.sampler)
 
     def analyse(self, context: Context) -> Findings:
         calibration = self.calibration(context)
@@ -177,7 +163,7 @@ class Study(BaseStudy):
                 fit = replace(fit, posterior=posterior)
                 of_prior = drawn(model, fit.prior_points, fit.seed)
             except Exception as error:
-                fit.found["derived"] = Aborted.of("derived", error)
+                fit = fit.with_findings({"derived": Aborted.of("derived", error)})
                 checks = {name: entry for name, entry in checks.items() if name != "derived"}
         found = run_checks(fit, checks | {name: CheckEntry(check) for name, check in self.own_checks.items()})
         marginals = {name: posterior.marginal(name) for name in posterior.names}

@@ -14,11 +14,11 @@ from calib.core.errors import InputError, collected, listing
 from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.priors import Described, Fixed, Prior, Uniform
-from calib.fitting.calibration import Term
 from calib.formats.tables.reader import TableSource, read_table
 from calib.inference.densities.ties import FunctionConstraint, NormalCopula
 from calib.runtime.functions import BoundFunction
 from calib.study.base import BaseStudy
+from calib.study.files import Files
 
 PROBE_POINTS = 7
 
@@ -89,12 +89,16 @@ def with_upstream_results(entries: Mapping[str, Entry], jobs: int | None) -> dic
 
 def resolve(
     entries: Mapping[str, Entry | None],
-    terms: Sequence[Term],
+    ranges: Mapping[str, Sequence[tuple[float, float]]],
+    files: Files,
     problems: list[InputError],
     correlations: Sequence[tuple[str, str, float]] = (),
     constraint: Callable[..., Any] | None = None,
 ) -> Parameters:
-    """The joint prior. Entries that are faulty, or that wait for another study to run, are left out."""
+    """The joint prior. `ranges` holds each parameter's range in every run table that has it.
+
+    Entries that are faulty, or that wait for another study to run, are left out.
+    """
     resolved: dict[str, Prior | Fixed] = {}
     by_source: dict[Hashable, dict[str, FromPosterior | FromSamples]] = {}
     for name, entry in entries.items():
@@ -102,15 +106,19 @@ def resolve(
             if isinstance(entry, FromPosterior | FromSamples):
                 by_source.setdefault(_identity(entry), {})[name] = entry
             elif entry is not None:
-                resolved[name] = _over_design(name, entry, terms) if isinstance(entry, DesignRange) else entry
+                resolved[name] = (
+                    _over_design(name, entry, ranges.get(name, ()))
+                    if isinstance(entry, DesignRange)
+                    else entry
+                )
     parts: list[Parameters] = []
     for members in by_source.values():
         name, first = next(iter(members.items()))
         with collected(problems, place=f"parameters.{name}"):
             if isinstance(first.source, BaseStudy):
-                first.source.check()
+                files.once(type(first.source).check, first.source)
             else:
-                parts.append(_chained(members))
+                parts.append(files.once(_chained, files, tuple(members), tuple(members.values())))
                 resolved |= parts[-1].entries
     parameters = Parameters(
         {name: resolved[name] for name in entries if name in resolved},
@@ -167,14 +175,7 @@ def _require_untied(names: Sequence[str], parameters: Parameters, joint: set[str
             )
 
 
-def _over_design(name: str, entry: DesignRange, terms: Sequence[Term]) -> Prior:
-    ranges = [
-        ends
-        for term in terms
-        if term.surrogate
-        for own, ends in term.surrogate.box.items()
-        if term.renaming(own) == name
-    ]
+def _over_design(name: str, entry: DesignRange, ranges: Sequence[tuple[float, float]]) -> Prior:
     if not ranges:
         raise InputError(
             "has no prior, and no run table gives its range", remedy="Give it low and high, or a value."
@@ -185,16 +186,19 @@ def _over_design(name: str, entry: DesignRange, terms: Sequence[Term]) -> Prior:
     return Uniform(low, high, unit=entry.unit, label=entry.label)
 
 
-def _chained(members: Mapping[str, FromPosterior | FromSamples]) -> Parameters:
+def _chained(files: Files, keys: Sequence[str], entries: Sequence[FromPosterior | FromSamples]) -> Parameters:
     from calib.inference.densities.chaining import chain, tabulated
     from calib.inference.densities.fitted_prior import FittedPrior
 
+    members = dict(zip(keys, entries, strict=True))
     names = {name: entry.name or name for name, entry in members.items()}
     if tables := [entry for entry in members.values() if isinstance(entry, FromSamples)]:
         weights = {entry.weights for entry in tables if entry.weights is not None}
         if len(weights) > 1:
             raise InputError("the columns of one table are given different weights", remedy="Keep one.")
-        source = tabulated(read_table(tables[0].source), names.values(), min(weights, default=None))
+        source = tabulated(
+            files.once(read_table, tables[0].source), names.values(), min(weights, default=None)
+        )
     else:
         source = sound_posterior(next(iter(members.values())).source)
     chained = chain(source, names, {name: (entry.low, entry.high) for name, entry in members.items()})

@@ -1,8 +1,9 @@
 """One model with its measurements, as a study declares it, and their matching by name."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from calib.core.data import NO_DATA, Data
 from calib.core.errors import InputError, collected, did_you_mean
 from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel
-from calib.fitting.calibration import Distribution, Term
+from calib.fitting.term import Distribution, Term
 from calib.formats.measurements.reader import DataSource, read_data
 from calib.formats.tables.reader import TableSource
 from calib.inference.likelihoods.discrepancy import AUTO, Discrepancy, columns_of
@@ -19,11 +20,30 @@ from calib.inference.likelihoods.nongaussian import Errors
 from calib.runtime.composition import Composed
 from calib.runtime.functions import FIRST, BoundFunction, FunctionModel
 from calib.runtime.renaming import Renaming
-
-if TYPE_CHECKING:
-    from calib.study.sources import ModelSource
+from calib.study.base import Context
+from calib.study.files import Files
 
 _MOST_NAMED = 20
+
+
+class ModelSource(ABC):
+    """A model as a study declares it. Each kind opens and builds itself."""
+
+    has_runs = True
+
+    def columns(self, experiment: "Experiment", files: Files, names: Sequence[str]) -> Mapping[str, Array]:
+        """The columns of its runs, from which a prior may take its range. `names` may be those of its parameters."""
+        return {}
+
+    @abstractmethod
+    def open(
+        self, experiment: "Experiment", files: Files, probe: Mapping[str, Array], problems: list[InputError]
+    ) -> Term:
+        """Match the model with its data, but fit nothing. `probe` holds a few points of the prior."""
+
+    def build(self, term: Term, context: Context) -> Term:
+        """Do the costly part, such as fitting an emulator."""
+        return term
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +107,13 @@ class Experiment:
             inputs = self.inputs and FunctionModel.probe(self.inputs, arrays(renaming.own_points(probe)))
         return replace(renaming, inputs=inputs)
 
-    def measurements(self) -> Data:
+    def measurements(self, files: Files) -> Data:
         if self.data is None:
             return NO_DATA
         data = (
             self.data
             if isinstance(self.data, Data)
-            else read_data(self.data, keep=columns_of(self.discrepancies))
+            else files.once(read_data, self.data, ".", columns_of(self.discrepancies))
         )
         ignored = matching(self.ignore, data.observables, "data.ignore")
         return data.select([name for name in data.observables if name not in ignored])

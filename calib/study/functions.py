@@ -1,8 +1,10 @@
 """Binding a study's own functions and outside samples to its parameters and to what its models predict."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from calib.core.arrays import Array, positions
 from calib.core.checks import Check
@@ -10,19 +12,23 @@ from calib.core.data import Data
 from calib.core.errors import InputError, collected
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.patterns import matching
+from calib.core.prediction import ConstantModel
 from calib.fitting.calibration import Calibration
 from calib.fitting.curves import Curve
+from calib.inference.densities.external import External, ExternalLikelihood
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
 from calib.runtime.composition import Joined, reading
 from calib.runtime.functions import BoundFunction
-from calib.runtime.pointwise import Pointwise
-
-if TYPE_CHECKING:
-    from calib.study.calibration import Study
+from calib.study.declaration import Declaration
+from calib.study.files import Files
 
 
 def with_functions(
-    study: "Study", calibration: Calibration, probe: Mapping[str, Array], problems: list[InputError]
+    study: Declaration,
+    files: Files,
+    calibration: Calibration,
+    probe: Mapping[str, Array],
+    problems: list[InputError],
 ) -> tuple[Calibration, list[Check]]:
     """The problem with its further likelihoods, derived quantities and curves, and what there is to know of them."""
     predicted = Joined.of({term.name: term.forward for term in calibration.terms})
@@ -36,7 +42,8 @@ def with_functions(
         offered = offered.select([name for name in offered.observables if name not in probe])
         for external in study.external:
             with collected(problems):
-                bound = external.likelihood(list(probe), offered)
+                # The density is the same before and after the emulators are fitted.
+                bound = files.once(_density, external, tuple(probe), offered.observables)
                 needed = [name for name in bound.density.names if name not in probe]
                 parts.append(replace(bound, derived=offered.select(needed) if needed else None))
                 notices += bound.notices
@@ -45,21 +52,14 @@ def with_functions(
             curves[name] = curve.bind(probe, predicted, list(_measurements(curve, calibration)))
     own = parts[0] if len(parts) == 1 else LikelihoodSum(tuple(parts)) if parts else None
     return replace(
-        calibration, log_likelihood=own, derived=derived, curves=curves, solvers=solvers(study)
+        calibration, log_likelihood=own, derived=derived, curves=curves, solvers=study.solvers
     ), notices
 
 
-def solvers(study: "Study") -> tuple[Pointwise, ...]:
-    functions: list[object] = [
-        study.log_likelihood,
-        study.constraint,
-        study.derived and study.derived.function,
-    ]
-    functions += [curve.function for curve in study.curves.values()]
-    functions += [
-        part for given in study.experiments for part in (given.model, given.inputs, given.transform)
-    ]
-    return tuple(dict.fromkeys(function for function in functions if isinstance(function, Pointwise)))
+def _density(
+    external: External, parameters: Sequence[str], observables: tuple[str, ...]
+) -> ExternalLikelihood:
+    return external.likelihood(parameters, ConstantModel(observables, np.zeros(len(observables))))
 
 
 def _likelihood(

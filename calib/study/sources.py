@@ -1,6 +1,5 @@
 """From a declared model to a built one. Each kind of source opens itself."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,27 +19,16 @@ from calib.emulation.fit import fit_emulator, require_fittable
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.storage import load_emulator, save_emulator
 from calib.emulation.surrogate import Surrogate, as_surrogate
-from calib.fitting.calibration import Term
-from calib.formats.runs.reader import Batches, as_run_table, numeric_columns, open_runs, read_runs
+from calib.fitting.term import Term
+from calib.formats.runs.files import RunColumns
+from calib.formats.runs.reader import Batches, as_run_table, numeric_columns
 from calib.runtime.functions import as_model
 from calib.study.base import Context
 from calib.study.design_limits import undeclared_parameters
-from calib.study.experiment import Experiment
+from calib.study.experiment import Experiment, ModelSource
+from calib.study.files import Files
 
 RunSource: TypeAlias = "Batches | RunTable"
-
-
-class ModelSource(ABC):
-    has_runs = True
-    """Such sources are opened first, since a prior may take its range from their runs."""
-
-    @abstractmethod
-    def open(self, experiment: Experiment, probe: Mapping[str, Array], problems: list[InputError]) -> Term:
-        """Read and match, but fit nothing. `probe` has a few points of the prior; NaN if no function needs them."""
-
-    def build(self, term: Term, context: Context) -> Term:
-        """Do the costly part."""
-        return term
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,13 +51,15 @@ class Runs(ModelSource):
     folder: Path = Path()
     cheap_runs: "RunSource | None" = None
 
-    def open(self, experiment: Experiment, probe: Mapping[str, Array], problems: list[InputError]) -> Term:
-        data, renaming = experiment.measurements(), experiment.renaming(probe)
+    def open(
+        self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
+    ) -> Term:
+        data, renaming = experiment.measurements(files), experiment.renaming(probe)
         names = list(renaming.own_points(probe))
-        whole, columns = self._read(names, data.observables)
+        whole, columns = self._read(files, names, data.observables)
         term = experiment.term(_Unfitted(whole), data, probe, problems)
         runs = whole if self.observables else whole.select(_needed(term))
-        cheap = self._cheap(runs)
+        cheap = self._cheap(files, runs)
         require_fittable(runs, self.emulator, cheap)
         notices = tuple(filter(None, (*term.notices, *whole.notices, undeclared_parameters(runs, columns))))
         first = self.table[0] if isinstance(self.table, list | tuple) else self.table
@@ -82,12 +72,23 @@ class Runs(ModelSource):
             source=source,
             notices=notices,
         )
-        return _with_test_runs(term, self.test_runs, self.folder, problems)
+        return _with_test_runs(term, files, self.test_runs, self.folder, problems)
 
-    def _read(self, names: Sequence[str], measured: Sequence[str]) -> tuple[RunTable, dict[str, Array]]:
-        table, known = self.table, [*names, *measured]
-        opened = table if isinstance(table, RunTable) else open_runs(table, Path(self.folder), known)
-        columns = opened.columns if isinstance(opened, RunTable) else numeric_columns(opened, known)
+    def _columns(
+        self, files: Files, known: Sequence[str]
+    ) -> tuple[RunTable | list[RunColumns], dict[str, Array]]:
+        if isinstance(self.table, RunTable):
+            return self.table, self.table.columns
+        opened = files.runs(self.table, self.folder, known)
+        return opened, numeric_columns(opened, known)
+
+    def columns(self, experiment: Experiment, files: Files, names: Sequence[str]) -> Mapping[str, Array]:
+        return self._columns(files, [*names, *experiment.measurements(files).observables])[1]
+
+    def _read(
+        self, files: Files, names: Sequence[str], measured: Sequence[str]
+    ) -> tuple[RunTable, dict[str, Array]]:
+        opened, columns = self._columns(files, [*names, *measured])
         # In the table's order, so that the order of the study and of the data does not change the fit.
         if not (parameters := [name for name in columns if name in names]):
             remedy = f"Its first row must name the columns. {did_you_mean(next(iter(names), ''), columns)}"
@@ -103,11 +104,11 @@ class Runs(ModelSource):
         )
         return whole, columns
 
-    def _cheap(self, runs: RunTable) -> RunTable | None:
+    def _cheap(self, files: Files, runs: RunTable) -> RunTable | None:
         if self.cheap_runs is None or isinstance(self.cheap_runs, RunTable):
             return self.cheap_runs
         known = [*runs.parameters, *runs.observables]
-        opened = open_runs(self.cheap_runs, Path(self.folder), known)
+        opened = files.runs(self.cheap_runs, self.folder, known)
         columns = numeric_columns(opened, known)
         # With none of them, the reader says what is missing and suggests spellings.
         shared = [name for name in runs.observables if name in columns] or runs.observables
@@ -168,19 +169,34 @@ class StoredEmulator(ModelSource):
     test_runs: "RunSource | None" = None
     folder: Path = Path()
 
-    def open(self, experiment: Experiment, probe: Mapping[str, Array], problems: list[InputError]) -> Term:
-        term = _GivenSurrogate(load_emulator(Path(self.folder, self.file))).open(experiment, probe, problems)
-        return _with_test_runs(term, self.test_runs, self.folder, problems)
+    def _loaded(self, files: Files) -> ModelSource:
+        return _GivenSurrogate(files.once(load_emulator, Path(self.folder, self.file)))
+
+    def columns(self, experiment: Experiment, files: Files, names: Sequence[str]) -> Mapping[str, Array]:
+        return self._loaded(files).columns(experiment, files, names)
+
+    def open(
+        self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
+    ) -> Term:
+        term = self._loaded(files).open(experiment, files, probe, problems)
+        return _with_test_runs(term, files, self.test_runs, self.folder, problems)
 
 
 @dataclass(frozen=True, eq=False)
 class _GivenSurrogate(ModelSource):
     model: ForwardModel
 
-    def open(self, experiment: Experiment, probe: Mapping[str, Array], problems: list[InputError]) -> Term:
+    def columns(self, experiment: Experiment, files: Files, names: Sequence[str]) -> Mapping[str, Array]:
         surrogate = as_surrogate(self.model)
         assert surrogate
-        term = experiment.term(_Unfitted(surrogate.runs), experiment.measurements(), probe, problems)
+        return surrogate.runs.points
+
+    def open(
+        self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
+    ) -> Term:
+        surrogate = as_surrogate(self.model)
+        assert surrogate
+        term = experiment.term(_Unfitted(surrogate.runs), experiment.measurements(files), probe, problems)
         term = replace(term, model=self.model)
         return (
             replace(term, model=self.model.select(_needed(term)))
@@ -196,9 +212,11 @@ class _Exact(ModelSource):
     model: Callable[..., Any] | ForwardModel
     has_runs = False
 
-    def open(self, experiment: Experiment, probe: Mapping[str, Array], problems: list[InputError]) -> Term:
+    def open(
+        self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
+    ) -> Term:
         model = as_model(self.model, arrays(experiment.renaming(probe).own_points(probe)))
-        return experiment.term(model, experiment.measurements(), probe, problems)
+        return experiment.term(model, experiment.measurements(files), probe, problems)
 
 
 def source_of(experiment: Experiment) -> ModelSource:
@@ -216,14 +234,18 @@ def _needed(term: Term) -> Sequence[str]:
     return [name for name in term.model.observables if name in wanted] or term.model.observables
 
 
-def _with_test_runs(term: Term, source: "RunSource | None", folder: Path, problems: list[InputError]) -> Term:
+def _with_test_runs(
+    term: Term, files: Files, source: "RunSource | None", folder: Path, problems: list[InputError]
+) -> Term:
     parameters, observables = term.model.parameters, term.model.observables
     if source is not None:
         with collected(problems):
             tests = (
                 source.select(observables)
                 if isinstance(source, RunTable)
-                else read_runs(source, parameters, observables, folder)
+                else as_run_table(
+                    files.runs(source, folder, {*parameters, *observables}), parameters, observables
+                )
             )
             return replace(term, test_runs=tests, notices=term.notices + tests.notices)
     return term

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calib.core.checks import Check, worst
-from calib.core.errors import InputError, collected, raise_together
+from calib.core.errors import InputError, collected, listing, raise_together
 from calib.formats.tables.reader import write_csv
 from calib.inference.evidence import BayesFactor, bayes_factor
 from calib.report.blocks import Section
@@ -13,7 +13,9 @@ from calib.report.page import Page, file_stem, write_page
 from calib.report.parts.comparison import comparison_section
 from calib.report.parts.curves import overlaid_curves
 from calib.report.sections import sections_of
+from calib.results.averaging import require_method
 from calib.results.comparable import why_incomparable
+from calib.results.origin import MEASUREMENTS, aspects_of
 from calib.results.overlays import marked
 from calib.results.publishing import publishing, require_room
 from calib.results.result import Result, require_room_for_result
@@ -125,3 +127,19 @@ def _bayes_factors(results: Mapping[str, Result], same_data: bool) -> dict[str, 
         and result.posterior.diagnostics.converged
         and first.posterior.diagnostics.converged
     }
+
+
+def require_averageable(studies: Mapping[str, BaseStudy], method: str) -> None:
+    """What can be refused before any of them is run."""
+    require_method(method, len(studies))
+    data = {
+        label: aspects_of(outline)[MEASUREMENTS]
+        for label, study in studies.items()
+        if (outline := study.outline())
+    }
+    first = next(iter(studies))
+    if others := [label for label in data if data[label] != data.get(first)]:
+        raise InputError(
+            f"{listing(map(repr, others))} and {first!r} cannot be averaged: they fit different data",
+            remedy="Name only the variants that fit the same data, each with --variant.",
+        )

@@ -13,12 +13,13 @@ from calib.checks.table import CHECKS
 from calib.core.checks import Finding
 from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Posterior
-from calib.fitting.calibration import Calibration, Fit
+from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
 from calib.fitting.model_error import with_adopted_errors
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.verdict import quantities
 from calib.report.blocks import Text
-from calib.results.identity import Identity, data_hashes, in_order, layout_hash
+from calib.results.origin import MEASUREMENTS, Origin, aspects_of, in_order, layout_hash
 from calib.results.publishing import occupying
 from calib.results.result import Result, require_room_for_result
 from calib.results.stored import SavedResult, StoredFinding, read_folder
@@ -59,8 +60,9 @@ def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> 
     require_room_for_result(folder, study.provenance)
     forget_outdated_code()
     with located(study.provenance.file), threadpool_limits(1), context.timer("total"):
-        study.check_report()
         with collecting() as used, occupying(folder):
+            study = study.bound()
+            study.check_report()
             if isinstance(study, Study):
                 findings, changed = _revisited(study, stored, context)
             else:
@@ -90,34 +92,31 @@ def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> 
 
 
 def _revisited(study: Study, stored: SavedResult, context: Context) -> tuple[Findings, list[str]]:
-    before, identity = stored.findings, stored.findings.extras.get("identity")
-    if not isinstance(identity, Identity):
+    before, origin = stored.findings, stored.findings.extras.get("identity")
+    if not isinstance(origin, Origin):
         return before, ["the kind of result, since this one records no priors or model"]
     # What needs no emulator is compared first, since a changed study has to fit its emulators anew.
-    if changed := list(_changed_data(identity, study.outline())):
+    if changed := list(_changed_data(origin, study.outline())):
         return before, changed
-    calibration = in_order(study.calibration(context), identity.names)
-    if set(calibration.parameters.names) != set(identity.names) - {
-        error.parameter for error in identity.adopted
-    }:
+    calibration = in_order(study.calibration(context), origin.names)
+    if set(calibration.parameters.names) != set(origin.names) - {error.parameter for error in origin.adopted}:
         return before, ["which parameters are free"]
     # The report shows the settings that the posterior was sampled with.
-    calibration = replace(calibration, sampler=SamplerSettings.model_validate_json(identity.sampler))
-    if identity.adopted:
+    calibration = replace(calibration, sampler=SamplerSettings.model_validate_json(origin.sampler))
+    if origin.adopted:
         errors = {
-            error.experiment: (error.shape, error.observables, error.correlation)
-            for error in identity.adopted
+            error.experiment: (error.shape, error.observables, error.correlation) for error in origin.adopted
         }
         calibration = with_adopted_errors(Fit(calibration, before.posterior, context.seed), errors)
     posterior = _free_part(before.posterior, calibration)
     fit = Fit(calibration, posterior, context.seed, context.workers)
-    earlier = _with_earlier_emulators(study, calibration, identity, context)
-    drawn = [(fit.prior_draws[name], before.prior_draws[name]) for name in identity.names]
+    earlier = _with_earlier_emulators(study, calibration, origin, context)
+    drawn = [(fit.prior_draws[name], before.prior_draws[name]) for name in origin.names]
     if not all(np.allclose(now[: len(then)], then, rtol=0, atol=1e-7 * np.ptp(then)) for now, then in drawn):
         return before, ["the priors"]
-    if changed := list(identity.differences(earlier, posterior)):
+    if changed := origin.changed_densities(earlier, posterior):
         return before, changed
-    fit.found.update(_kept(before.extras, [*_REPEATED, *study.own_checks]))
+    fit = fit.with_findings(_kept(before.extras, [*_REPEATED, *study.own_checks]))
     findings = study.examine(fit, {name: CHECKS[name] for name in _REPEATED})
     findings.raise_if_aborted()
     order = [name for name in (*before.extras, *findings.extras) if name in findings.extras]
@@ -152,13 +151,11 @@ def _kept(extras: Mapping[str, Finding], repeated: Collection[str]) -> dict[str,
     return kept
 
 
-def _changed_data(identity: Identity, calibration: Calibration) -> Iterator[str]:
+def _changed_data(origin: Origin, calibration: Calibration) -> Iterator[str]:
     terms = {term.name: term for term in calibration.fitted_terms}
-    if data_hashes(calibration) != identity.data:
-        yield "the fitted data"
-    elif {name: term.pinned for name, term in terms.items()} != identity.declared:
-        yield "the discrepancy"
-    elif any(layout_hash(terms[error.experiment]) != error.layout for error in identity.adopted):
+    if changed := origin.identity.changed_aspects(aspects_of(calibration)):
+        yield from (aspect for aspect in changed if aspect != MEASUREMENTS)
+    elif any(layout_hash(terms[error.experiment]) != error.layout for error in origin.adopted):
         yield "the `x` or `group` of the fitted data, which shape the fitted model error"
 
 
@@ -176,14 +173,14 @@ def _free_part(posterior: Posterior, calibration: Calibration) -> Posterior:
 
 
 def _with_earlier_emulators(
-    study: Study, calibration: Calibration, identity: Identity, context: Context
+    study: Study, calibration: Calibration, origin: Origin, context: Context
 ) -> Calibration:
     """Observables are emulated together, so other held-out ones change the fitted ones a little.
 
     The posterior is therefore compared with what the present runs and settings give for the earlier observables.
     """
     for experiment, term in zip(study.experiments, calibration.terms, strict=True):
-        earlier = identity.emulated.get(term.name)
+        earlier = origin.emulated.get(term.name)
         if isinstance(experiment.model, Runs) and earlier and earlier != term.model.observables:
             # A table that has lost a column is compared as it is.
             with suppress(InputError):
@@ -191,7 +188,7 @@ def _with_earlier_emulators(
                     replace(experiment.model, observables=earlier),
                     replace(experiment, data=None, hold_out=(), transform=None),
                 )
-                opened = source.open(bare, probe_points(calibration.parameters), [])
+                opened = source.open(bare, study.binding.files, probe_points(calibration.parameters), [])
                 assert opened.surrogate
                 unfitted = opened.surrogate.refit(opened.surrogate.runs.select(earlier))
                 emulator = source.build(replace(opened, model=unfitted), context).model

@@ -24,7 +24,6 @@ from calib.study.calibration import Study
 from calib.study.entries import DesignRange
 from calib.study.experiment import Experiment
 from calib.study.file.loading import load_study
-from calib.study.probes import early_probe
 from calib.study.sources import Runs
 from calib.workflows.suggestion import emulated_experiment, require_varied, suggest
 
@@ -125,7 +124,7 @@ def _campaign_folder(study: BaseStudy, experiment: Experiment, campaign: Campaig
         name: ranges.get(name, entry) if isinstance(entry, DesignRange) else entry
         for name, entry in study.parameters.items()
     }
-    probe = early_probe(study, entries)
+    probe = study.binding.rough_points(entries)
     require_varied(campaign, list(experiment.renaming(probe).own_points(probe)))
     return (model.folder / model.table).parent
 

@@ -15,7 +15,7 @@ from calib.core.arrays import Array
 from calib.core.errors import InputError, did_you_mean, listing
 from calib.core.files import write_text
 from calib.core.runs import RunTable
-from calib.emulation.design import design_reach
+from calib.emulation.design import Design
 from calib.formats.measurements.reader import read_data
 from calib.formats.runs.reader import as_run_table, numeric_columns, open_runs
 
@@ -118,7 +118,7 @@ def _entry(name: str, table: RunTable) -> str:
     low, high = float(table.points[name].min()), float(table.points[name].max())
     if low == high:
         return f"{key} = {{ value = {low!r} }}"
-    reach = design_reach(table)[name]
+    reach = Design.of(table).reach[name]
     low, high = _roundest(low, reach[0], high - low), _roundest(high, reach[1], high - low)
     return f'{key} = {{ prior = "uniform", low = {low!r}, high = {high!r} }}'
 

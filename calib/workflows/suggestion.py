@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from calib.core.arrays import as_points
 from calib.core.errors import InputError, did_you_mean, located, raise_together
 from calib.emulation.surrogate import Surrogate
-from calib.fitting.calibration import Fit
+from calib.fitting.fit import Fit
 from calib.fitting.model_error import allow_for_model_error
 from calib.fitting.refits import fit_workers
 from calib.formats.tables.reader import TableSource, read_table

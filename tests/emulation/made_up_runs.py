@@ -6,11 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import qmc
 
+from calib import EmulatorSettings, RunTable, Workers, fit_emulator
 from calib.core.prediction import Cotangent
-from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator
-from calib.emulation.settings import EmulatorSettings
-from calib.runtime.parallel import Workers
 
 GRID = np.array(list(product(np.linspace(0, 1, 6), np.linspace(0, 1, 5), np.linspace(0, 1, 5))))
 ELSEWHERE = np.random.default_rng(99).random((200, 3))

@@ -15,11 +15,10 @@ from emulation.made_up_runs import (
     table,
 )
 
-from calib.checks.emulator.validation import failed_runs, share_near_failures, validate_emulator
-from calib.core.errors import InputError
-from calib.emulation.design import design_reach
-from calib.emulation.fit import fit_emulator, require_fittable
-from calib.emulation.settings import EmulatorSettings
+from calib import EmulatorSettings, InputError, fit_emulator, validate_emulator
+from calib.checks.emulator.validation import failed_runs, share_near_failures
+from calib.emulation.design import Design
+from calib.emulation.fit import require_fittable
 from calib.emulation.table import examine
 
 X = design()
@@ -202,9 +201,10 @@ def test_run_noise_follows_the_errors_across_the_box():
 def test_the_reach_holds_the_box_of_a_design_but_not_much_more():
     for x in (design(20), design(200), np.random.default_rng(0).random((40, 3))):
         assert all(
-            -0.25 < low <= 0 and 1 <= high < 1.25 for low, high in design_reach(table(x, smooth(x))).values()
+            -0.25 < low <= 0 and 1 <= high < 1.25
+            for low, high in Design.of(table(x, smooth(x))).reach.values()
         )
-    assert design_reach(table(GRID, smooth(GRID)))["x0"] == pytest.approx((0, 1), abs=0.03)
+    assert Design.of(table(GRID, smooth(GRID))).reach["x0"] == pytest.approx((0, 1), abs=0.03)
 
 
 def test_five_runs_are_enough():
@@ -232,7 +232,7 @@ def test_tables_that_cannot_be_emulated_are_refused_with_the_cause(x, y, message
 
 
 def test_the_broken_runs_among_those_that_jetscape_rejected_are_found(shared):
-    from calib.formats.runs.reader import read_runs
+    from calib import read_runs
     from calib.formats.tables.reader import read_table
 
     folder = shared / "data/jetscape_pbpb"

@@ -7,13 +7,16 @@ import pytest
 from emulation.made_up_runs import ELSEWHERE, assert_gradients, design, error, points, rms_pull, status, table
 
 import calib
-from calib.checks.emulator.validation import validate_emulator
-from calib.core.errors import InputError
-from calib.emulation.fit import fit_emulator
+from calib import (
+    EmulatorSettings,
+    InputError,
+    Workers,
+    fit_emulator,
+    load_emulator,
+    save_emulator,
+    validate_emulator,
+)
 from calib.emulation.lookahead import Lookahead
-from calib.emulation.settings import EmulatorSettings
-from calib.emulation.storage import load_emulator, save_emulator
-from calib.runtime.parallel import Workers
 
 X, DENSE, THERE = design(20), design(100, seed=1), points(ELSEWHERE)
 QUICK = {"kernel": "rbf", "basis": "observables", "transform": "none"}

@@ -8,16 +8,21 @@ import pytest
 from emulation.made_up_runs import ELSEWHERE, design, error, fit, points, rms_pull, smooth, table
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, RationalQuadratic
 
-from calib.checks.emulator.validation import validate_emulator
+from calib import (
+    EmulatorSettings,
+    ForwardModel,
+    InputError,
+    Prediction,
+    Workers,
+    fit_emulator,
+    load_emulator,
+    save_emulator,
+    validate_emulator,
+)
 from calib.core.arrays import as_matrix
-from calib.core.errors import InputError
-from calib.core.prediction import Cotangent, Differentiable, ForwardModel, Prediction
+from calib.core.prediction import Cotangent, Differentiable
 from calib.core.settings import parse
-from calib.emulation.fit import fit_emulator
 from calib.emulation.selection import search as selection
-from calib.emulation.settings import EmulatorSettings
-from calib.emulation.storage import load_emulator, save_emulator
-from calib.runtime.parallel import Workers
 
 X = design()
 Y = smooth(X) + 0.01 * np.random.default_rng(0).normal(size=(40, 3))

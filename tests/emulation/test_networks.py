@@ -17,16 +17,13 @@ from emulation.made_up_runs import (
 )
 from emulation.test_emulator import fit_plane
 
-from calib.core.errors import InputError
+from calib import EmulatorSettings, InputError, Workers, load_emulator, save_emulator
 from calib.core.settings import parse
 from calib.emulation.gp.training import Targets
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.networks import sampling as network_sampling
 from calib.emulation.networks.sampling import Sampling, sample_networks
 from calib.emulation.selection import search as selection
-from calib.emulation.settings import EmulatorSettings
-from calib.emulation.storage import load_emulator, save_emulator
-from calib.runtime.parallel import Workers
 
 X = design(80)
 NOISE = 0.05 * np.random.default_rng(0).normal(size=(80, 3))

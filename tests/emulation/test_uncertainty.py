@@ -7,10 +7,8 @@ import pytest
 from emulation.made_up_runs import ELSEWHERE, GRID, design, fit, points, rms_pull, smooth, status, table
 from scipy.stats import norm
 
-from calib.checks.emulator.validation import validate_emulator
-from calib.core.errors import InputError
+from calib import InputError, load_emulator, validate_emulator
 from calib.emulation import uncertainty
-from calib.emulation.storage import load_emulator
 from calib.emulation.uncertainty import Pulls, mahalanobis, steadied_noise, tail_factor, variance_gains
 
 X = design(50)
@@ -188,8 +186,7 @@ def test_broken_copied_and_empty_test_runs_are_named(sound, test_runs):
 
 
 def test_the_real_jet_quenching_table_is_emulated_with_honest_errors(shared):
-    from calib.emulation.fit import fit_emulator
-    from calib.formats.runs.reader import read_runs
+    from calib import fit_emulator, read_runs
 
     runs = read_runs(shared / "data/jetscape_qhat/runs.csv", ["A_plus_C", "A_over_A_plus_C", "B", "D", "Q"])
     validation = validate_emulator(fit_emulator(runs))

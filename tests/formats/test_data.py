@@ -3,10 +3,9 @@ import pandas as pd
 import pytest
 from scipy.linalg import block_diag
 
-from calib.core.errors import InputError
+from calib import DataSource, InputError, read_data
 from calib.core.settings import parse
 from calib.formats.measurements.points import read_values
-from calib.formats.measurements.reader import DataSource, read_data
 from calib.formats.tables.reader import read_table
 
 CLEAN = "observable,value,error\nv2,-10,0.5\nyield,20,1\n"

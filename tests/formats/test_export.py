@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from matplotlib.mathtext import MathTextParser
 
+from calib import Posterior, Quantity, write_getdist, write_latex_table, write_samples
 from calib.core.marginals import Marginal
-from calib.core.posterior import Diagnostics, Posterior, Quantity
+from calib.core.posterior import Diagnostics
 from calib.formats.latex import latex_maths, latex_text
 from calib.formats.numbers import significant, span, to_precision, with_errors, with_interval
-from calib.formats.stored.export import write_getdist, write_latex_table, write_samples
 
 NAMES = ("K0", "m* / m", "=a_b#!")
 

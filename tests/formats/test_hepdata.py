@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import yaml
 
-from calib.core.errors import InputError
+from calib import DataSource, InputError, read_data
 from calib.core.settings import parse
-from calib.formats.measurements.reader import DataSource, read_data
 
 TABLE = """
 independent_variables:

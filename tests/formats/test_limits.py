@@ -9,8 +9,8 @@ pytest.importorskip("resource")
 
 CAPPED = """
 import resource, sys
-from calib.core.errors import InputError
-from calib.formats.measurements.reader import read_data
+from calib import InputError
+from calib import read_data
 import calib.formats.tables.workbook
 
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))

@@ -8,13 +8,10 @@ import numpy as np
 import pytest
 import yaml
 
-from calib.core.data import Data
-from calib.core.errors import InputError
+from calib import Data, DataSource, InputError, RunFiles, load_posterior, read_data, read_runs
 from calib.core.settings import parse
 from calib.formats.measurements.points import read_values
-from calib.formats.measurements.reader import DataSource, read_data
-from calib.formats.runs.reader import RunFiles, numeric_columns, open_runs, read_runs, run_files
-from calib.formats.stored.posterior import load_posterior
+from calib.formats.runs.reader import numeric_columns, open_runs, run_files
 from calib.formats.tables.reader import read_table
 from calib.formats.tables.sources import MAX_BYTES, MAX_CELLS, MAX_POINTS
 from calib.workflows.starter import study_for_runs

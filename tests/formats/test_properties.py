@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from calib.core.errors import InputError
-from calib.formats.measurements.reader import DataSource, read_data
+from calib import DataSource, InputError, RunFiles, read_data, read_runs
 from calib.formats.numbers import with_errors
-from calib.formats.runs.reader import RunFiles, read_runs
 from calib.formats.tables.reader import read_table, write_csv
 
 EXAMPLES = int(os.environ.get("CALIB_TEST_EXAMPLES", 100))

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calib.core.errors import InputError
-from calib.formats.runs.reader import RunFiles, numeric_columns, open_runs, read_runs, run_files
+from calib import InputError, RunFiles, read_runs
+from calib.formats.runs.reader import numeric_columns, open_runs, run_files
 
 TABLE = "a,b,y,z,y_error,z_error\n1,4,10,-40,1,2\n2,5,20,-50,2,2.5\n3,6,30,-60,3,3\n"
 DESIGN = "a,b\n1,4\n2,5\n3,6\n"

@@ -5,10 +5,10 @@ import h5py
 import numpy as np
 import pytest
 
-from calib.core.errors import InputError
-from calib.core.posterior import Diagnostics, Evidence, Posterior, Quantity
+from calib import InputError, Posterior, Quantity, load_posterior, save_posterior
+from calib.core.posterior import Diagnostics, Evidence
 from calib.formats.stored import store
-from calib.formats.stored.posterior import VERSION, load_posterior, save_posterior
+from calib.formats.stored.posterior import VERSION
 from calib.formats.stored.store import StoreGroup, open_store, write_store
 
 NAMES = ("K0", "a/b", "a_b", "chain", "draw", "<script>", ".", "ρ₀ ", "x" * 300)

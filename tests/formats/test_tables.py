@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.formats.tables.reader import format_csv, read_table, write_csv
 
 NAMES = ("K0", "F", "v2")

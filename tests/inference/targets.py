@@ -5,12 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from calib import (
+    Data,
+    FactoredCovariance,
+    GaussianLikelihood,
+    Likelihood,
+    Normal,
+    Parameters,
+    Prediction,
+    ScipyPrior,
+    Uniform,
+)
 from calib.core.arrays import as_matrix, as_points
-from calib.core.data import Data
-from calib.core.parameters import Parameters
-from calib.core.prediction import FactoredCovariance, Prediction
-from calib.core.priors import Normal, ScipyPrior, Uniform
-from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood, Likelihood
+from calib.inference.likelihoods.gaussian import FunctionLikelihood
 from calib.runtime.functions import BoundFunction
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from calib.core.errors import InputError
-from calib.core.posterior import Diagnostics, Posterior, Quantity
-from calib.inference.densities.chaining import chain
+from calib import InputError, Posterior, Quantity, chain
+from calib.core.posterior import Diagnostics
 
 COUNT = 12000
 

@@ -8,13 +8,9 @@ import numpy as np
 import pytest
 from inference import targets
 
-from calib.core.errors import InputError
-from calib.core.parameters import Parameters
-from calib.core.priors import Normal
-from calib.inference.checkpoint import Checkpoint, read_checkpoint
+from calib import InputError, Normal, Parameters, SamplerSettings, read_checkpoint, sample
+from calib.inference.checkpoint import Checkpoint
 from calib.inference.sampling import sample as sample_module
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
 
 PROBLEM = targets.linear(2)
 SHORT = SamplerSettings(ess=100, r_hat=1.05)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
+from calib import bayes_factor
 from calib.core.posterior import Evidence
 from calib.inference.diagnostics import bulk_ess, pareto_smooth, r_hat, weights_ess
-from calib.inference.evidence import bayes_factor, bridge, from_weights
+from calib.inference.evidence import bridge, from_weights
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,7 @@ import pytest
 from inference.targets import SmoothModel
 from scipy import special, stats
 
-from calib.core.data import Data
-from calib.core.parameters import Parameters
-from calib.core.priors import LogNormal, LogUniform, Normal, ScipyPrior, Uniform
-from calib.inference.likelihoods.gaussian import GaussianLikelihood
+from calib import Data, GaussianLikelihood, LogNormal, LogUniform, Normal, Parameters, ScipyPrior, Uniform
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.target import Target
 

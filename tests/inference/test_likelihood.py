@@ -5,17 +5,23 @@ import pytest
 from inference.targets import SmoothModel
 from scipy import stats
 
+from calib import (
+    Correlation,
+    Data,
+    DenseCovariance,
+    Discrepancy,
+    FactoredCovariance,
+    GaussianLikelihood,
+    InputError,
+    Parameters,
+    Prediction,
+    Uniform,
+)
 from calib.core.arrays import as_points
-from calib.core.data import Correlation, Data
-from calib.core.errors import InputError
 from calib.core.likelihood import LikelihoodSum
-from calib.core.parameters import Parameters
-from calib.core.prediction import DenseCovariance, FactoredCovariance, Prediction
-from calib.core.priors import Uniform
 from calib.core.settings import parse
 from calib.inference.likelihoods import nongaussian
-from calib.inference.likelihoods.discrepancy import Discrepancy
-from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood, with_residuals
+from calib.inference.likelihoods.gaussian import FunctionLikelihood, with_residuals
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import BoundFunction, FunctionModel
 

@@ -7,12 +7,11 @@ import pytest
 from inference.targets import known, linear, normal
 from scipy import stats
 
-from calib.core.priors import LogNormal, Uniform
+from calib import LogNormal, SamplerSettings, Uniform
 from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.samplers import ensemble, metropolis, moves
 from calib.inference.sampling.samplers.stage import Job
-from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.target import Target
 
 COUNT = 4000

@@ -3,9 +3,7 @@ import pytest
 from scipy import stats
 
 import calib
-from calib.core.errors import InputError
-from calib.core.prediction import DenseCovariance
-from calib.inference.densities.external import External
+from calib import DenseCovariance, External, InputError
 from calib.inference.densities.support import stray_share
 from calib.runtime.functions import FunctionModel
 

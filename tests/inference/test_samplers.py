@@ -5,17 +5,23 @@ import pytest
 from inference import targets
 from scipy import stats
 
-from calib.core.errors import InputError
+from calib import (
+    Fixed,
+    InputError,
+    LogUniform,
+    Normal,
+    Parameters,
+    SamplerSettings,
+    Uniform,
+    Workers,
+    bayes_factor,
+    sample,
+)
 from calib.core.likelihood import LikelihoodSum
-from calib.core.parameters import Parameters
-from calib.core.priors import Fixed, LogUniform, Normal, Uniform
 from calib.core.settings import parse
-from calib.inference.evidence import bayes_factor
 from calib.inference.sampling import settings as settings_module, target as target_module
-from calib.inference.sampling.sample import sample
 from calib.inference.sampling.samplers import external, importance
-from calib.inference.sampling.settings import MOST_DRAWS, SamplerSettings
-from calib.runtime.parallel import Workers
+from calib.inference.sampling.settings import MOST_DRAWS
 
 
 def run(problem, seed=0, workers=None, **settings):

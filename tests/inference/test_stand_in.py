@@ -7,13 +7,10 @@ import pytest
 from scipy import stats
 
 import calib
-from calib.core.parameters import Parameters
-from calib.core.prediction import FactoredCovariance
-from calib.inference.likelihoods.gaussian import FunctionLikelihood, GaussianLikelihood, with_residuals
+from calib import FactoredCovariance, GaussianLikelihood, Parameters, SamplerSettings, sample
+from calib.inference.likelihoods.gaussian import FunctionLikelihood, with_residuals
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.standin import learning
 from calib.inference.sampling.standin.regression import StandIn, fit_regression
 from calib.inference.sampling.standin.shortfall import seek_shortfall

@@ -3,15 +3,12 @@ import pytest
 from inference import targets
 from scipy import stats
 
-from calib.core.parameters import Parameters
-from calib.core.priors import Normal, Uniform
+from calib import Normal, Parameters, SamplerSettings, Uniform, sample
 from calib.inference.checkpoint import Checkpoint
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
 from calib.inference.sampling import sample as sample_module, settings as settings_module, verdict
-from calib.inference.sampling.sample import sample
 from calib.inference.sampling.samplers import external, moves
 from calib.inference.sampling.search.survey import find_peaks, survey
-from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import BoundFunction
 

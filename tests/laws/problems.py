@@ -165,7 +165,7 @@ class Problem:
         for name, table in self.files.items():
             table.to_csv(folder / name, index=False)
         content = {"parameters": self.parameters(), "sampler": {"ess": 1000}, **self.tables}
-        content |= experiments[""] if "" in experiments else {"experiments": experiments}
+        content |= experiments.get("", {"experiments": experiments})
         if "constraint" in self.features:
             content["prior"] = {"constraint": "model.py:allowed"}
         (folder / "study.toml").write_text(

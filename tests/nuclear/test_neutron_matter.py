@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.nuclear.neutron_matter import NeutronMatter, fermi_momentum
 from calib.nuclear.saturation.relations import separating_boundary, unitary_gas_bound
 

@@ -8,9 +8,7 @@ import pytest
 from scipy import stats
 
 import calib
-from calib.core.errors import InputError
-from calib.inference.densities.chaining import chain
-from calib.inference.mixture.posterior import mix
+from calib import InputError, chain, mix
 from calib.inference.mixture.result import solve
 from calib.nuclear.neutron_matter import NeutronMatter
 

@@ -4,9 +4,7 @@ import io
 import numpy as np
 import pytest
 
-from calib.core.errors import InputError
-from calib.runtime.parallel import Workers
-from calib.simulation.campaign import simulate
+from calib import InputError, Workers, simulate
 from calib.simulation.folder import Folder
 from calib.simulation.simulators.building import prepare
 from calib.simulation.spec import load_campaign

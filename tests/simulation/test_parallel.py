@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from calib.core.errors import InputError
-from calib.runtime.parallel import Workers, cpu_seconds
+from calib import InputError, Workers
+from calib.runtime.parallel import cpu_seconds
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.simulation.simulators.placeholders import fill
 
 GOOD = 'printf "observable,value,error\\ny,%s,0.5\\nz,1,0.5\\n" "$1" > result.csv\n'

@@ -7,16 +7,23 @@ import pytest
 from scipy import special, stats
 
 import calib
-from calib.checks.robustness.prior_sensitivity import prior_sensitivity
-from calib.core.errors import InputError, raise_together
-from calib.core.posterior import Diagnostics, Posterior
-from calib.fitting.calibration import Calibration, Term
+from calib import (
+    Calibration,
+    FromPosterior,
+    FromSamples,
+    InputError,
+    Posterior,
+    history_match,
+    prior_sensitivity,
+    sobol_indices,
+)
+from calib.core.errors import raise_together
+from calib.core.posterior import Diagnostics
+from calib.fitting.term import Term
 from calib.formats.tables.reader import write_csv
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.planning.history import history_match
-from calib.planning.sobol import sobol_indices
 from calib.runtime.functions import BoundFunction, FunctionModel
-from calib.study.entries import FromPosterior, FromSamples, resolve
+from calib.study.entries import resolve
 
 RNG = np.random.default_rng
 NORMALS = dict.fromkeys("ab", calib.Normal(0, 1))

@@ -661,7 +661,11 @@ def test_the_reference_lists_every_public_name():
 
 
 def test_every_check_is_described():
-    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("calib/validation/*.py"))
+    sources = "".join(
+        path.read_text("utf-8")
+        for path in ROOT.glob("calib/**/*.py")
+        if {*path.parts} & {"checks", "fitting", "planning"}
+    )
     pages = "".join(page.read_text("utf-8") for page in PAGES)
     names = set(re.findall(r'\bCheck\(\s*"(\w+)"', sources))
     assert "closure" in names

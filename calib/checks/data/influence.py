@@ -10,6 +10,7 @@ from calib.core.errors import listing
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import SMALL_SHIFT
+from calib.fitting.fit import Fit
 from calib.fitting.refits import FALSE_ALARM, NOTHING_FITTED
 from calib.runtime.parallel import Workers
 
@@ -33,9 +34,7 @@ def influence(
             if calibration.log_likelihood
             else NOTHING_FITTED
         )
-    omissions = leave_out(
-        calibration, posterior, parts, refit=False, seed=seed, workers=workers or Workers(1)
-    )
+    omissions = leave_out(Fit(calibration, posterior, seed, workers or Workers(1)), parts, refit=False)
     names = calibration.parameters.names
     return Influence(names, omissions, _verdict(names, omissions))
 

@@ -11,13 +11,13 @@ from scipy import special
 from calib.core.arrays import Array, Indices
 from calib.core.checks import Check, Finding
 from calib.core.likelihood import Misfit
-from calib.core.posterior import Posterior
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
-from calib.fitting.refits import fit_workers, seed_for, short_fit
-from calib.inference.diagnostics import pareto_smooth, weights_ess
+from calib.fitting.fit import Fit
+from calib.fitting.linear import leading_directions
+from calib.fitting.refits import fit_workers, seed_for
+from calib.fitting.term import Term
 from calib.inference.sampling.proposals.mixtures import resample
-from calib.runtime.parallel import Workers
 
 MOST_REFITS = 24
 _FEWEST_EFFECTIVE, _PARETO_LIMIT = 200, 0.5
@@ -67,7 +67,7 @@ def _p_value(given: Misfit, dimensions: int, rng: np.random.Generator) -> float:
     """Of some data given the rest. Misfit that no parameter could mend is left to the goodness of fit."""
     whiten = np.linalg.inv(np.linalg.cholesky(given.covariances.mean(axis=0)))
     white = given.residuals @ whiten.T
-    directions = np.linalg.svd(white - white.mean(axis=0), full_matrices=False)[2][:dimensions]
+    directions = leading_directions(white, dimensions)
     along, projection = white @ directions.T, directions @ whiten
     noise = np.sum(projection @ given.covariances * projection, axis=2)
     mean, variance = along.mean(axis=0), 1 + along.var(axis=0)
@@ -79,31 +79,21 @@ def _p_value(given: Misfit, dimensions: int, rng: np.random.Generator) -> float:
     return float(max(special.chdtrc(len(mean), chi2), beyond / _REPLICATES if beyond > 2 else 0))
 
 
-def leave_out(
-    calibration: Calibration,
-    posterior: Posterior,
-    parts: Sequence[Part],
-    *,
-    refit: bool,
-    seed: int,
-    workers: Workers,
-) -> tuple[Omission, ...]:
+def leave_out(fit: Fit, parts: Sequence[Part], *, refit: bool) -> tuple[Omission, ...]:
     """Reweight, and fit again where that is unreliable, or everywhere if `refit`; the least even weights go first."""
+    calibration = fit.calibration
     found: dict[Part, tuple[float, Omission]] = {}
     for term in calibration.terms:
         if own := [part for part in parts if part.term is term]:
-            draws = calibration.free_draws(posterior, _affordable(term, own))
+            draws = fit.draws(_affordable(term, own))
             points = calibration.parameters.points(draws)
             for part, given in zip(own, _given_the_rest(calibration, term, draws, own), strict=True):
-                logs, rng = (
-                    term.likelihood.log_conditional(points, part.rows, given),
-                    np.random.default_rng(seed_for(seed, part.label)),
+                found[part] = _reweighted(
+                    fit, part, given, term.likelihood.log_conditional(points, part.rows, given)
                 )
-                found[part] = _reweighted(part, draws, given, logs, rng)
     doubtful = [part for part in parts if refit or part not in found or not found[part][1].change.reliable]
     doubtful = sorted(doubtful, key=lambda part: found[part][0] if part in found else 0)[:MOST_REFITS]
-    task = partial(_refitted, calibration, posterior, seed)
-    refits = fit_workers(calibration, workers).map(task, doubtful, "Leaving out data")
+    refits = fit_workers(calibration, fit.workers).map(partial(_refitted, fit), doubtful, "Leaving out data")
     omissions = {part: omission for part, (_, omission) in found.items()} | dict(
         zip(doubtful, refits, strict=True)
     )
@@ -127,36 +117,30 @@ def _given_the_rest(
     return [Misfit(*map(np.concatenate, zip(*pieces, strict=True))) for pieces in zip(*batches, strict=True)]
 
 
-def _reweighted(
-    part: Part, draws: Array, given: Misfit, log_densities: Array, rng: np.random.Generator
-) -> tuple[float, Omission]:
-    logs, shape = pareto_smooth(-log_densities)
-    ess, weights = weights_ess(logs), np.exp(logs)
-    change = Change.between(
-        part.label, draws, draws, weights, shape <= _PARETO_LIMIT and ess >= _FEWEST_EFFECTIVE
-    )
-    p_value = _p_value(given.take(resample(weights, len(draws), rng)), draws.shape[1], rng)
-    return ess, Omission(change, len(part.rows), False, p_value)
+def _reweighted(fit: Fit, part: Part, given: Misfit, log_densities: Array) -> tuple[float, Omission]:
+    change, weights = fit.reweight(part.label, -log_densities, _PARETO_LIMIT, _FEWEST_EFFECTIVE)
+    rng = np.random.default_rng(seed_for(fit.seed, part.label))
+    p_value = _p_value(given.take(resample(weights.values, len(log_densities), rng)), len(change.shift), rng)
+    return weights.ess, Omission(change, len(part.rows), False, p_value)
 
 
-def _refitted(calibration: Calibration, posterior: Posterior, seed: int, part: Part) -> Omission:
+def _refitted(fit: Fit, part: Part) -> Omission:
+    calibration = fit.calibration
     term = part.term
     if term is None:
         rest = replace(calibration, log_likelihood=None)
     else:
         others = np.delete(np.array(term.data.observables, dtype=object), part.rows)
         rest = calibration.with_term(replace(term, data=term.data.select(list(others))))
-    fit = short_fit(rest, posterior, seed, part.label)
-    change = Change.between(
-        part.label, calibration.free_draws(posterior), fit.draws, None, fit.diagnostics.converged
-    )
+    without = fit.refit(rest, part.label)
+    change = fit.change_to(without, part.label)
     p_value = np.nan
     if term is not None:
         (given,) = _given_the_rest(
-            calibration, term, rest.free_draws(fit, min(_affordable(term, [part]), 1000)), [part]
+            calibration, term, without.draws(min(_affordable(term, [part]), 1000)), [part]
         )
-        rng = np.random.default_rng(seed_for(seed, part.label))
-        p_value = _p_value(given, len(fit.names), rng) if len(given.residuals) else 0.0
+        rng = np.random.default_rng(seed_for(fit.seed, part.label))
+        p_value = _p_value(given, len(change.shift), rng) if len(given.residuals) else 0.0
     return Omission(change, len(part.rows), True, p_value)
 
 

@@ -12,8 +12,9 @@ from calib.core.data import Data
 from calib.core.errors import listing
 from calib.core.likelihood import Misfit
 from calib.core.prediction import Prediction
-from calib.fitting.calibration import Fit, Term
 from calib.fitting.curves import QUANTILES
+from calib.fitting.fit import Fit
+from calib.fitting.term import Term
 from calib.inference.likelihoods.gaussian import GaussianLikelihood, with_residuals
 
 WARN_BELOW = 0.01

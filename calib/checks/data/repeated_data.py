@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from calib.core.checks import Check
 from calib.core.errors import listing
-from calib.fitting.calibration import Calibration, Fit
+from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
 from calib.inference.densities.fitted_prior import FittedPrior
 
 

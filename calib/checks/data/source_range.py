@@ -7,7 +7,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.checks import Check
 from calib.core.errors import listing
-from calib.fitting.calibration import Fit
+from calib.fitting.fit import Fit
 from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.densities.fitted_prior import FittedPrior
 

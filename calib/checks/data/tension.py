@@ -9,6 +9,7 @@ from calib.core.checks import Check, Skipped
 from calib.core.errors import listing
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
 from calib.fitting.refits import FALSE_ALARM, NOTHING_FITTED
 from calib.runtime.parallel import Workers
 
@@ -29,7 +30,7 @@ def tension(
         return Skipped(
             "There is only one data set. A `group` column in the data, or several experiments, make more."
         )
-    omissions = leave_out(calibration, posterior, parts, refit=True, seed=seed, workers=workers or Workers(1))
+    omissions = leave_out(Fit(calibration, posterior, seed, workers or Workers(1)), parts, refit=True)
     names = calibration.parameters.names
     return Tension(names, omissions, _verdict(names, omissions))
 

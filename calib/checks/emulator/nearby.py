@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import chdtrc
 
 from calib.core.arrays import Points, positions
@@ -31,8 +30,7 @@ def with_nearby_misses(
     """
     table, held_out, names = emulator.table, emulator.cross_validation(), list(variances)
     columns = positions(names, emulator.observables)
-    unit = emulator.cube.scale(emulator.runs.points)[table.used]
-    nearest = KDTree(unit).query(emulator.cube.scale(draws), k=min(_NEIGHBOURS, len(unit)))[1]
+    nearest, count = emulator.design.nearest(draws, table.used, _NEIGHBOURS)[1], table.used.sum()
     # An error that was widened for these very misses would excuse them, yet does not cover a step.
     widening = 1 if held_out.widening is None else np.maximum(held_out.widening, 1)[:, None]
     usual = held_out.emulator_sd**2 / widening + held_out.noise_sd**2
@@ -40,11 +38,11 @@ def with_nearby_misses(
     squares = ((table.values - held_out.mean)[:, columns] ** 2 / np.where(allowed > 0, allowed, np.nan))[
         table.used
     ]
-    weights = np.bincount(nearest.ravel(), minlength=len(unit))[:, None] * ~np.isnan(squares)
+    weights = np.bincount(nearest.ravel(), minlength=len(table.used))[table.used, None] * ~np.isnan(squares)
     weights = weights / np.maximum(weights.sum(axis=0), 1)
     mean, runs = (
         np.nansum(weights * squares, axis=0),
-        1 / np.maximum(np.sum(weights**2, axis=0), 1 / len(unit)),
+        1 / np.maximum(np.sum(weights**2, axis=0), 1 / count),
     )
     unlikely = chdtrc(runs, runs * mean / _TOLERATED**2) < FALSE_ALARM / len(names)
     if not (missed := unlikely & (mean > _TOO_LARGE**2)).any():

@@ -10,8 +10,9 @@ from calib.core.checks import Check, Status
 from calib.core.errors import listing
 from calib.emulation.surrogate import Surrogate
 from calib.emulation.table import FEWEST_POINTS
-from calib.fitting.calibration import Fit, Term
+from calib.fitting.fit import Fit
 from calib.fitting.response import Response
+from calib.fitting.term import Term
 
 _BY_CHANCE = 2.0
 """Standard errors that are taken off each correlation, which few runs give only roughly."""
@@ -31,7 +32,7 @@ def check_shared_runs(fit: Fit) -> Check | None:
         return None
     variances, shifts = {}, {}
     for term in dict.fromkeys(term for pair in pairs for term in pair):
-        response = Response.of(calibration, term, fit.posterior)
+        response = fit.response(term)
         variances[term] = response.variance_from(term.forward)
         shifts[term] = _by_point(designs[term], _shifts(term, emulators[term], response))
     missing = np.sum(

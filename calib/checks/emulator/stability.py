@@ -13,10 +13,12 @@ from calib.core.errors import InputError
 from calib.core.posterior import Posterior
 from calib.emulation.emulator import Emulator
 from calib.emulation.surrogate import Surrogate
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
 from calib.fitting.changes import SMALL_SHIFT, Change, named
-from calib.fitting.refits import fit_workers, short_fit
+from calib.fitting.fit import Fit
+from calib.fitting.refits import fit_workers
 from calib.fitting.response import Budget, Response, error_budget
+from calib.fitting.term import Term
 from calib.runtime.parallel import Workers
 
 EXPECTED_SHIFTS = 3.0
@@ -79,7 +81,8 @@ def emulator_stability(
     emulators = calibration.surrogates
     if not emulators:
         return Skipped("No fitted data are predicted by an emulator.")
-    responses = {term.name: Response.of(calibration, term, posterior) for term in emulators}
+    fit = Fit(calibration, posterior, seed)
+    responses = {term.name: fit.response(term) for term in emulators}
     names, runs = calibration.parameters.names, max(len(emulator.runs) for emulator in emulators.values())
     small = len(names) <= _FEW_PARAMETERS and runs <= _FEW_RUNS
     large = runs > (_MANY_RUNS if len(names) <= _FEW_PARAMETERS else _FEW_RUNS)
@@ -93,7 +96,7 @@ def emulator_stability(
         tasks = []
     # A small study is done before other processes have started.
     workers = fit_workers(calibration, workers if thorough or not small else None)
-    task = partial(_refit, calibration, posterior, responses, seed, workers)
+    task = partial(_refit, fit, responses, workers)
     refits = tuple(refit for refit in workers.map(task, tasks, "Refitting the emulator") if refit)
     budget = error_budget(calibration, responses)
     return Stability(names, refits, budget, _verdict(names, refits, budget))
@@ -108,14 +111,13 @@ def _other_emulator(emulator: Surrogate, subset: int | None, workers: Workers) -
 
 
 def _refit(
-    calibration: Calibration,
-    posterior: Posterior,
+    fit: Fit,
     responses: Mapping[str, Response],
-    seed: int,
     workers: Workers,
     subset: int | None,
 ) -> Refit | None:
     """`subset` is the fold to drop, or None for the runner-up. None if the other runs are too few."""
+    calibration = fit.calibration
     changed, variance, dropped, total = calibration, np.zeros(len(calibration.parameters.names)), 0, 0
     for term, surrogate in calibration.surrogates.items():
         try:
@@ -131,10 +133,7 @@ def _refit(
         if subset is None
         else f"without fold {subset + 1} ({dropped} of {total} runs)"
     )
-    fit = short_fit(changed, posterior, seed, "stability", label)
-    change = Change.between(
-        label, calibration.free_draws(posterior), fit.draws, None, fit.diagnostics.converged
-    )
+    change = fit.change_to(fit.refit(changed, "stability", label), label)
     # The same holds for the posterior's mean, and covers what the linear estimate misses.
     return Refit(change, dropped, np.sqrt(np.maximum(variance, (1 + change.widening) ** 2 - 1)))
 

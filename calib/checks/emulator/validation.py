@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from calib.checks.emulator.nearby import with_favoured_suspects, with_nearby_misses
 from calib.checks.emulator.verdicts import check_coverage, check_skill, check_suspects
@@ -14,10 +13,11 @@ from calib.core.checks import ByExperiment, Check, Finding
 from calib.core.errors import InputError, listing
 from calib.core.prediction import ForwardModel
 from calib.core.runs import RunTable
+from calib.emulation.design import is_constant
 from calib.emulation.scores import HeldOut, Scores, column_means, score, score_columns
 from calib.emulation.surrogate import Surrogate, as_surrogate
-from calib.emulation.table import is_constant
-from calib.fitting.calibration import Fit, Term
+from calib.fitting.fit import Fit
+from calib.fitting.term import Term
 
 _ABSURD = 10.0
 """Errors, and spreads of the runs. No emulator's own fault makes a miss this large."""
@@ -163,23 +163,19 @@ def _screened(emulator: Surrogate, runs: RunTable, spread: Array) -> tuple[Array
 
 def _repeated(emulator: Surrogate, runs: RunTable) -> list[str]:
     """Test runs that are copies of training runs, and so test nothing."""
-    distances, nearest = KDTree(emulator.cube.scale(emulator.runs.points)).query(
-        emulator.cube.scale(runs.points)
-    )
-    same = np.isclose(runs.outputs, emulator.runs.outputs[nearest], rtol=1e-9, atol=0, equal_nan=True).all(
-        axis=1
-    )
-    return [runs.labels[row] for row in np.flatnonzero(same & (distances < 1e-9))]
+    distances, nearest = emulator.design.nearest(runs.points)
+    same = np.isclose(
+        runs.outputs, emulator.runs.outputs[nearest[:, 0]], rtol=1e-9, atol=0, equal_nan=True
+    ).all(axis=1)
+    return [runs.labels[row] for row in np.flatnonzero(same & (distances[:, 0] < 1e-9))]
 
 
 def share_near_failures(emulator: Surrogate, points: Points) -> float:
     """The share of `points` whose nearest run gave no usable output."""
     table = emulator.table
-    lost = ~np.isin(table.points, table.points[table.used])
-    if not lost.any():
-        return 0.0
-    nearest = KDTree(emulator.cube.scale(emulator.runs.points)).query(emulator.cube.scale(points))[1]
-    return float(lost[nearest].mean())
+    return float(
+        emulator.design.near_failures(points, np.isin(table.points, table.points[table.used])).mean()
+    )
 
 
 def check_failed_runs(fit: Fit, term: Term) -> Check | None:

@@ -16,7 +16,8 @@ from calib.core.prediction import ConstantModel
 from calib.core.priors import Fixed, Prior
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
+from calib.fitting.term import Term
 from calib.runtime.composition import Composed
 from calib.runtime.parallel import Workers
 

@@ -13,8 +13,8 @@ from calib.core.posterior import Posterior
 from calib.core.priors import OnLogarithm, Prior
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import SMALL_SHIFT, Change
+from calib.fitting.fit import Fit
 from calib.fitting.refits import NOTHING_FITTED
-from calib.inference.diagnostics import PARETO_LIMIT, pareto_smooth, weights_ess
 
 SMALL_WIDENING = 0.25
 """As much as the prior's own width is changed: a result that follows it in full is the prior's."""
@@ -22,7 +22,6 @@ RESCALING = 1.25
 """Of a normal prior's width. If that prior is right, this moves a mean by SMALL_SHIFT in under 3% of studies."""
 LITTLE_GAIN, LITTLE_NARROWING = 0.3, 0.7
 """In bits, and as a ratio of widths, at which a normal prior supplies half of the precision."""
-_FEWEST_EFFECTIVE = 100
 _CENTRAL = (0.16, 0.84)
 _DRAWS_PER_STEP, _MOST_STEPS = 40, 100
 
@@ -68,6 +67,7 @@ def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSe
     if not calibration.likelihood.terms:
         return NOTHING_FITTED
     priors, draws = calibration.parameters.priors, calibration.free_draws(posterior)
+    fit = Fit(calibration, posterior)
     sizes = {name for term in calibration.terms for name in term.nuisance}
     changes, gains, ratios = [], {}, {}
     for (name, prior), values in zip(priors.items(), draws.T, strict=True):
@@ -79,7 +79,7 @@ def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSe
         for label, logs, edge in _other_priors(name, prior, values):
             # That the data need no discrepancy is a finding, and its bound at zero is no choice.
             if not (name in sizes and edge == 0) and np.isfinite(logs).any():
-                changes.append(_reweighted(name, label, draws, logs, edge))
+                changes.append(_reweighted(fit, name, label, logs, edge))
     for dependence in calibration.parameters.dependences:
         logs = dependence.log_density(calibration.parameters.to_unit(draws, dependence))
         for effect, power in (("loosened", RESCALING**-2), ("tightened", RESCALING**2)):
@@ -87,7 +87,7 @@ def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSe
             # It is charged to the best measured of them, since changes are not reported for the uninformed.
             name = max(dependence.names, key=gains.__getitem__)
             if len(dependence.names) > 1:
-                changes.append(_reweighted(name, label, draws, (power - 1) * logs, None))
+                changes.append(_reweighted(fit, name, label, (power - 1) * logs, None))
     names = calibration.parameters.names
     little = tuple(name for name in names if gains[name] < LITTLE_GAIN and ratios[name] > LITTLE_NARROWING)
     check = _verdict(names, changes, gains, little)
@@ -125,13 +125,9 @@ def _other_priors(name: str, prior: Prior, values: Array) -> Iterator[tuple[str,
                 yield f"{side} edge of {name} moved in", np.where(kept, 0.0, -np.inf), edge
 
 
-def _reweighted(name: str, label: str, draws: Array, logs: Array, edge: float | None) -> PriorChange:
-    smoothed, shape = pareto_smooth(logs) if edge is None else (logs, -np.inf)
-    ess = weights_ess(smoothed)
-    reliable = shape <= PARETO_LIMIT and ess >= _FEWEST_EFFECTIVE
-    return PriorChange(
-        name, Change.between(label, draws, draws, np.exp(smoothed), reliable), shape, ess, edge
-    )
+def _reweighted(fit: Fit, name: str, label: str, logs: Array, edge: float | None) -> PriorChange:
+    change, weights = fit.reweight(label, logs)
+    return PriorChange(name, change, weights.pareto_k, weights.ess, edge)
 
 
 def _verdict(

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calib.core.arrays import Array, Mask
+from calib.emulation.design import is_constant
 from calib.emulation.gp.training import Targets
 from calib.emulation.ridge import fit_ridge
 from calib.emulation.selection.members import Candidate
-from calib.emulation.table import TrainingSet, is_constant
+from calib.emulation.table import TrainingSet
 
 _COMPONENTS = 8
 _IGNORED = 1e6

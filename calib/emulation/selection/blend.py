@@ -8,13 +8,14 @@ import numpy as np
 from scipy.optimize import nnls
 
 from calib.core.arrays import Array, Indices, Mask
+from calib.emulation.design import is_constant
 from calib.emulation.gp.processes import Evaluation, Processes
 from calib.emulation.scores import HeldOut, Scores, column_means, score
 from calib.emulation.selection.local_scale import fit_local_scale, rescaled
 from calib.emulation.selection.member_fit import Fitted
 from calib.emulation.selection.members import Candidate, Member
 from calib.emulation.selection.plugin import PluginCandidate, PluginMember
-from calib.emulation.table import ScreenedRuns, is_constant
+from calib.emulation.table import ScreenedRuns
 from calib.emulation.uncertainty import (
     Pair,
     Pulls,

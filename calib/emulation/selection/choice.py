@@ -7,10 +7,10 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.core.errors import listing
+from calib.emulation.design import is_constant
 from calib.emulation.selection.blend import Trial
 from calib.emulation.selection.search import EXACT, ModelSearch
 from calib.emulation.settings import BUILT_IN
-from calib.emulation.table import is_constant
 
 _WORTH_USING = 0.03
 """The share of the error that cheap runs must remove, beyond chance, since they slow every prediction."""
@@ -74,7 +74,7 @@ def weigh_cheap_runs(search: ModelSearch, plain: Sequence[Trial], linked: Sequen
         tuple(correlations),
         tuple(before.tolist()),
         tuple(after.tolist()),
-        tuple(name for name in names if name not in cheap.observables),
+        tuple(name for name in names if name not in cheap.table.runs.observables),
     )
 
 

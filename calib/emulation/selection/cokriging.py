@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calib.core.arrays import Array, Indices, Mask
+from calib.emulation.design import is_constant
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.screening import Smoother
-from calib.emulation.table import TrainingSet, is_constant
+from calib.emulation.table import TrainingSet
 
 _ROUNDS, _MOST_RUNS = 3, 300
 _KNEE = 0.1

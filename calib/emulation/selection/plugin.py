@@ -10,10 +10,11 @@ from calib.core.arrays import Array, Indices, as_matrix
 from calib.core.errors import InputError
 from calib.core.prediction import ForwardModel
 from calib.core.runs import RunTable
+from calib.emulation.design import UnitCube, is_constant
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.gp.scikit import by_differences
 from calib.emulation.settings import BUILT_IN
-from calib.emulation.table import TrainingSet, UnitCube, is_constant
+from calib.emulation.table import TrainingSet
 from calib.runtime.plugins import load_plugin
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from calib.core.arrays import Array, Indices, Mask
 from calib.core.errors import InputError
 from calib.emulation.cheap import CheapModel
+from calib.emulation.design import UnitCube
 from calib.emulation.gp.training import FEW_RUNS, Form
 from calib.emulation.networks.sampling import Sampling
 from calib.emulation.selection.blend import CrossValidation, Trial, by_loss
@@ -17,7 +18,7 @@ from calib.emulation.selection.member_fit import FitTask, Fitted, fit_member
 from calib.emulation.selection.members import Candidate, Member
 from calib.emulation.selection.plugin import PluginCandidate, PluginMember, fit_plugin
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
-from calib.emulation.table import ScreenedRuns, UnitCube
+from calib.emulation.table import ScreenedRuns
 from calib.runtime.parallel import Workers
 
 _Job: TypeAlias = tuple[Candidate | PluginCandidate, Member | PluginMember | None, FitTask]

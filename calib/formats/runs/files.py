@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -82,9 +83,20 @@ def batch_files(source: "TableSource | RunFiles", folder: Path) -> list[Path]:
     return files_on_disk([*find_paths(files.design, folder), *others, *filter(None, data)])
 
 
-def open_batch(source: "TableSource | RunFiles", folder: Path, known: Collection[str]) -> RunColumns:
+class BatchTables(NamedTuple):
+    """The files of one batch of runs, as they were read."""
+
+    values: list[TextTable]
+    errors: list[TextTable]
+
+    def joined(self, known: Collection[str]) -> RunColumns:
+        """The batch's columns. One that is `known` as a parameter or observable is no error, whatever its name."""
+        return _join(self.values, self.errors, known)
+
+
+def read_batch(source: "TableSource | RunFiles", folder: Path) -> BatchTables:
     if not isinstance(source, str | PathLike | RunFiles):
-        return _join([read_table(source)], [], known)
+        return BatchTables([read_table(source)], [])
     files = _as_files(source, folder)
     designs, outputs, errors = (
         find_paths(names, folder) for names in (files.design, files.outputs, files.errors)
@@ -107,7 +119,7 @@ def open_batch(source: "TableSource | RunFiles", folder: Path, known: Collection
         groups = designs, [path for path in outputs if path not in errors], errors
         parts = [[_read_file(path, files, designs[0]) for path in paths] for paths in groups]
     tables, count = files.mapped([table for part in parts for table in part]), len(parts[0] + parts[1])
-    return _join(tables[:count], tables[count:], known)
+    return BatchTables(tables[:count], tables[count:])
 
 
 def _read_file(path: Path, files: RunFiles, design: Path) -> TextTable:

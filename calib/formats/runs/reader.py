@@ -11,13 +11,11 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.errors import InputError, collected, did_you_mean, listing, raise_together
 from calib.core.runs import RunTable
-from calib.formats.runs.files import RunColumns, RunFiles, batch_files, open_batch
+from calib.formats.runs.files import BatchTables, RunColumns, RunFiles, batch_files, read_batch
 from calib.formats.tables.columns import nearest
 from calib.formats.tables.jetscape import DESIGN_POINT
 from calib.formats.tables.reader import TableSource, notice
 from calib.formats.tables.uncertainties import read_errors, total_error
-
-__all__ = ["Batches", "RunFiles", "as_run_table", "numeric_columns", "open_runs", "read_runs", "run_files"]
 
 Batches: TypeAlias = "TableSource | RunFiles | Sequence[TableSource | RunFiles]"
 _LIKE_AN_ERROR = re.compile(
@@ -55,9 +53,17 @@ def run_files(source: Batches, folder: str | Path = ".") -> list[Path]:
     )
 
 
+def read_batches(source: Batches, folder: Path) -> list[BatchTables]:
+    return [read_batch(batch, folder) for batch in _batches(source)]
+
+
 def open_runs(source: Batches, folder: Path, known: Collection[str]) -> list[RunColumns]:
-    """One entry a batch. All have the same columns."""
-    if not (batches := [open_batch(batch, folder, known) for batch in _batches(source)]):
+    return join_batches(read_batches(source, folder), known)
+
+
+def join_batches(tables: Sequence[BatchTables], known: Collection[str]) -> list[RunColumns]:
+    """The columns of each batch, which must be the same in all."""
+    if not (batches := [batch.joined(known) for batch in tables]):
         raise InputError("the list of run tables is empty")
     for batch in batches[1:]:
         first, own = (
@@ -90,7 +96,7 @@ def as_run_table(
 ) -> RunTable:
     if observables is None:
         observables = [name for name in batches[0].numeric_names if name not in parameters]
-    tables = [_read_batch(runs, parameters, observables) for runs in batches]
+    tables = [_as_table(runs, parameters, observables) for runs in batches]
     if len(tables) == 1:
         return tables[0]
     for number, table in enumerate(tables):
@@ -151,7 +157,7 @@ def _besides(names: Iterable[str], others: Iterable[str]) -> list[str]:
     return [name for name in names if name not in left_out]
 
 
-def _read_batch(runs: RunColumns, parameters: Sequence[str], observables: Sequence[str]) -> RunTable:
+def _as_table(runs: RunColumns, parameters: Sequence[str], observables: Sequence[str]) -> RunTable:
     _require_columns(runs, parameters, observables)
     inputs, source = np.empty((len(runs.design), len(parameters))), runs.design.source
     outputs, errors = np.full((2, len(runs.design), len(observables)), np.nan)

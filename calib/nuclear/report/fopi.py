@@ -11,7 +11,7 @@ from calib.core.checks import Finding
 from calib.core.errors import InputError
 from calib.core.runs import RunTable
 from calib.core.settings import Settings, parse
-from calib.fitting.calibration import Term
+from calib.fitting.term import Term
 from calib.formats.measurements.reader import read_data
 from calib.formats.runs.reader import read_runs
 from calib.nuclear.fopi import CHECKS, HeldOutCurves, MeasuredV2n

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from calib.core.arrays import Array
 from calib.core.simulator import Estimate
-from calib.fitting.calibration import Term
+from calib.fitting.term import Term
 from calib.formats.numbers import with_errors
 from calib.nuclear.flow.names import column
 from calib.nuclear.fopi import CURVE_B0, CURVE_UT0, HeldOutCurves, PredictedCurve, links_of

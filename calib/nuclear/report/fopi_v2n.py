@@ -17,7 +17,7 @@ from calib.core.errors import InputError, did_you_mean, listing
 from calib.core.posterior import Posterior, Quantity
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
-from calib.fitting.calibration import Term
+from calib.fitting.term import Term
 from calib.formats.numbers import with_errors, with_interval
 from calib.nuclear.flow.names import CENTRALITIES
 from calib.nuclear.fopi import CURVE_UT0, MeasuredV2n, V2n, links_of

@@ -23,6 +23,7 @@ from calib.report.settings import ReportSettings
 from calib.runtime.plugins import UserFunction, load_function
 from calib.runtime.pointwise import Pointwise
 from calib.study.base import BaseStudy
+from calib.study.binding import Binding
 from calib.study.calibration import Study
 from calib.study.derived import Derived
 from calib.study.entries import result_file, sound_posterior
@@ -41,7 +42,6 @@ from calib.study.file.schema import (
     parse_entry,
 )
 from calib.study.file.variants import with_variant
-from calib.study.inputs import read_inputs
 from calib.study.sources import Runs, StoredEmulator
 
 
@@ -155,7 +155,7 @@ class _Loader:
             # Look through the files of what could be read too, so that one pass shows every fault.
             with collected(self.problems):
                 study.report.plugins()
-                read_inputs(study, parameters, whole=False)
+                _ = Binding(study, whole=False).outline
         return study
 
     def _experiment(self, name: str, tables: ExperimentTables) -> Experiment | None:

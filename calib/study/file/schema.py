@@ -15,7 +15,7 @@ from calib.core.priors import Fixed, LogNormal, LogUniform, Normal, ScipyPrior, 
 from calib.core.settings import Settings
 from calib.fitting.curves import Curve
 from calib.formats.measurements.reader import DataSource
-from calib.formats.runs.reader import RunFiles
+from calib.formats.runs.files import RunFiles
 from calib.study.base import BaseStudy
 from calib.study.entries import DesignRange, Entry, FromPosterior, FromSamples
 

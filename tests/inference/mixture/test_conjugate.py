@@ -6,16 +6,11 @@ from matplotlib.path import Path
 from scipy import stats
 from scipy.spatial.distance import jensenshannon
 
-from calib.core.errors import InputError
-from calib.core.parameters import Parameters
-from calib.core.priors import Normal
+from calib import InputError, Normal, NormalInverseWishart, Parameters, SamplerSettings, sample
 from calib.core.scalar_mixture import ScalarMixture
 from calib.core.student import StudentT
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
 from calib.inference.mixture.comparison import distances
-from calib.inference.mixture.conjugate import NormalInverseWishart
-from calib.inference.sampling.sample import sample
-from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.functions import BoundFunction
 
 SCALE = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from calib import Mixture, NormalInverseWishart, mix
 from calib.checks.mixture import findings as checks
 from calib.checks.mixture.closure import closure
 from calib.checks.mixture.sensitivity import constraint_influence, information_gain, prior_sensitivity
-from calib.inference.mixture.conjugate import NormalInverseWishart
 from calib.inference.mixture.constraints import Gaussian, Group, Samples
-from calib.inference.mixture.model import Mixture
-from calib.inference.mixture.posterior import mix
 from calib.inference.mixture.result import solve
 
 PRIOR = NormalInverseWishart.checked(1.0, 4.0, [0.0, 0.0], np.eye(2))

@@ -18,7 +18,7 @@ from nuclear.events.made_up import (
     urqmd_header,
 )
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.nuclear.events.files import read_events
 from calib.nuclear.events.settings import FileSettings
 from calib.nuclear.flow.files import tally_files
@@ -195,7 +195,7 @@ CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-from calib.core.errors import InputError
+from calib import InputError
 from calib.nuclear.events.files import read_events
 from calib.nuclear.events.settings import FileSettings
 for path in sys.argv[1:]:

@@ -5,7 +5,7 @@ import pytest
 from nuclear.events.made_up import GOLD, MASS, TRUTH, make_event, tally_events
 from scipy.cluster.hierarchy import DisjointSet
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.core.settings import parse
 from calib.nuclear.events.event import Collision, Event
 from calib.nuclear.flow.clusters import clusters, free_protons

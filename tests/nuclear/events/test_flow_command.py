@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from nuclear.events.made_up import f14, f19, make_event, oscar
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.runtime.plugins import load_plugin
 
 EVENTS = [make_event(np.random.default_rng(seed), 150) for seed in range(6)]

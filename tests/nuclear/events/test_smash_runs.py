@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from nuclear.events.made_up import GOLD, make_event, oscar, oscar_block, oscar_end
 
-from calib.core.errors import InputError
+from calib import InputError
 from calib.nuclear.events.files import read_events
 from calib.nuclear.events.settings import FileSettings
 from calib.nuclear.flow.files import tally_files

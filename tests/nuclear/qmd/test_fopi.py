@@ -8,17 +8,13 @@ import pytest
 from matplotlib.figure import Figure
 
 import calib
-from calib.core.data import Correlation, Data
-from calib.core.errors import InputError
-from calib.core.posterior import Diagnostics, Posterior
-from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator
-from calib.fitting.calibration import Term
+from calib import Correlation, Data, InputError, Plot, Posterior, RunTable, Table, fit_emulator
+from calib.core.posterior import Diagnostics
+from calib.fitting.term import Term
 from calib.nuclear.fopi import held_out_curves, measured_v2n
 from calib.nuclear.report.fopi import sections
 from calib.nuclear.report.fopi_runs import run_plots
 from calib.nuclear.report.fopi_v2n import V2nStudy
-from calib.report.blocks import Plot, Table
 from calib.runtime.functions import as_model
 from calib.study.file.loading import variant_names
 

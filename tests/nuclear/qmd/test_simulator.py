@@ -5,13 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from calib.core.errors import InputError
+from calib import InputError, Workers, regenerate, simulate
 from calib.core.simulator import Batch
 from calib.nuclear.qmd.nuclide import Nuclide
 from calib.nuclear.qmd.simulator import QmdSimulator
-from calib.runtime.parallel import Workers
-from calib.simulation.campaign import simulate
-from calib.simulation.regenerate import regenerate
 
 POINT = {"K0": 240, "m_star": 0.8, "F": 0.8}
 SMALL = "qmd", "--energy", 0.4, "--projectile", "Ca40", "--target", "40Ca", "--json"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import calib
+from calib import Result
 from calib.formats.tables.reader import read_table
-from calib.results.result import Result
 from calib.workflows import refinement
 
 MODEL = """

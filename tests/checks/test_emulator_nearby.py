@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from validation import cases
+from checks import cases
 
 import calib
+from calib import Calibration, Fit
 from calib.checks.emulator.validation import check_emulators
-from calib.fitting.calibration import Calibration, Fit
 
 X = cases.design(40, 1)
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import calib
+from calib import Calibration, Fit, Posterior
 from calib.checks.modes import check_modes
 from calib.core.marginals import summarise
-from calib.core.posterior import Diagnostics, Posterior
-from calib.fitting.calibration import Calibration, Fit
+from calib.core.posterior import Diagnostics
 
 
 def found_in(draws, ess=None):

@@ -3,7 +3,7 @@
 Priors and models are known by their values and not by their files, which also hold labels, curves and held-out data.
 """
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,14 +13,14 @@ from calib.core.arrays import Array, as_matrix
 from calib.core.checks import Finding
 from calib.core.files import content_hash
 from calib.core.posterior import Posterior
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.calibration import Calibration
+from calib.fitting.term import Term
+from calib.inference.identity import Identity
 from calib.inference.likelihoods.discrepancy import FittedModelError
-from calib.inference.sampling.target import Target
 
 _PROBES, _WIDENING = 32, 2.0
 """So many draws of the prior, and as many of the posterior at this multiple of their distance from its mean."""
-_CHECKED_DRAWS, _ROUNDING = 500, 1e-4
-"""A log density that moves by less than this shifts no mean by more than that many standard deviations."""
+_CHECKED_DRAWS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +36,18 @@ class AdoptedError:
     correlation: Array
 
 
+MEASUREMENTS = "the measured values"
+"""The aspect that holds the fitted names and values alone. Evidences can be compared where it is the same."""
+
+
 @dataclass(frozen=True, eq=False)
-class Identity(Finding):
+class Origin(Finding):
+    """The problem that a result is the answer to."""
+
+    identity: Identity
     names: tuple[str, ...]
     """The free parameters, with any that a model error added."""
-    data: dict[str, str]
-    """A hash of each experiment's fitted data."""
-    declared: dict[str, bool]
-    """Whether the study says what each experiment's discrepancy is."""
-    measurements: str
-    """A hash of the fitted names and values alone. Evidences can be compared where it is the same."""
     own_likelihood: bool
-    probes: Array
-    """Points, each followed by its log prior and its log-likelihood."""
     fixed: dict[str, float]
     emulated: dict[str, tuple[str, ...]]
     """The observables of each experiment's emulator."""
@@ -58,24 +57,20 @@ class Identity(Finding):
     sampler: str = "{}"
     """Its settings, as JSON."""
 
-    def differences(self, calibration: Calibration, posterior: Posterior) -> Iterator[str]:
-        """Of a problem that has the same parameters and data, and the adopted errors."""
-        target, stored = Target(calibration.parameters, calibration.likelihood), self.probes
-        now = target.evaluate(stored[:, :-2]).table
+    def changed_densities(self, calibration: Calibration, posterior: Posterior) -> list[str]:
+        """Compare a problem of the same parameters and data at the probes, and at draws of the `posterior`."""
         rows = np.linspace(0, len(posterior.draws) - 1, _CHECKED_DRAWS).astype(int)
-        inside = target.evaluate(calibration.free_draws(posterior)[rows]).table
-        if not (_close(now[:, -2], stored[:, -2]) and np.isfinite(inside[:, -2]).all()):
-            yield "the priors"
-        elif not _close(now[:, -1], stored[:, -1]) or (
-            posterior.log_likelihood is not None
-            and not _close(inside[:, -1], posterior.log_likelihood.ravel()[rows])
-        ):
-            yield "the values that the model or the likelihood gives"
+        inside = np.full((len(rows), len(self.names) + 2), np.nan)
+        inside[:, :-2] = calibration.free_draws(posterior)[rows]
+        if posterior.log_likelihood is not None:
+            inside[:, -1] = posterior.log_likelihood.ravel()[rows]
+        probed = replace(self.identity, probes=np.vstack([self.identity.probes, inside]))
+        return probed.changed_densities(calibration.parameters, calibration.likelihood)
 
 
-def identity_of(findings: Findings) -> Identity | None:
+def origin_of_result(findings: Findings) -> Origin | None:
     """None for a study without a sampler, and for a stored result that holds none."""
-    if isinstance(stored := findings.extras.get("identity"), Identity):
+    if isinstance(stored := findings.extras.get("identity"), Origin):
         return stored
     if (calibration := findings.calibration) is None:
         return None
@@ -84,13 +79,10 @@ def identity_of(findings: Findings) -> Identity | None:
     draws = calibration.free_draws(findings.posterior, _PROBES)
     wider = draws + (_WIDENING - 1) * (draws - draws.mean(axis=0))
     points = np.vstack([as_matrix(findings.prior_draws, names)[:_PROBES], wider])
-    return Identity(
+    return Origin(
+        Identity.of(calibration.parameters, calibration.likelihood, points, aspects_of(calibration)),
         names,
-        data_hashes(calibration),
-        {term.name: term.pinned for term in terms},
-        measurements_hash(calibration),
         calibration.log_likelihood is not None,
-        Target(calibration.parameters, calibration.likelihood).evaluate(points).table,
         {name: float(value) for name, value in calibration.parameters.fixed.items()},
         {term.name: term.model.observables for term in terms if term.surrogate},
         tuple(
@@ -118,25 +110,32 @@ def layout_hash(term: Term) -> str:
     return content_hash(data.groups, data.x)
 
 
-def data_hashes(calibration: Calibration) -> dict[str, str]:
-    """The order of the rows does not count."""
+def aspects_of(calibration: Calibration) -> dict[str, str]:
+    """What can be compared without calling a model. The order of rows and experiments does not count."""
+    terms = calibration.fitted_terms
+    pairs = sorted(
+        pair for term in terms for pair in zip(term.data.observables, term.data.values.tolist(), strict=True)
+    )
     return {
-        term.name: term.data.select(sorted(term.data.observables)).fingerprint
-        for term in calibration.fitted_terms
+        MEASUREMENTS: content_hash(
+            pairs, sorted(limit for term in terms for limit in term.data.limits.items())
+        ),
+        **by_experiment(
+            {term.name: term.data.select(sorted(term.data.observables)).fingerprint for term in terms},
+            {term.name: term.pinned for term in terms},
+        ),
     }
 
 
-def measurements_hash(calibration: Calibration) -> str:
-    data = [term.data for term in calibration.terms]
-    pairs = sorted(pair for part in data for pair in zip(part.observables, part.values.tolist(), strict=True))
-    return content_hash(pairs, sorted(limit for part in data for limit in part.limits.items()))
+def by_experiment(data: Mapping[str, str], pinned: Mapping[str, bool]) -> dict[str, str]:
+    """The aspects of each experiment's data, and of whether its discrepancy is declared."""
+    return {
+        "the fitted data": content_hash(sorted(data.items())),
+        "the discrepancy": content_hash(sorted(pinned.items())),
+    }
 
 
 def in_order(calibration: Calibration, names: tuple[str, ...]) -> Calibration:
     entries = calibration.parameters.entries
     ordered = {name: entries[name] for name in (*names, *entries) if name in entries}
     return replace(calibration, parameters=replace(calibration.parameters, entries=ordered))
-
-
-def _close(now: Array, stored: Array) -> bool:
-    return bool(np.allclose(now, stored, rtol=1e-6, atol=_ROUNDING))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import calib
-from calib.planning.history import BINS, default_cutoff, history_match, implausibility
-from calib.report.blocks import Plot
+from calib import Plot, history_match, implausibility
+from calib.planning.history import BINS, default_cutoff
 from calib.report.page import save_plot
 from calib.report.parts.history import history_blocks
 

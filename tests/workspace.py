@@ -1,9 +1,10 @@
+"""A small study in a folder, which tests edit and run."""
+
 import json
 import textwrap
 
 import numpy as np
 import pandas as pd
-import pytest
 from scipy.stats import qmc
 
 TIMES = (1, 2, 3, 4, 5, 6)
@@ -68,8 +69,3 @@ class Workspace:
         """The mean and covariance of least squares, which the wide priors leave alone."""
         design = np.column_stack([np.ones(len(TIMES)), TIMES])[rows]
         return np.array([1, 0.2]), error**2 * np.linalg.inv(design.T @ design)
-
-
-@pytest.fixture
-def line(tmp_path, cli):
-    return Workspace(tmp_path, cli)

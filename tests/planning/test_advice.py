@@ -1,9 +1,8 @@
 import numpy as np
 
 import calib
+from calib import Fit, more_simulation
 from calib.checks.table import CHECKS, run_checks
-from calib.fitting.calibration import Fit
-from calib.planning.more_simulation import more_simulation
 from calib.report.page import Page, write_page
 from calib.report.sections import sections_of
 

@@ -1,10 +1,10 @@
 import json
 
 import numpy as np
-from validation import cases
+from checks import cases
 
 import calib
-from calib.checks.robustness.closure import closure
+from calib import closure
 from calib.checks.table import CHECKS, CheckEntry
 
 COSTLY = ("closure", "prior_sensitivity", "influence", "tension", "sobol", "expected_gain")

@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 import calib
+from calib import Calibration
 from calib.core.arrays import as_matrix
 from calib.core.posterior import Diagnostics
-from calib.fitting.calibration import Calibration, Term
+from calib.fitting.term import Term
 from calib.runtime.renaming import Renaming
 
 SLOPES = np.array([[1.0, 0.2], [0.8, -0.5], [0.1, 1.0], [1.0, 1.0], [-0.6, 0.9], [0.5, 0.4]])

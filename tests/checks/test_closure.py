@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from checks import cases
 from scipy import special, stats
-from validation import cases
 
 import calib
-from calib.checks.robustness.closure import closure, verdict
+from calib import closure
+from calib.checks.robustness.closure import verdict
 from calib.checks.robustness.mocks import DesignPrior, RunMocks
 from calib.checks.robustness.ranks import Recoveries, Recovery
 from calib.inference.likelihoods.gaussian import FunctionLikelihood

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from checks.cases import CHEAP, design, runs_at
 from scipy.stats import qmc
-from validation.cases import CHEAP, design, runs_at
 
 import calib
 from calib.core.arrays import as_points

@@ -5,9 +5,10 @@ import pytest
 from sklearn.gaussian_process.kernels import RBF
 
 import calib
+from calib import next_runs
 from calib.core.arrays import as_matrix
-from calib.emulation.design import design_reach
-from calib.planning.next_runs import Allowed, next_runs
+from calib.emulation.design import Design
+from calib.planning.next_runs import Allowed
 
 
 def extended(runs, points, model):
@@ -75,7 +76,9 @@ def test_a_large_batch_leaves_the_prior_within_the_designs_reach(fitted, plane):
     calibration, posterior = fitted(plane, (0.5, 0.5), 0.2, runs=8, noise=0.001)
     runs = calibration.terms[0].surrogate.runs
     points = next_runs(calibration, posterior, 120, seed=1).points
-    assert all(low <= 0 and high >= 1 for low, high in design_reach(extended(runs, points, plane)).values())
+    assert all(
+        low <= 0 and high >= 1 for low, high in Design.of(extended(runs, points, plane)).reach.values()
+    )
 
 
 def test_listed_values_are_kept_until_they_run_out(sparse_waves):

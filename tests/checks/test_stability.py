@@ -2,11 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from validation import cases
+from checks import cases
 
 import calib
-from calib.checks.emulator.stability import emulator_stability
-from calib.core.checks import Skipped
+from calib import Skipped, emulator_stability
 from calib.fitting.response import Response, error_budget
 
 

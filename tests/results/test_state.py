@@ -9,14 +9,13 @@ import pandas as pd
 import pytest
 
 import calib
+from calib import Plot, Section, Workers, comparison_table
 from calib.inference.sampling import sample as sampling
-from calib.report.blocks import Plot, Section
 from calib.results import result as results
 from calib.results.publishing import occupying
-from calib.runtime.parallel import Workers
 from calib.runtime.plugins import load_function
 from calib.workflows import comparison
-from calib.workflows.comparison import comparison_table, load_variants
+from calib.workflows.comparison import load_variants
 
 ONE = """
 [parameters]

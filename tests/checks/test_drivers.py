@@ -2,16 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from checks import cases
 from scipy import stats
-from validation import cases
 
 import calib
-from calib.checks.data.influence import influence
-from calib.checks.data.tension import tension
-from calib.fitting.calibration import Calibration, Term
+from calib import Calibration, expected_gain, influence, sobol_indices, tension
+from calib.fitting.term import Term
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.planning.gain import expected_gain
-from calib.planning.sobol import sobol_indices
 from calib.runtime.functions import BoundFunction, FunctionModel
 
 VALUES = cases.SLOPES @ [0.3, -0.2] + [0.05, -0.1, 0.08, 0.0, -0.06, 0.12]

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
+from checks import cases
 from scipy import stats
-from validation import cases
 
 import calib
-from calib.checks.robustness.prior_sensitivity import information_gain, prior_sensitivity
-from calib.core.checks import Skipped
-from calib.fitting.calibration import Calibration
+from calib import Calibration, Skipped, prior_sensitivity
+from calib.checks.robustness.prior_sensitivity import information_gain
 
 RNG = np.random.default_rng
 

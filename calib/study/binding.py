@@ -1,0 +1,247 @@
+"""Binding a study: its tables, then its priors, then its functions. Every fault is found in one pass."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.checks import Check, merged
+from calib.core.errors import InputError, InputErrors, collected, did_you_mean, raise_together
+from calib.core.parameters import Parameters
+from calib.core.priors import Fixed, Uniform
+from calib.fitting.calibration import Calibration
+from calib.fitting.term import Term
+from calib.runtime.pointwise import FAILURES
+from calib.study.base import BaseStudy, Context
+from calib.study.declaration import Declaration
+from calib.study.design_limits import design_problems
+from calib.study.entries import (
+    PROBE_POINTS,
+    DesignRange,
+    Entry,
+    FromPosterior,
+    awaits_study,
+    probe_points,
+    resolve,
+    with_upstream_results,
+)
+from calib.study.experiment import Experiment
+from calib.study.files import Files
+from calib.study.functions import with_functions
+from calib.study.sources import source_of
+
+_Entries: TypeAlias = Mapping[str, Entry | None]
+_WIDE_PROBE = 300
+"""The number of points that finds the results of a solver that has them in 1% of the prior."""
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """The stages from a declared `study` to its problem. Each is done once, when it is first needed."""
+
+    study: Declaration
+    whole: bool = True
+    """False for a study file of which some parts were unreadable."""
+    files: Files = field(default_factory=Files)
+
+    @cached_property
+    def outline(self) -> Calibration:
+        """The problem, with no emulator fitted and no other study run."""
+        return self._bind(self.study.parameters)
+
+    def built(self, context: Context) -> Calibration:
+        """The problem, with the studies that its priors come from run and its emulators fitted."""
+        study, problems = self.study, list[InputError]()
+        self._begin(context)
+        if len((problem := self.outline).parameters.entries) < len(study.parameters):
+            # A solver must forget its failures at the points that were guessed from another study's prior.
+            self._begin(context)
+            problem = self._bind(with_upstream_results(study.parameters, context.workers.jobs))
+        with context.timer("emulate"):
+            pairs = zip(study.experiments, problem.terms, strict=True)
+            problem = replace(
+                problem, terms=tuple(source_of(given).build(term, context) for given, term in pairs)
+            )
+        if any(term.surrogate for term in problem.terms):
+            problem, _ = with_functions(
+                study, self.files, problem, probe_points(problem.parameters), problems
+            )
+        raise_together(problems)
+        return problem
+
+    def _begin(self, context: Context) -> None:
+        for solver in self.study.solvers:
+            solver.begin(context.workers)
+
+    @cached_property
+    def _tables(self) -> tuple[dict[str, list[tuple[float, float]]], dict[Experiment, InputError]]:
+        """The first stage: each parameter's range in every run table, and the fault of each unreadable table."""
+        ranges: dict[str, list[tuple[float, float]]] = {}
+        faults = {}
+        for experiment in self.study.experiments:
+            names, problems = (
+                {name: name for name in self.study.parameters} | {**experiment.parameters},
+                list[InputError](),
+            )
+            with collected(problems, place=_place(experiment)):
+                for own, values in source_of(experiment).columns(experiment, self.files, list(names)).items():
+                    if own in names and len(finite := values[np.isfinite(values)]):
+                        ranges.setdefault(names[own], []).append((float(finite.min()), float(finite.max())))
+            if problems:
+                faults[experiment] = problems[0]
+        return ranges, faults
+
+    def _priors(self, entries: _Entries, problems: list[InputError]) -> Parameters:
+        """The second stage: the joint prior of those entries that can be resolved."""
+        study, (ranges, faults) = self.study, self._tables
+        if faults or not self.whole:
+            # The table that would give their range could not be read, which is the fault to report.
+            entries = {
+                name: None if isinstance(entry, DesignRange) and name not in ranges else entry
+                for name, entry in entries.items()
+            }
+        return resolve(entries, ranges, self.files, problems, study.correlations, study.constraint)
+
+    def rough_points(self, entries: _Entries, count: int = PROBE_POINTS) -> dict[str, Array]:
+        """Points at which to try functions while a prior is faulty or waits for another study.
+
+        A parameter is NaN only if nothing tells its range.
+        """
+        rough = dict(entries)
+        for name, entry in entries.items():
+            if isinstance(entry, FromPosterior) and isinstance(entry.source, BaseStudy):
+                rough[name] = _middle(
+                    self.files.once(_rough_values, entry.source).get(entry.name or name), entry
+                )
+        return names_only(entries, count) | probe_points(self._priors(rough, []), count)
+
+    def _bind(self, entries: _Entries) -> Calibration:
+        """Try the functions at a few points, and at others only if those lay outside a function's domain."""
+        problems = list(self._tables[1].values())
+        parameters = self._priors(entries, problems)
+        complete = len(parameters.entries) == len(entries)
+        if complete and not parameters.names:
+            cause = "no parameter has a prior, so there is nothing to calibrate"
+            problems.append(InputError(cause, place="parameters"))
+        guesses = [entries]
+        if any(map(awaits_study, entries.values())):
+            # Values that were guessed from another study's prior may be refused. Its posterior is tried later.
+            guesses.append({name: None if awaits_study(entry) else entry for name, entry in entries.items()})
+        errors = []
+        for guess in guesses:
+            for count in PROBE_POINTS, _WIDE_PROBE:
+                probe = probe_points(parameters, count) if complete else self.rough_points(guess, count)
+                try:
+                    return self._functions(parameters, probe, list(problems))
+                except FAILURES as error:
+                    fault = error
+                if not (unsolved := any(solver.always_failed for solver in self.study.solvers)):
+                    break
+            errors.append(fault)
+            if not (unsolved or _is_refusal(fault)):
+                break
+        raise errors[0]
+
+    def _functions(
+        self, parameters: Parameters, probe: Mapping[str, Array], problems: list[InputError]
+    ) -> Calibration:
+        """The third stage: models and functions are tried at `probe`, and matched with the data."""
+        study, declared, terms = self.study, list(self.study.parameters), list[Term]()
+        complete = len(parameters.entries) == len(declared)
+        for experiment in (given for given in study.experiments if given not in self._tables[1]):
+            with collected(problems, place=_place(experiment)):
+                faults: list[InputError] = []
+                terms.append(term := source_of(experiment).open(experiment, self.files, probe, faults))
+                raise_together(
+                    [*faults, *_missing_parameters(term, parameters, declared, experiment.extrapolate)]
+                )
+                if complete and len(term.data) and not term.surrogate:
+                    # Raises for a model that gives NaN, before any time is spent.
+                    term.likelihood.require_defined(term.likelihood.log_likelihood(probe), probe)
+        all_open, before = len(terms) == len(study.experiments), len(problems)
+        calibration, found = Calibration(parameters, tuple(terms)), list(parameters.notices)
+        # A function may take what a model predicts, so it cannot be judged without the models.
+        if all_open and (self.whole or study.experiments):
+            calibration, of_functions = with_functions(study, self.files, calibration, probe, problems)
+            found += of_functions
+        with collected(problems):
+            if (own := calibration.log_likelihood) and complete and not any(term.surrogate for term in terms):
+                own.require_defined(own.log_likelihood(probe), probe)
+        parts = (own, calibration.derived, *calibration.curves.values(), *parameters.constraints)
+        used = [name for part in parts if part for name in part.parameters]
+        used += [name for first, second, _ in study.correlations for name in (first, second)]
+        if all_open and len(problems) == before and (terms or own):
+            problems += unused(parameters.names, terms, used, whole=self.whole)
+        raise_together(problems)
+        found += [
+            Check("inputs", "warn", str(problem)) for problem in unused(list(parameters.fixed), terms, used)
+        ]
+        notices = [(term.name, notice) for term in terms for notice in term.notices] + [
+            ("", notice) for notice in found
+        ]
+        return replace(
+            calibration,
+            notices=tuple(merged((label, replace(notice, name="inputs")) for label, notice in notices)),
+        )
+
+
+def names_only(entries: _Entries, count: int = PROBE_POINTS) -> dict[str, Array]:
+    """A probe that will do where no function is called."""
+    return dict.fromkeys(entries, np.full(count, np.nan))
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether a function refused the points, as a table does beyond its range."""
+    problems = error.problems if isinstance(error, InputErrors) else [error]
+    return any(
+        isinstance(each.__cause__ if isinstance(each, InputError) else each, FAILURES) for each in problems
+    )
+
+
+def _rough_values(study: BaseStudy) -> Mapping[str, Array]:
+    with suppress(InputError):
+        return study.rough_values()
+    return {}
+
+
+def _middle(values: Array | None, entry: FromPosterior) -> Entry | None:
+    """A prior between the quartiles of `values`, within the entry's cuts."""
+    if values is None or not np.isfinite(values).any():
+        return None
+    low, high = np.quantile(values[np.isfinite(values)], [0.25, 0.75]).clip(entry.low, entry.high)
+    return Uniform(low, high) if low < high else Fixed(low)
+
+
+def unused(
+    names: Sequence[str], terms: Sequence[Term], also_used: Sequence[str] = (), *, whole: bool = True
+) -> Iterator[InputError]:
+    """A parameter that nothing takes is nearly always a misspelt one."""
+    used = {*also_used, *(name for term in terms for name in term.parameters)}
+    columns = [name for term in terms for name in term.columns if name not in used]
+    for name in names:
+        place = f"parameters.{name}"
+        if name not in used and columns:
+            yield InputError("no run table has this column", place=place, remedy=did_you_mean(name, columns))
+        elif name not in used and whole:
+            cause = "no model or function takes this parameter"
+            yield InputError(cause, place=place, remedy="Remove it, or check its spelling.")
+
+
+def _place(experiment: Experiment) -> str:
+    return f"experiments.{experiment.name}" if experiment.name else ""
+
+
+def _missing_parameters(
+    term: Term, parameters: Parameters, declared: Sequence[str], extrapolate: bool
+) -> Iterator[InputError]:
+    if term.surrogate:
+        yield from design_problems(parameters, declared, term.surrogate, term.renaming, extrapolate)
+    for name in term.nuisance:
+        if name not in declared:
+            yield InputError(
+                f"{name!r} is not a parameter", place="discrepancy.size", remedy=did_you_mean(name, declared)
+            )
