@@ -13,7 +13,7 @@ import pytest
 from scipy import special, stats
 
 import calib
-from calib.emulation.records import _FORMAT, _fields_of
+from calib.emulation.records import CODEC
 
 EXPOSURES = np.array([1.0, 2, 3, 4, 5, 6])
 BINS = tuple(f"bin{index}" for index in range(6))
@@ -192,5 +192,5 @@ def test_no_two_classes_share_a_name(root):
 
 
 def test_the_stored_format_names_every_field():
-    for name, (kind, _) in _FORMAT.items():
-        assert set(_fields_of(name).values()) == {field.name for field in fields(kind)}
+    for name, (kind, _) in CODEC.format.items():
+        assert set(CODEC._fields(name).values()) == {field.name for field in fields(kind)}

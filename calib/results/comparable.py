@@ -3,20 +3,30 @@
 from calib.core.likelihood import Likelihood
 from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.results.origin import MEASUREMENTS, origin_of_result
+from calib.results.origin import MEASUREMENTS, Origin, aspects_of
 from calib.results.result import Result
 
 
 def why_incomparable(one: Result, other: Result, same_data: bool) -> str:
     """Empty if they are. `same_data` is the user's word for the data inside their own likelihoods."""
-    first, second = origin_of_result(one.findings), origin_of_result(other.findings)
+    first, second = _fitted(one), _fitted(other)
     if first is None or second is None:
         return "one has no record of the data that it fits"
-    if first.identity.changed_aspects({MEASUREMENTS: second.identity.aspects[MEASUREMENTS]}):
+    if first[0] != second[0]:
         return "they fit different data"
-    if (first.own_likelihood or second.own_likelihood) and not (same_data or _same_functions(one, other)):
+    if (first[1] or second[1]) and not (same_data or _same_functions(one, other)):
         return "their own likelihoods may hold different data. If they do not, say so with `same_data`"
     return ""
+
+
+def _fitted(result: Result) -> tuple[str, bool] | None:
+    """The aspect of its identity that holds the measurements, and whether there is a further likelihood."""
+    if calibration := result.findings.calibration:
+        return aspects_of(calibration)[MEASUREMENTS], calibration.log_likelihood is not None
+    stored = result.findings.extras.get("identity")
+    return (
+        (stored.identity.aspects[MEASUREMENTS], stored.own_likelihood) if isinstance(stored, Origin) else None
+    )
 
 
 def _same_functions(one: Result, other: Result) -> bool:

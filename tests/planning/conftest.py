@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from checks.cases import CHEAP, design, runs_at
 from scipy.stats import qmc
 
 import calib
@@ -74,8 +73,3 @@ def sparse_waves(fitted, waves):
 @pytest.fixture(scope="session")
 def square():
     return lambda count, seed: as_points(np.random.default_rng(seed).random((count, 2)), ("a", "b"))
-
-
-@pytest.fixture(scope="session")
-def emulator():
-    return calib.fit_emulator(runs_at(design(40, 1)), CHEAP)

@@ -196,3 +196,16 @@ def test_an_emulated_study_is_drawn_again_and_predicts(line):
     runs = pd.read_csv(line.folder / "runs.csv")
     runs.assign(y_1=runs["y_1"] + 0.01).to_csv(line.folder / "runs.csv", index=False)
     assert "edited since: runs.csv" in report(line).stderr
+
+
+def test_a_folder_of_findings_format_1_opens_whole(root):
+    folder = root / "tests" / "stored" / "results-v1"
+    result, summary = calib.load_result(folder), json.loads((folder / "summary.json").read_text())
+    assert result.summary() == summary
+    assert [check.message for check in result.checks] == [check["message"] for check in summary["checks"]]
+    assert result.posterior.names == ("a", "model_error")
+    assert result.findings.curves["flat"].posterior[2] == pytest.approx(summary["curves"]["flat"]["median"])
+    assert len(result.findings.curves["flat"].data[0]) == 8
+    assert "Model error" in [section.title for section in result.stored.sections]
+    assert len(calib.plot_predictions(result).axes) >= 1
+    assert calib.comparison_table({"one": result, "other": result}).log_bayes_factor.iloc[-1] == 0

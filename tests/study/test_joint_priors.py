@@ -24,6 +24,7 @@ from calib.formats.tables.reader import write_csv
 from calib.inference.likelihoods.gaussian import FunctionLikelihood
 from calib.runtime.functions import BoundFunction, FunctionModel
 from calib.study.entries import resolve
+from calib.study.files import Files
 
 RNG = np.random.default_rng
 NORMALS = dict.fromkeys("ab", calib.Normal(0, 1))
@@ -34,7 +35,7 @@ A, B = np.meshgrid(np.arange(-6, 6, STEP) + STEP / 2, np.arange(-6, 6, STEP) + S
 
 def joint(entries, correlations=(), constraint=None):
     problems = []
-    parameters = resolve(entries, [], problems, correlations, constraint)
+    parameters = resolve(entries, {}, Files(), problems, correlations, constraint)
     raise_together(problems)
     return parameters
 

@@ -672,20 +672,16 @@ def test_every_check_is_described():
     assert {name for name in names if f"`{name}`" not in pages} == set()
 
 
-def test_the_first_releases_import_paths_still_work():
-    """Its manual imported these from their modules."""
+def test_the_dotted_paths_of_the_released_manual_are_real_homes():
     paths = """
-        core.parallel:Workers emulation.fit:fit_emulator emulation.storage:load_emulator emulation.storage:save_emulator
-        formats.export:write_samples formats.posterior:load_posterior formats.runs:read_runs
-        inference.checkpoint:read_checkpoint inference.evidence:bayes_factor inference.likelihood:GaussianLikelihood
-        inference.mixture.posterior:mix inference.sample:sample inference.samplers.external:Run report.blocks:Section
-        simulation.campaign:simulate simulation.collect:collect simulation.regenerate:regenerate study.refinement:refine
-        study.suggestion:suggest validation.closure:closure validation.emulator:validate_emulator
-        validation.gain:expected_gain validation.history:history_match validation.history:implausibility
-        validation.more_simulation:more_simulation validation.next_runs:next_runs
+        inference.checkpoint:read_checkpoint inference.evidence:bayes_factor report.settings:checked_by
+        inference.mixture.conjugate:NormalInverseWishart inference.mixture.model:Mixture study.mixture:MixtureStudy
+        nuclear.flow.files:tally_files nuclear.flow.observables:observables nuclear.flow.settings:FlowSettings
+        nuclear.flow.tally:merge nuclear.neutron_matter:NeutronMatter nuclear.pressure:PressureModel
+        nuclear.pressure:pressure_curve nuclear.qmd.simulator:QmdSimulator core.simulator:Simulator
     """
     for path in paths.split():
-        assert pkgutil.resolve_name(f"calib.{path}") is getattr(calib, path.split(":")[1])
+        assert pkgutil.resolve_name(f"calib.{path}").__module__ == f"calib.{path.split(':')[0]}"
 
 
 def test_links_lead_somewhere():
