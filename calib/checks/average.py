@@ -17,7 +17,8 @@ from calib.inference.diagnostics import PARETO_LIMIT
 
 _BLOCKS = 8
 _LOOSE = 0.05
-"""A weight that is off by more moves a mean by over a tenth of the gap between two models, at two errors."""
+"""The largest tolerated error of a weight. More moves a mean by over a tenth of the gap between two models,
+at two errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class ModelWeights(Finding):
     method: str
     weights: Mapping[str, float]
     scores: Mapping[str, float]
-    """The log evidence, or the summed leave-one-out log density."""
+    """Each model's log evidence, or the summed leave-one-out log density."""
     check: Check
     errors: Mapping[str, float]
     left_out: Sequence[str] = ()

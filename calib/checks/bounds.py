@@ -10,7 +10,8 @@ from calib.fitting.fit import Fit
 AGAINST_BOUND = 0.5
 """The density at a bound, as a share of its peak. Above it, the bound cuts a central 68% interval's tail off."""
 _AT_THE_EDGE = 0.05
-"""Of the design's range. A prior's bound this near the last run was set by the design."""
+"""The distance from the last run, as a share of the design's range, within which a prior's bound was set by
+the design."""
 
 
 def check_convergence(fit: Fit) -> Check:

@@ -48,7 +48,7 @@ def check_failed_calls(fit: Fit) -> Check | None:
 
 
 def _needed_outputs(calibration: Calibration) -> Iterator[str]:
-    """Any other output may be NaN without harm, as a radius is above the largest mass."""
+    """The outputs that the fit needs. Any other output may be NaN without harm, as a radius is above the largest mass."""
     for term in calibration.terms:
         yield from (*term.data.observables, *term.outputs_for(()), *term.renaming.computed)
     for part in calibration.likelihood.terms:

@@ -14,20 +14,20 @@ from calib.fitting.fit import Fit
 from calib.formats.numbers import percentage, quoted
 
 _MOST_NAMED = 4
-"""In the verdict. The report and summary.json have them all."""
+"""The most modes that the verdict names. The report and summary.json have them all."""
 
 
 class Mode(NamedTuple):
     weight: float
     marginals: Mapping[str, Marginal]
-    """Of each parameter and derived quantity, within the mode."""
+    """The marginal of each parameter and derived quantity, within the mode."""
 
 
 @dataclass(frozen=True)
 class Modes(Finding):
     check: Check
     modes: tuple[Mode, ...] = ()
-    """The heaviest first; none if there is only one."""
+    """The modes, the heaviest first; none if there is only one."""
 
     def headline(self) -> str:
         if not self.modes:

@@ -28,7 +28,7 @@ def wider_search(fit: Fit) -> Check | Skipped | None:
         peaks = find_peaks(target, survey(target, count, 1, 0, limit, rng), CLIMBERS, count)
     draws = calibration.free_draws(posterior)
     ess = min(posterior.diagnostics.ess[name] for name in calibration.parameters.names)
-    if missed := peaks.shortfall(target, peaks.shares(draws), ess, posterior.evidence, rng):
+    if missed := peaks.undersampled(target, peaks.shares(draws), ess, posterior.evidence, rng):
         message = f"A wider search than the fit's own finds that {missed}."
         return Check("wider_search", "fail", message, "Set frugal = false under [sampler].")
     return Check("wider_search", "pass", f"No further mode is found. {peaks.limit}")

@@ -12,16 +12,28 @@ class Finding:
     """What a check found. A subclass holds the numbers, and its verdict as the attribute `check`."""
 
     def verdicts(self) -> Sequence["Check"]:
-        """The rows that it adds to the table of checks."""
+        """The finding's verdicts.
+
+        Returns:
+            The rows that it adds to the table of checks.
+        """
         check: Check | None = getattr(self, "check", None)
         return [check] if check else []
 
     def summary(self) -> Any:
-        """Its entry in summary.json, or None for no entry."""
+        """The finding as plain data.
+
+        Returns:
+            Its entry in summary.json, or None for no entry.
+        """
         return None
 
     def headline(self) -> str:
-        """What the reader must know before any number. It opens the report and the terminal's text."""
+        """What the reader must know before any number.
+
+        Returns:
+            The text that opens the report and the terminal's output; "" for none.
+        """
         return ""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def submodules(package: str) -> Callable[[str], Any]:
-    """A `__getattr__` for the package."""
+    """A `__getattr__` for the package, which imports a submodule when it is first named."""
 
     def load(name: str) -> Any:
         if find_spec(f"{package}.{name}") is None:

@@ -12,11 +12,11 @@ from calib.core.arrays import Array
 Interval = tuple[float, float]
 _BINS = 1024
 _VALLEY = 4
-"""Modes are separate if the density between them is this many times below its median on either side. Two equal
+"""How many times below its median on either side the density must dip between separate modes. Two equal
 normal modes then lie over four sds apart."""
 _FINEST_CELL, _DRAWS_A_CELL = 0.0025, 15
-"""The density is read from cells of equal probability: at least this share, and this many effective draws, so
-that noise makes no valley."""
+"""The least share, and the fewest effective draws, in the cells of equal probability from which a density is
+read, so that noise makes no valley."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Marginal:
         return self.modes or (self,)
 
     def summary(self) -> dict[str, Any]:
-        """As in summary.json. Where there are separate modes, only they have intervals."""
+        """The entry in summary.json. Where there are separate modes, only they have intervals."""
         numbers = {name: value for name, value in vars(self).items() if name not in ("weight", "modes")}
         if not self.modes:
             return numbers
@@ -49,7 +49,7 @@ class Marginal:
         return {name: None if np.ndim(value) else value for name, value in numbers.items()} | {"modes": modes}
 
     def flat(self) -> dict[str, float]:
-        """With each interval as NAME_low and NAME_high: NaN where there are separate modes."""
+        """The summary as one row, with each interval as NAME_low and NAME_high: NaN where there are separate modes."""
         numbers: dict[str, float] = {}
         for name, value in replace(self, modes=()).summary().items():
             if np.ndim(value):
@@ -139,7 +139,7 @@ def summarise(draws: Array, low: float = -np.inf, high: float = np.inf, ess: flo
 
 
 def summarise_mode(draws: Array, total: int, low: float, high: float, ess: float) -> Marginal:
-    """Some of `total` draws that are worth `ess`, taken as one mode."""
+    """The summary of some of `total` draws that are worth `ess`, taken as one mode."""
     ordered, weight = np.sort(draws), len(draws) / total
     grid, heights = density(ordered, low, high, weight * ess)
     q025, q16, median, q84, q975 = map(float, np.quantile(ordered, [0.025, 0.16, 0.5, 0.84, 0.975]))
@@ -175,7 +175,7 @@ class JointDensity:
 
 
 def joint_density(x: Array, y: Array, bounds: Sequence[Interval], cells: int = 56) -> JointDensity | None:
-    """None if the draws lie on a line, and so have no density."""
+    """The density of two quantities; None if the draws lie on a line, and so have none."""
     if not (np.ptp(x) > 0 and np.ptp(y) > 0):
         return None
     # Smoothing across a thin ridge would fatten it, so a strong correlation is taken out first.

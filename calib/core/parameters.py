@@ -15,14 +15,16 @@ from calib.core.errors import InputError
 from calib.core.priors import Fixed, Prior, Reshaped
 
 LEAST_ALLOWED = 1e-3
-"""Of the prior. Below it, drawing by rejection takes minutes and the share is not known to 3%."""
+"""The least share of the prior that constraints must allow. Below it, drawing by rejection takes minutes and
+the share is not known to 3%."""
 _BATCH, _MOST_BATCHES, _ENOUGH_ALLOWED = 2**13, 128, 8000
-"""Quasi-random points that measure the allowed share: to 1% or better, where it is above 1%."""
+"""The quasi-random points that measure the allowed share: a batch, the most batches, and the allowed points
+that suffice. They give it to 1% or better, where it is above 1%."""
 _MARGINAL_DRAWS = 20_000
 
 
 class Dependence(Protocol):
-    """Ties some parameters together, as a density over their priors' distribution functions."""
+    """A tie between some parameters, as a density over their priors' distribution functions."""
 
     @property
     def names(self) -> tuple[str, ...]: ...
@@ -32,14 +34,14 @@ class Dependence(Protocol):
         """Whether it leaves each parameter's own prior as its marginal."""
 
     def log_density(self, unit: Array) -> Array:
-        """For points of the unit cube, shaped (points, names)."""
+        """The log density for points of the unit cube, shaped (points, names)."""
 
     def from_unit(self, unit: Array) -> Array:
         """Map independent uniform points to points with this density. Any beyond the cube are forbidden."""
 
 
 class Constraint(Protocol):
-    """Forbids part of the prior."""
+    """A condition that forbids part of the prior."""
 
     @property
     def parameters(self) -> tuple[str, ...]: ...
@@ -80,11 +82,18 @@ class Parameters:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """The free parameters."""
+        """The names of the free parameters."""
         return tuple(self.priors)
 
     def points(self, values: Array) -> dict[str, Array]:
-        """What a model is given: the free parameters by name, and the fixed ones beside them."""
+        """Name the columns of a matrix, as a model is given them.
+
+        Args:
+            values: Points, shaped (points, free parameters).
+
+        Returns:
+            The free parameters by name, and the fixed ones beside them.
+        """
         constants = {name: np.full(len(values), float(value)) for name, value in self.fixed.items()}
         return as_points(values, self.names) | constants
 
@@ -100,7 +109,14 @@ class Parameters:
         return bool(self.constraints) or not all(dependence.is_copula for dependence in self.dependences)
 
     def allowed(self, values: Array) -> Mask:
-        """Which points lie within the bounds and meet the constraints."""
+        """Which points lie within the bounds and meet the constraints.
+
+        Args:
+            values: Points, shaped (points, free parameters).
+
+        Returns:
+            True or false for each point.
+        """
         low, high = np.reshape([prior.bounds for prior in self.priors.values()], (-1, 2)).T
         kept: Mask = ((values >= low) & (values <= high)).all(axis=1)
         for constraint in self.constraints:
@@ -110,7 +126,10 @@ class Parameters:
 
     @cached_property
     def allowed_share(self) -> float:
-        """Of the unit cube, under `from_unit`. An evidence integrated over the cube must be divided by it."""
+        """The allowed share of the unit cube, under `from_unit`.
+
+        An evidence integrated over the cube is divided by it.
+        """
         if not (self._restricted and self.names):
             return 1.0
         from scipy.stats import qmc
@@ -135,7 +154,14 @@ class Parameters:
         return found / tried
 
     def log_density(self, values: Array) -> Array:
-        """Normalised, and minus infinity where forbidden."""
+        """The normalised log density of the joint prior.
+
+        Args:
+            values: Points, shaped (points, free parameters).
+
+        Returns:
+            One number for each point; minus infinity where it is forbidden.
+        """
         total = np.zeros(len(values)) - math.log(self.allowed_share)
         if self.constraints:
             total[~self.allowed(values)] = -np.inf
@@ -147,7 +173,14 @@ class Parameters:
         return total
 
     def gradient(self, values: Array) -> Array:
-        """Of the log density, strictly inside the bounds. A dependence's part is taken by differences."""
+        """The gradient of the log density. A dependence's part is taken by differences.
+
+        Args:
+            values: Points strictly inside the bounds, shaped (points, free parameters).
+
+        Returns:
+            The derivatives, in the same shape.
+        """
         pairs = zip(values.T, self.priors.values(), strict=True)
         slopes = np.column_stack([prior.slope(column) for column, prior in pairs])
         for dependence in self.dependences:
@@ -161,13 +194,28 @@ class Parameters:
         return slopes
 
     def to_unit(self, values: Array, dependence: Dependence) -> Array:
-        """The points as the dependence takes them."""
+        """The points as a dependence takes them.
+
+        Args:
+            values: Points, shaped (points, free parameters).
+            dependence: Names the parameters that are wanted.
+
+        Returns:
+            The distribution function of each one's own prior, shaped (points, its names).
+        """
         return np.column_stack(
             [self.priors[name].to_unit(values[:, self.names.index(name)]) for name in dependence.names]
         )
 
     def from_unit(self, unit: Array) -> Array:
-        """Map uniform points of the unit cube to points that, where `allowed`, are draws from the prior."""
+        """Map the unit cube to the parameters.
+
+        Args:
+            unit: Points of the unit cube, shaped (points, free parameters).
+
+        Returns:
+            Points in the same shape. If `unit` is uniform, those that are `allowed` are draws from the prior.
+        """
         unit = unit.copy()
         for dependence in self.dependences:
             columns = positions(dependence.names, self.names, "free parameter")
@@ -176,7 +224,15 @@ class Parameters:
         return np.column_stack([_quantile(prior, column) for column, prior in pairs])
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Independent draws, all of them allowed."""
+        """Draw from the prior.
+
+        Args:
+            count: How many draws.
+            rng: The source of randomness.
+
+        Returns:
+            Independent draws, all of them allowed, shaped (count, free parameters).
+        """
         if not self._restricted:
             return self.from_unit(rng.random((count, len(self.names))))
         kept = [np.empty((0, len(self.names)))]
@@ -203,6 +259,6 @@ class Parameters:
 
 
 def _quantile(prior: Prior, unit: Array) -> Array:
-    """Beyond the unit interval, a value beyond the bound."""
+    """The prior's quantile; beyond the unit interval, a value beyond the bound."""
     values, beyond = prior.from_unit(unit.clip(0, 1)), (unit < 0) | (unit > 1)
     return np.where(beyond, values + np.sign(unit) * prior.width, values) if beyond.any() else values

@@ -7,7 +7,7 @@ from calib.core.errors import InputError, did_you_mean
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Brackets are part of many names, so only * and ? are special."""
+    """Whether a name matches a pattern. Brackets are part of many names, so only * and ? are special."""
     return fnmatchcase(name, pattern.replace("[", "[[]"))
 
 

@@ -34,7 +34,8 @@ class Diagnostics:
     failed_checks: Mapping[str, str] = field(default_factory=dict)
     """The message of each check that the study failed, so that a posterior that travels alone still says so."""
     measurements: tuple[str, ...] = field(default=(), repr=False)
-    """All that a study's posterior rests on, so that another that builds on it does not fit them again."""
+    """The measurements that a study's posterior rests on, so that another that builds on it does not fit them
+    again."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Posterior:
 
     @property
     def draws(self) -> Array:
-        """(draws, names), with the chains joined."""
+        """The draws with the chains joined, (draws, names)."""
         return self.chains.reshape(-1, len(self.names))
 
     @property
@@ -84,7 +85,11 @@ class Posterior:
         return as_points(self.draws, self.names)
 
     def to_dataframe(self) -> "DataFrame":
-        """A row for each draw, and a column for each name."""
+        """The draws as a pandas table.
+
+        Returns:
+            A row for each draw, and a column for each name.
+        """
         from pandas import DataFrame
 
         return DataFrame(self.points)
@@ -93,19 +98,50 @@ class Posterior:
         return self.draws[:, int(positions([name], self.names, "parameter")[0])]
 
     def quantity(self, name: str) -> Quantity:
+        """Describe one quantity.
+
+        Args:
+            name: A parameter or derived quantity.
+
+        Returns:
+            Its label, unit and bounds. The label is the name, unless one was given.
+        """
         described = self.quantities.get(name, Quantity())
         return replace(described, label=described.label or name)
 
     def marginal(self, name: str) -> Marginal:
+        """Summarise one quantity's draws.
+
+        Args:
+            name: A parameter or derived quantity.
+
+        Returns:
+            Its mean, sd, median, mode and intervals, and the same for each separate mode.
+        """
         quantity = self.quantity(name)
         return summarise(self[name], quantity.low, quantity.high, self.diagnostics.ess.get(name, np.nan))
 
     def density(self, name: str) -> tuple[Array, Array]:
-        """A grid, and the marginal density on it."""
+        """Estimate one quantity's marginal density.
+
+        Args:
+            name: A parameter or derived quantity.
+
+        Returns:
+            A grid, and the density on it.
+        """
         quantity = self.quantity(name)
         return density(self[name], quantity.low, quantity.high, self.diagnostics.ess.get(name, np.nan))
 
     def subsample(self, count: int, rng: np.random.Generator) -> Array:
-        """At most `count` of the draws, chosen at random."""
+        """Choose draws at random, none of them twice.
+
+        Args:
+            count: The most to choose.
+            rng: The source of randomness.
+
+        Returns:
+            The draws, shaped (draws, names).
+        """
         draws = self.draws
         return draws[rng.choice(len(draws), min(count, len(draws)), replace=False)]

@@ -14,15 +14,33 @@ class DenseCovariance:
     """A model's own covariance, as `matrices` shaped (points, observables, observables)."""
 
     matrices: Array
-    """(points, observables, observables)"""
+    """The covariance at each point, (points, observables, observables)."""
 
     def dense(self) -> Array:
+        """The covariance as whole matrices.
+
+        Returns:
+            An array shaped (points, observables, observables).
+        """
         return self.matrices
 
     def diagonal(self) -> Array:
+        """The variances.
+
+        Returns:
+            An array shaped (points, observables).
+        """
         return np.einsum("pii->pi", self.matrices)  # type: ignore[no-any-return]
 
     def select(self, columns: Indices) -> "DenseCovariance":
+        """Keep some observables.
+
+        Args:
+            columns: Their positions.
+
+        Returns:
+            Their covariance, in that order.
+        """
         return DenseCovariance(self.matrices[:, columns[:, None], columns])
 
 
@@ -36,23 +54,41 @@ class FactoredCovariance:
     """
 
     constant: Array
-    """(observables, observables)"""
+    """The part that all points share, (observables, observables)."""
     basis: Array
-    """(observables, components)"""
+    """The directions whose variances change, (observables, components)."""
     variances: Array
-    """(points, components)"""
+    """The variance along each direction, (points, components)."""
     scale: Array | None = None
-    """(points, observables)"""
+    """The diagonal of S, (points, observables); None for ones."""
 
     def dense(self) -> Array:
+        """Multiply the factors out.
+
+        Returns:
+            The matrices, shaped (points, observables, observables).
+        """
         inner = self.constant + (self.basis * self.variances[:, None, :]) @ self.basis.T
         return inner if self.scale is None else inner * self.scale[:, :, None] * self.scale[:, None, :]
 
     def diagonal(self) -> Array:
+        """The variances, without forming the matrices.
+
+        Returns:
+            An array shaped (points, observables).
+        """
         inner = np.diag(self.constant) + self.variances @ (self.basis**2).T
         return inner if self.scale is None else inner * self.scale**2
 
     def select(self, columns: Indices) -> "FactoredCovariance":
+        """Keep some observables.
+
+        Args:
+            columns: Their positions.
+
+        Returns:
+            Their covariance in that order, still factored.
+        """
         scale = None if self.scale is None else self.scale[:, columns]
         return FactoredCovariance(
             self.constant[np.ix_(columns, columns)], self.basis[columns], self.variances, scale
@@ -83,6 +119,14 @@ class Prediction:
         return self.mean[:, int(positions([observable], self.observables)[0])]
 
     def select(self, observables: Sequence[str]) -> "Prediction":
+        """Keep some observables.
+
+        Args:
+            observables: Their names.
+
+        Returns:
+            Their prediction, in that order.
+        """
         if tuple(observables) == self.observables:
             return self
         columns = positions(observables, self.observables)
@@ -90,7 +134,14 @@ class Prediction:
         return Prediction(tuple(observables), self.mean[:, columns], covariance)
 
     def draw(self, rng: np.random.Generator) -> Array:
-        """One draw at each point, with the model's uncertainty."""
+        """Draw once at each point, with the model's uncertainty.
+
+        Args:
+            rng: The source of randomness.
+
+        Returns:
+            Values shaped (points, observables). Those of an exact model are its mean.
+        """
         return self.mean if self.covariance is None else self.mean + draw_normal(self.covariance.dense(), rng)
 
 
@@ -114,12 +165,19 @@ class ForwardModel(Protocol):
     def observables(self) -> tuple[str, ...]: ...
 
     def predict(self, points: Points) -> Prediction:
-        """Names in `points` that the model does not use are ignored."""
+        """Predict the observables at a batch of points.
+
+        Args:
+            points: The values of each parameter. Names that the model does not use are ignored.
+
+        Returns:
+            The mean at each point, with the model's own covariance if it has one.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class ConstantModel:
-    """Predicts the same values everywhere: one run's outputs, or a stand-in for a model that is not built yet."""
+    """A model that predicts the same values everywhere: one run's outputs, or a placeholder for a model not built yet."""
 
     observables: tuple[str, ...]
     values: Array
@@ -139,7 +197,7 @@ class Cotangent:
 
 
 Pullback = Callable[[Cotangent], Mapping[str, Array]]
-"""Carries a sensitivity back to the derivatives by each parameter."""
+"""A function that carries a sensitivity back to the derivatives by each parameter."""
 
 
 @runtime_checkable

@@ -42,18 +42,46 @@ class Prior(Described, ABC):
 
     @abstractmethod
     def from_unit(self, unit: Array) -> Array:
-        """The quantile function."""
+        """The quantile function.
+
+        Args:
+            unit: Probabilities, from 0 to 1.
+
+        Returns:
+            The value below which each probability lies.
+        """
 
     @abstractmethod
     def to_unit(self, values: Array) -> Array:
-        """The distribution function, for values within the bounds."""
+        """The distribution function.
+
+        Args:
+            values: Values within the bounds.
+
+        Returns:
+            The probability below each.
+        """
 
     @abstractmethod
     def log_density_inside(self, values: Array) -> Array:
-        """The normalised log density, for values within the bounds."""
+        """The normalised log density, without a test of the bounds.
+
+        Args:
+            values: Values within the bounds.
+
+        Returns:
+            The log density at each.
+        """
 
     def log_density(self, values: ArrayLike) -> Array:
-        """Normalised, and minus infinity outside the bounds."""
+        """The normalised log density.
+
+        Args:
+            values: Any values.
+
+        Returns:
+            The log density at each; minus infinity outside the bounds.
+        """
         values = np.asarray(values, dtype=float)
         low, high = self.bounds
         inside = (values >= low) & (values <= high)
@@ -62,7 +90,14 @@ class Prior(Described, ABC):
         return density
 
     def slope(self, values: Array) -> Array:
-        """The derivative of the log density, strictly inside the bounds. By differences, unless overridden."""
+        """The derivative of the log density: by differences, unless overridden.
+
+        Args:
+            values: Values strictly inside the bounds.
+
+        Returns:
+            The derivative at each.
+        """
         low, high = self.bounds
         room = np.minimum(np.minimum(values - low, high - values), self.width + np.abs(values - self.median))
         step = np.maximum(1e-5 * room, np.spacing(np.abs(values)))

@@ -88,6 +88,14 @@ class RunTable:
         return content_hash(self.parameters, self.observables, self.inputs, self.outputs, self.errors)
 
     def take(self, rows: Indices | Mask) -> "RunTable":
+        """Keep some runs.
+
+        Args:
+            rows: Their positions, or true or false for each run.
+
+        Returns:
+            The table of those runs.
+        """
         rows = np.arange(len(self))[rows]
         errors = None if self.errors is None else self.errors[rows]
         labels = tuple(self.labels[row] for row in rows)
@@ -96,6 +104,14 @@ class RunTable:
         )
 
     def select(self, observables: Sequence[str]) -> "RunTable":
+        """Keep some observables.
+
+        Args:
+            observables: Their names.
+
+        Returns:
+            The table of those observables, in that order.
+        """
         columns = positions(observables, self.observables)
         errors = None if self.errors is None else self.errors[:, columns]
         return replace(self, observables=tuple(observables), outputs=self.outputs[:, columns], errors=errors)

@@ -16,7 +16,10 @@ _SCALE_STEP, _CENTRE_STEP = 0.02, 0.1
 
 @dataclass(frozen=True, eq=False)
 class ScalarMixture:
-    """The last axis of each array runs over components. A leading axis gives each value its own mixture."""
+    """Mixtures in one dimension.
+
+    The last axis of each array runs over components. A leading axis gives each value its own mixture.
+    """
 
     weights: Array
     centres: Array
@@ -40,7 +43,7 @@ class ScalarMixture:
         return np.asarray(np.logaddexp.reduce(each + np.log(self.weights / self.scales), axis=-1))
 
     def quantile(self, levels: ArrayLike) -> Array:
-        """By Newton's method, with bisection whenever a step would leave the bracket."""
+        """The quantiles, by Newton's method, with bisection whenever a step would leave the bracket."""
         levels = np.clip(levels, 1e-100, 1 - 2.0**-53)
         z = special.ndtri(levels) if math.isinf(self.df) else special.stdtrit(self.df, levels)
         own = self.centres + self.scales * z[..., None]

@@ -13,7 +13,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Settings(BaseModel):
-    """Frozen, and strict about unknown keys: a misspelt key must never be ignored."""
+    """A frozen table of settings, strict about unknown keys: a misspelt key must never be ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from numpy.typing import NDArray
 
 Record: TypeAlias = Mapping[str, NDArray[Any]]
-"""Numeric or text arrays, stored without pickle."""
+"""What a batch leaves: numeric or text arrays by name, stored without pickle."""
 
 
 class Estimate(NamedTuple):
@@ -24,12 +24,15 @@ class Estimate(NamedTuple):
 class Batch:
     parameters: Mapping[str, float]
     seed: int
-    """From 1 to 2**31 - 1, so that Fortran programs accept it."""
+    """The batch's seed: from 1 to 2**31 - 1, so that Fortran programs accept it."""
     events: int | None = None
 
 
 class Simulator(Protocol):
-    """Registered under `calib.simulators`; built with the options of `[simulator]` as keywords."""
+    """A simulator of batches.
+
+    It is registered under `calib.simulators`; built with the options of `[simulator]` as keywords.
+    """
 
     def run(self, batch: Batch) -> Record: ...
 
@@ -37,9 +40,9 @@ class Simulator(Protocol):
 
 
 class OutputReader(Protocol):
-    """Registered under `calib.outputs`; turns the files that an external program wrote into observables."""
+    """A reader that turns an external program's files into observables. It is registered under `calib.outputs`."""
 
     def read(self, files: Sequence[Path], events: int | None) -> Record:
-        """Raises InputError if the files are damaged or do not hold `events` events."""
+        """Read one batch's files. Raises InputError if the files are damaged or do not hold `events` events."""
 
     def combine(self, records: Sequence[Record]) -> Mapping[str, Estimate]: ...

@@ -113,7 +113,7 @@ class StudentT:
         return np.asarray(standard - np.log(np.diag(self.root)).sum())
 
     def from_unit(self, unit: Array) -> Array:
-        """`unit` has one column more than the distribution."""
+        """Map uniform points to draws. `unit` has one column more than the distribution."""
         return self.mean + standard_from_unit(unit, self.df) @ self.root.T
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -123,7 +123,7 @@ class StudentT:
         return self.mean + standard @ self.root.T
 
     def radius(self, level: float) -> float:
-        """Of the ellipsoid that holds `level`: its half-axes are this times the roots of the eigenvalues."""
+        """The radius of the ellipsoid that holds `level`. Its half-axes are this times the roots of the eigenvalues."""
         size = len(self.mean)
         if math.isinf(self.df):
             return math.sqrt(special.chdtri(size, 1 - level))

@@ -16,7 +16,7 @@ from calib.emulation.table import ScreenedRuns
 from calib.emulation.uncertainty import Pair
 
 _SAME_POINT = 0.1
-"""Of the usual distance between neighbouring cheap runs."""
+"""The distance within which two points coincide, as a share of that between neighbouring cheap runs."""
 
 
 class _Fitted(Protocol):
@@ -42,16 +42,16 @@ Cheap = TypeVar("Cheap", bound=_Fitted)
 
 @dataclass(frozen=True, eq=False)
 class CheapModel:
-    """Takes points in the expensive runs' `cube`, and gives their observables: zero where the cheap runs lack one."""
+    """The cheap emulator at points of the expensive runs' `cube`. It gives zero for an observable that it lacks."""
 
     emulator: _Fitted
     runs: RunTable
-    """The expensive ones."""
+    """The expensive runs."""
     cube: UnitCube
 
     @cached_property
     def _columns(self) -> tuple[Indices, Indices]:
-        """Of the shared observables, among the expensive and among the cheap ones."""
+        """The positions of the shared observables, among the expensive and among the cheap ones."""
         shared = [name for name in self.runs.observables if name in self.emulator.table.runs.observables]
         return positions(shared, self.runs.observables), positions(
             shared, self.emulator.table.runs.observables
@@ -89,7 +89,7 @@ class CheapModel:
         return self._moved(mean), self._moved(variance)
 
     def held_out(self, unit: Array) -> Pair:
-        """The same, but blind to cheap runs at these very points, which no new point would have."""
+        """The mean and variance without the cheap runs at these very points, which no new point would have."""
         (mean, variance), (origin, matrix) = self.predict(unit), self._map
         cheap = self.emulator.design
         twinned, twins = _twins(

@@ -10,13 +10,13 @@ from calib.core.prediction import Cotangent, FactoredCovariance
 from calib.emulation.uncertainty import Pair
 
 MOST_SCALED = 200
-"""With more observables, factorising a covariance at every point would be too slow to sample with."""
+"""The most observables for a `ScaledForm`. With more, factorising at every point is too slow to sample with."""
 _DIRECTIONS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class ScaledForm:
-    """Standard deviations around one correlation matrix."""
+    """A covariance made of standard deviations around one correlation matrix."""
 
     correlation: Array
 
@@ -37,7 +37,7 @@ class LowRankForm:
     constant: Array
     basis: Array
     averaging: Array
-    """(observables, directions)"""
+    """The weights that average the observables' variances into each direction's, (observables, directions)."""
 
     def covariance(self, variance: Array) -> FactoredCovariance:
         return FactoredCovariance(self.constant, self.basis, variance @ self.averaging)

@@ -14,7 +14,7 @@ _WIDEST_MARGIN = 0.25
 
 
 def is_constant(columns: Array) -> Mask:
-    """Within rounding: the standard deviation of a column of 0.1 is not exactly zero."""
+    """Which columns are constant within rounding: the sd of a column of 0.1 is not exactly zero."""
     low, high = np.fmin.reduce(columns), np.fmax.reduce(columns)
     return np.asarray(~(high - low > 1e-13 * np.maximum(np.abs(low), np.abs(high))))
 

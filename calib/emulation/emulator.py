@@ -1,4 +1,4 @@
-"""A fitted emulator: the forward model that stands in for a table of runs."""
+"""A fitted emulator: the forward model that is fitted to a table of runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,6 +54,18 @@ class Emulator(Surrogate):
         cheap: "Emulator | None",
     ) -> "Emulator":
         # Try the candidates by cross-validation, and blend the best.
+        """Choose and fit an emulator: the work of `fit_emulator`, once that has checked its input.
+
+        Args:
+            runs: The training runs.
+            settings: What is not left to cross-validation.
+            seed: Deals the runs into folds, and seeds the networks.
+            workers: Where to fit.
+            cheap: The emulator of a cheaper simulator's runs, if there are any.
+
+        Returns:
+            The fitted emulator.
+        """
         with threadpool_limits(1):
             table, cube = examine(runs, settings), UnitCube.around(runs)
             search = ModelSearch(
@@ -102,12 +114,28 @@ class Emulator(Surrogate):
         return CheapModel(self.cheap, self.runs, self.cube) if self.cheap else None
 
     def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
-        """At points in the unit cube."""
+        """Predict at one batch of points of the unit cube.
+
+        Args:
+            unit: The points, shaped (points, inputs).
+            gradients: Whether derivatives will be asked for.
+
+        Returns:
+            The mean and the variance, each (points, observables), and the function that takes derivatives by them
+            to derivatives by `unit`.
+        """
         cheap = self.cheap_model.evaluate(unit, gradients) if self.cheap_model and self.blend.linked else None
         return self.blend.evaluate(unit, gradients, cheap)
 
     def moments(self, unit: Array) -> Pair:
-        """The mean and variance at any number of points in the unit cube."""
+        """Predict at any number of points of the unit cube, batch by batch.
+
+        Args:
+            unit: The points, shaped (points, inputs).
+
+        Returns:
+            The mean and the variance, each (points, observables).
+        """
         pieces = [
             self.evaluate(batch, False)[:2] for batch in np.split(unit, range(_BATCH, len(unit), _BATCH))
         ]
@@ -119,6 +147,14 @@ class Emulator(Surrogate):
         return Prediction(self.observables, mean, self._form.covariance(variance))
 
     def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]:
+        """Predict, and keep what the gradient needs.
+
+        Args:
+            points: The values of each parameter.
+
+        Returns:
+            The prediction, and the function that takes derivatives by its parts to derivatives by the parameters.
+        """
         mean, variance, back = self.evaluate(self._unit(points), True)
         covariance = self._form.covariance(variance)
 
@@ -130,7 +166,14 @@ class Emulator(Surrogate):
         return Prediction(self.observables, mean, covariance), pullback
 
     def run_noise(self, points: Points) -> Array:
-        """The standard deviation of one run about the mean, (points, observables)."""
+        """How far one run would scatter about the mean.
+
+        Args:
+            points: The values of each parameter.
+
+        Returns:
+            Standard deviations, shaped (points, observables).
+        """
         unit = self._unit(points)
         variance = self._stated_noise.variance(unit)
         if np.isnan(variance).any():
@@ -158,7 +201,14 @@ class Emulator(Surrogate):
         return held_out
 
     def select(self, observables: Sequence[str]) -> "Emulator":
-        """The same predictions for some of the observables, without the processes that only others need."""
+        """Keep some observables, and drop the processes that only others need.
+
+        Args:
+            observables: Their names.
+
+        Returns:
+            An emulator that gives the same predictions for them.
+        """
         if tuple(observables) == self.observables:
             return self
         columns, cheap = positions(observables, self.observables), self.cheap
@@ -173,7 +223,15 @@ class Emulator(Surrogate):
         )
 
     def refit(self, runs: RunTable, workers: Workers | None = None) -> "Emulator":
-        """The same choices and calibration on other runs. Hyperparameters start from the present ones."""
+        """Fit to other runs with the same choices and calibration. Hyperparameters start from the present ones.
+
+        Args:
+            runs: The new training runs.
+            workers: Where to fit.
+
+        Returns:
+            The new emulator.
+        """
         positions(self.parameters, runs.parameters, "parameter")
         self._unit(runs.points)
         if varied := [name for name in UnitCube.around(runs).names if name not in self.cube.names]:
@@ -199,7 +257,11 @@ class Emulator(Surrogate):
         return self.chosen(runs, self.settings, self.seed, Workers(1), self._cheap_for(runs))
 
     def runner_up(self) -> "Emulator | None":
-        """The best candidate other than the one that weighs most, if another was tried."""
+        """The best candidate other than the one that weighs most.
+
+        Returns:
+            An emulator of that candidate alone, or None if no other was tried.
+        """
         if self.alternative is None:
             return None
         summary = f"The emulator is the runner-up: {self.alternative.members[0].candidate.name}."

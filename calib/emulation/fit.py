@@ -11,10 +11,10 @@ from calib.runtime.plugins import load_plugin
 MOST_RUNS = 5000
 MOST_OBSERVABLES = 2000
 MOST_CELLS = 2_500_000
-"""A table of this size takes about 4 GB."""
+"""The most cells that a run table may have. A table of this size takes about 4 GB."""
 MOST_PARAMETERS = 100
 _MOST_WORK = 3e12
-"""Processes times runs cubed."""
+"""The most work that a fit may take, in processes times runs cubed."""
 
 
 def fit_emulator(
@@ -33,6 +33,9 @@ def fit_emulator(
         cheap_runs: Runs of a cheaper, biased simulator, at any points. They are used if they cut the error.
         seed: Deals the runs into folds, and seeds the networks.
         workers: Where to fit. The numbers do not depend on it.
+
+    Returns:
+        The emulator, which is a forward model of the table's observables.
     """
     settings, cheap = settings or EmulatorSettings(), None
     require_fittable(runs, settings, cheap_runs)
@@ -76,7 +79,7 @@ def _shared(cheap: RunTable, runs: RunTable) -> RunTable:
 
 
 def _for_cheap(settings: EmulatorSettings) -> EmulatorSettings:
-    """That the expensive simulator is exact says nothing of the cheap one."""
+    """The settings for the cheap runs. That the expensive simulator is exact says nothing of the cheap one."""
     return settings.model_copy(update={"noise": "auto"}) if settings.noise == "none" else settings
 
 

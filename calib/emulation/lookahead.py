@@ -28,8 +28,8 @@ from calib.runtime.parallel import Workers
 
 _NEIGHBOURS = 5
 _MOST_PROCESSES = 16
-"""That steer the choice of points. The others' variances rise and fall much like theirs."""
-_STAND_IN = EmulatorSettings.model_validate(
+"""The most processes that steer the choice of points. The others' variances rise and fall much like theirs."""
+_QUICK_SETTINGS = EmulatorSettings.model_validate(
     {"kernel": "matern52", "basis": "components", "transform": "none"}
 )
 
@@ -64,7 +64,7 @@ class _Process:
         return cls(kernel, runs, np.full(len(runs), noise))
 
     def noise_at(self, unit: Array) -> Array:
-        """A new run is taken to be as noisy as its neighbours."""
+        """The noise variance of a new run at each point, taken to be that of its neighbours."""
         nearest = KDTree(self.runs).query(unit, k=min(_NEIGHBOURS, len(self.runs)))[1]
         return np.asarray(np.median(self.noise[nearest], axis=1))
 
@@ -95,7 +95,7 @@ class _MemberVariance:
 
     processes: tuple[_Process, ...]
     spread: Array
-    """(processes, observables)"""
+    """What each process's variance adds to each observable's, (processes, observables)."""
     floor: Array
     """The variance of what the processes do not resolve."""
     weight: Array
@@ -111,7 +111,7 @@ class _MemberVariance:
     def variance(
         self, unit: Array, change: Callable[[_Process], _Process] = lambda process: process
     ) -> Array:
-        """Of the processes alone, (points, observables)."""
+        """The variance of the processes alone, (points, observables)."""
         variances = [change(process).conditioned(unit)[0] for process in self.processes]
         return np.asarray(np.maximum(np.reshape(variances, (-1, len(unit))).T @ self.spread, 1e-300))
 
@@ -153,10 +153,13 @@ class Lookahead:
 
     @classmethod
     def of(cls, surrogate: Surrogate, observables: Sequence[str]) -> "Lookahead":
-        """Our own processes speak for a blend's other members. Without any, an emulator of its runs stands in."""
+        """The look-ahead for a surrogate.
+
+        Our own processes speak for a blend's other members; without any, an emulator is fitted to its runs.
+        """
         emulator = surrogate.select(observables)
         if not (isinstance(emulator, Emulator) and any(map(_is_built_in, emulator.blend.members))):
-            emulator = fit_emulator(surrogate.runs.select(observables), _STAND_IN, workers=Workers(1))
+            emulator = fit_emulator(surrogate.runs.select(observables), _QUICK_SETTINGS, workers=Workers(1))
         kept = [index for index, member in enumerate(emulator.blend.members) if _is_built_in(member)]
         weights = emulator.blend.weights[kept] + 1e-12
         members = zip(kept, weights / weights.sum(axis=0), strict=True)
@@ -165,7 +168,7 @@ class Lookahead:
         )
 
     def _own_share(self, unit: Array) -> Array | float:
-        """Of the variance. The rest is the cheap runs' emulator's, which expensive runs do not improve."""
+        """The expensive runs' share of the variance. They do not improve the rest, which is the cheap emulator's."""
         cheap, blend = self.emulator.cheap_model, self.emulator.blend
         if not (cheap and blend.linked):
             return 1.0
@@ -183,7 +186,7 @@ class Lookahead:
         return np.asarray(1 - self._own_share(unit) * (1 - np.sum(shares, axis=0)))
 
     def left_by_events(self, targets: Points, factor: float) -> Array:
-        """The same for `factor` times the events in every run, which resolve nothing new."""
+        """The share of the variance that is left by `factor` times the events in every run, which resolve nothing new."""
         unit = self.emulator.cube.scale(targets)
         shares = [
             part.weight

@@ -50,7 +50,7 @@ _FORMAT: dict[str, tuple[Any, str]] = {
 
 
 class _EmulatorCodec(Codec):
-    """Adds a plug-in's options, which are plain data already, and scikit-learn's kernels."""
+    """A codec that adds a plug-in's options, which are plain data already, and scikit-learn's kernels."""
 
     def encode_other(self, value: Any, path: str, arrays: Arrays) -> Any:
         return {"mapping": value} if isinstance(value, dict) else {"kernel": describe_kernel(value)}

@@ -25,7 +25,7 @@ class HeldOut:
         return np.asarray(np.hypot(self.emulator_sd, self.noise_sd))
 
     def select(self, columns: Indices) -> "HeldOut":
-        """The joint distances stay those of all observables."""
+        """The predictions of some observables. The joint distances stay those of all."""
         return replace(
             self, **{name: getattr(self, name)[:, columns] for name in ("mean", "emulator_sd", "noise_sd")}
         )
@@ -42,7 +42,7 @@ class Scores:
 
 
 def column_means(values: Array) -> Array:
-    """Over the cells that are not NaN, and NaN without a warning where there are none."""
+    """Each column's mean over its cells that are not NaN; NaN, without a warning, where there are none."""
     count = np.sum(~np.isnan(values), axis=0)
     return np.asarray(np.nansum(values, axis=0) / np.where(count > 0, count, np.nan))
 

@@ -13,16 +13,16 @@ from calib.runtime.parallel import Workers
 
 _SENTINELS = (-99.0, -999.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
 _FAR = 7.0
-"""A suspect's residual over the root mean square of the other runs' residuals."""
+"""The residual from which a cell is suspect, over the root mean square of the other runs' residuals."""
 _FAR_IF_PRESUMED = 4.0
 _WORTH_A_LOOK = 6.0
-"""A pull over the median pull: four standard deviations."""
+"""The pull from which a cell is examined, over the median pull: four standard deviations."""
 _FAR_LOCALLY = 6.0
 _STEEPER = 3.0
 _BEYOND_DOUBT = 20.0
 _FEWEST = 6
 _HARMLESS = 0.25
-"""A residual below this share of the observable's spread cannot ruin a fit."""
+"""The residual, as a share of the observable's spread, below which it cannot ruin a fit."""
 _WHOLE_RUN = 0.1
 _NOISE_RATIOS = np.logspace(-8, 3, 23)
 
@@ -127,7 +127,7 @@ def find_suspects(unit: Array, outputs: Array, variances: Array) -> Mask:
 
 
 def _with_first_look(columns: list["_Column"]) -> list["_Column"]:
-    """Most columns need only one prediction, which is far quicker for all of them together."""
+    """The columns with their first predictions. Most need no other, and it is far quicker for all together."""
     values = np.array([np.where(column.presumed, np.nan, column.values) for column in columns])
     looks = zip(*columns[0].smoother.leave_one_out(values, np.isnan(values)), strict=True)
     return [replace(column, first=look) for column, look in zip(columns, looks, strict=True)]
@@ -173,7 +173,7 @@ class _Column:
     """The predictions and their variances without the presumed cells."""
 
     def logarithm(self) -> "_Column | None":
-        """None unless nearly all values are positive."""
+        """The column on a logarithmic scale; None unless nearly all values are positive."""
         if np.mean(self.values[~np.isnan(self.values) & ~self.presumed] > 0) <= 0.9:
             return None
         positive = np.where(self.values > 0, self.values, np.nan)
@@ -186,7 +186,7 @@ class _Column:
         )
 
     def far_cells(self) -> Mask:
-        """Take out the worst runs in turn, so that none can hide another; then put back the innocent."""
+        """The cells that are far off. The worst runs go in turn, so that none hides another; the innocent then return."""
         present = ~np.isnan(self.values)
         out, accused = self.presumed.copy(), np.zeros_like(present)
         if np.sum(present & ~out) < _FEWEST:
@@ -222,7 +222,7 @@ class _Column:
         return far, np.where(odd, pull, 0)
 
     def _has_excuse(self, row: int, predicted: Array, rest: Mask) -> bool:
-        """Real functions have steps, steep flanks and noisy corners, where a run misses but is right."""
+        """Whether a run may miss and yet be right: real functions have steps, steep flanks and noisy corners."""
         near = self.neighbours[row][self.neighbours[row] != row]
         sound, misses = self.values[near[rest[near]]], self.values - predicted
         on_a_step = sound.size > 0 and sound.min() <= self.values[row] <= sound.max()

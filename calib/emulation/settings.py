@@ -18,7 +18,7 @@ class EmulatorSettings(Settings):
     """
 
     kernel: Any = "auto"
-    """"auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
+    """The kernel: "auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
     basis: Literal["auto", "components", "rotated", "observables"] = "auto"
     components: int | None = Field(default=None, ge=1)
     weighted: bool | None = None

@@ -16,7 +16,12 @@ _PARTS = ("table", "seed", "cube", "choice", "blend", "alternative")
 
 
 def save_emulator(emulator: Emulator, path: str | Path) -> None:
-    """Write the whole `emulator` to the netCDF file `path`."""
+    """Store a whole emulator.
+
+    Args:
+        emulator: What `fit_emulator` returned.
+        path: The netCDF file to write.
+    """
     arrays: dict[str, NDArray[Any]] = {}
     records = _records(emulator, "", arrays)
     # What could not be loaded, such as a kernel class of the user's own, is refused before it is written.
@@ -36,7 +41,14 @@ def _records(emulator: Emulator, prefix: str, arrays: dict[str, NDArray[Any]]) -
 
 
 def load_emulator(path: str | Path) -> Emulator:
-    """Read the emulator that this or any earlier release stored at `path`."""
+    """Read a stored emulator.
+
+    Args:
+        path: A file that this or any earlier release wrote with `save_emulator`.
+
+    Returns:
+        The emulator, ready to predict.
+    """
     with open_store(path, "emulator", VERSION) as stored:
         records = dict(stored.metadata)
         if stored.version == 1 and records["settings"]["noise"] == "auto":

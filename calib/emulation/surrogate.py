@@ -1,4 +1,4 @@
-"""What a model that stands in for a table of runs promises to the checks."""
+"""What a model that is fitted to a table of runs promises to the checks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -39,11 +39,25 @@ class Surrogate(ABC):
 
     @abstractmethod
     def predict(self, points: Points) -> Prediction:
-        """The mean and the surrogate's own covariance, without the noise of a run."""
+        """Predict the observables at a batch of points.
+
+        Args:
+            points: The values of each parameter.
+
+        Returns:
+            The mean and the surrogate's own covariance, without the noise of a run.
+        """
 
     @abstractmethod
     def refit(self, runs: RunTable) -> "Surrogate":
-        """The same method on other runs."""
+        """Fit the same method to other runs.
+
+        Args:
+            runs: The new training runs.
+
+        Returns:
+            The new surrogate.
+        """
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -116,11 +130,25 @@ class Surrogate(ABC):
         return as_correlation(covariance.dense().mean(axis=0)), np.eye(len(self.observables))
 
     def noise_of(self, runs: RunTable) -> Array:
-        """The standard deviation of each of these runs about the true mean, (runs, observables)."""
+        """How far each of some runs scatters about the true mean.
+
+        Args:
+            runs: The runs, with any errors that they state.
+
+        Returns:
+            Standard deviations, shaped (runs, observables).
+        """
         return np.zeros_like(runs.outputs) if runs.errors is None else np.nan_to_num(runs.errors)
 
     def held_out(self, runs: RunTable) -> HeldOut:
-        """Predictions of other runs. Their own errors, where they state any, set their noise."""
+        """Predict runs that the fit has not seen.
+
+        Args:
+            runs: The runs. Their own errors, where they state any, set their noise.
+
+        Returns:
+            The predictions, with the surrogate's error and each run's noise.
+        """
         runs = runs.select(self.observables)
         prediction, noise = self.predict(runs.points), self.noise_of(runs)
         residuals = np.where(np.isfinite(runs.outputs), runs.outputs - prediction.mean, np.nan)
@@ -128,7 +156,11 @@ class Surrogate(ABC):
         return HeldOut(prediction.mean, prediction.sd, noise, distances)
 
     def cross_validation(self) -> HeldOut:
-        """Predictions of the training runs, each by a fit that did not see its fold."""
+        """Predict each training run by a fit that did not see its fold.
+
+        Returns:
+            The predictions, as `held_out` gives them.
+        """
         return self._cross_validation
 
     @cached_property
@@ -142,15 +174,33 @@ class Surrogate(ABC):
         return HeldOut(*(np.concatenate(pieces)[order] for pieces in zip(*parts, strict=True)))
 
     def fit_afresh(self, runs: RunTable) -> "Surrogate":
-        """As `refit`, but keeping nothing that was learnt from the present runs."""
+        """Fit to other runs, keeping nothing that was learnt from the present ones.
+
+        Args:
+            runs: The new training runs.
+
+        Returns:
+            The new surrogate.
+        """
         return self.refit(runs)
 
     def select(self, observables: Sequence[str]) -> "Surrogate":
-        """One that predicts at least these observables, and may drop the others to save time."""
+        """Drop other observables, if that saves time.
+
+        Args:
+            observables: The names of those that are needed.
+
+        Returns:
+            A surrogate that predicts at least these.
+        """
         return self
 
     def runner_up(self) -> "Surrogate | None":
-        """The second best method, if several were tried."""
+        """The second best method.
+
+        Returns:
+            Its surrogate, or None unless several were tried.
+        """
         return None
 
 

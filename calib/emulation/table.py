@@ -14,7 +14,7 @@ from calib.emulation.settings import EmulatorSettings
 
 FEWEST_POINTS = 5
 _FEWEST_REPEATS = 8
-"""Degrees of freedom that replicates need before their scatter counts as known noise."""
+"""The degrees of freedom that replicates need before their scatter counts as known noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,14 +23,14 @@ class TrainingSet:
 
     unit: Array
     outputs: Array
-    """Without gaps: empty and suspect cells hold a prediction."""
+    """The values, without gaps: empty and suspect cells hold a prediction."""
     stated: Array
     """The known noise variance of each cell; a column of NaN where it is not known."""
     absent: Mask
     filling: Array
     """The variance of the predictions in the `absent` cells, and zero elsewhere."""
     scatter_is_noise: bool = False
-    """Whether the study declares it so, for the observables whose noise is not known."""
+    """Whether the study declares all scatter to be noise, for the observables whose noise is not known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +74,7 @@ class ScreenedRuns:
 
     @cached_property
     def used(self) -> Mask:
-        """Runs with something to fit. An exact copy of a run says nothing new."""
+        """The runs with something to fit. An exact copy of a run says nothing new."""
         rows = np.column_stack([self.points, np.nan_to_num(self.values, nan=np.inf)])
         first = np.isin(np.arange(len(rows)), np.unique(rows, axis=0, return_index=True)[1])
         return np.asarray(first & ~np.isnan(self.values).all(axis=1))

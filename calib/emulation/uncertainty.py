@@ -14,22 +14,26 @@ from calib.emulation.ridge import fit_ridge, quadratic_terms
 from calib.emulation.scores import column_means
 
 Pair: TypeAlias = tuple[Array, Array]
-"""Something of the emulator's error, and the same of the run noise."""
+"""Two arrays of one kind: for the emulator's error, and for the run noise."""
 
 _COMMON_WIDTHS = np.array([1.0, 0.5])
 _OWN_WIDTHS = np.array([0.5, 0.3])
 _PLUG_IN = 1.15
-"""A process's variance takes its hyperparameters as known. On made-up tables it falls short by this factor."""
+"""The factor by which a process's variance falls short on made-up tables, as it takes its hyperparameters as
+known."""
 _FAITH_IN_ERRORS = (1.0, 0.75, 0.5, 0.25, 0.0)
 _LARGEST_SQUARE = 100.0
 _COVERED = 0.96
-"""A run's observables miss together, so where single intervals hold just 95%, a joint region holds less."""
+"""The share of residuals that 95% intervals are made to hold. A run's observables miss together, so where
+single intervals hold just 95%, a joint region holds less."""
 _TOWARDS_MODEL = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
 _TOWARDS_INDEPENDENCE = (0.003, 0.02, 0.1, 0.3, 0.7, 1.0)
 _ENOUGH_VALUES = 60_000
-"""Held-out values that settle the choice of shrinkage. Each further fold would cost the cube of the observables."""
+"""The number of held-out values that settle the choice of shrinkage. Each further fold would cost the cube of
+the observables."""
 _MOST_WORK, _FEWEST_DISTANCES = 5e10, 30
-"""Runs times observables cubed, beyond which a sample of the runs gives the joint distances."""
+"""The work, in runs times observables cubed, beyond which a sample of the runs gives the joint distances; and
+the least size of that sample."""
 
 
 def variance_gains(residuals: Array, variances: Pair) -> Array:
@@ -115,7 +119,7 @@ class Pulls:
     """Residuals in units of their predicted standard deviation."""
 
     values: Array
-    """(runs, observables); zero where there is none."""
+    """The pulls, (runs, observables); zero where there is none."""
     share: Array
     """The emulator's part of each observable's variance."""
 
@@ -203,9 +207,9 @@ class StatedNoise:
     """The noise variance that the table's errors imply at any point: log-quadratic in the inputs."""
 
     level: Array
-    """NaN for an observable without stated errors."""
+    """Each observable's factor on the exponential of the quadratic; NaN for one without stated errors."""
     coefficients: Array
-    """(terms, observables)"""
+    """The quadratic's coefficients, (terms, observables)."""
 
     @classmethod
     def fit(cls, unit: Array, stated: Array) -> "StatedNoise":

@@ -45,7 +45,7 @@ class SamplerState:
 
 
 def _stored_types(*roots: type) -> Iterator[type]:
-    """With every subclass, so that a new stage or kernel can be stored without an entry here."""
+    """The `roots` with every subclass, so that a new stage or kernel can be stored without an entry here."""
     for root in roots:
         yield root
         yield from _stored_types(*root.__subclasses__())
@@ -153,7 +153,7 @@ class Checkpoint:
         }
 
     def _points(self) -> Array:
-        """Draws identify the priors by their effect, so a new label or unit does not count as a change."""
+        """The draws that identify the priors by their effect, so that a new label or unit does not count as a change."""
         parameters = self.target.parameters
         return parameters.draw(32, np.random.default_rng(0)).astype(np.float32).astype(float)
 
@@ -165,7 +165,14 @@ def _require_this_version(stored: Stored) -> None:
 
 
 def read_checkpoint(path: str | Path) -> Posterior:
-    """The draws so far of the run whose checkpoint is at `path`, marked as not converged."""
+    """Look at a run that is unfinished, without disturbing it.
+
+    Args:
+        path: Its checkpoint file.
+
+    Returns:
+        The draws so far, marked as not converged.
+    """
     with open_store(path, _KIND, _VERSION) as stored:
         _require_this_version(stored)
         shown = _codec().decode(stored.metadata["shown"], stored.arrays)

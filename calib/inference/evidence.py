@@ -25,12 +25,19 @@ class BayesFactor(NamedTuple):
 
 
 def bayes_factor(first: Evidence, second: Evidence) -> BayesFactor:
-    """The odds for the `first` posterior's evidence over the `second`. Both must be fits to the same data."""
+    """The odds for one model over another. Both must be fits to the same data.
+
+    Args:
+        first, second: The `evidence` of each one's posterior.
+
+    Returns:
+        The natural logarithm of the odds for the first, with its error and its strength in words.
+    """
     return BayesFactor(first.log - second.log, math.hypot(first.error, second.error))
 
 
 def from_weights(log_weights: Array) -> Evidence:
-    """The mean of independent importance weights."""
+    """The evidence, as the mean of independent importance weights."""
     variance = max(1 / weights_ess(log_weights) - 1 / len(log_weights), 0)
     return Evidence(log_sum_exp(log_weights) - math.log(len(log_weights)), math.sqrt(variance))
 

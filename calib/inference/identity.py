@@ -11,7 +11,8 @@ from calib.core.parameters import Parameters
 from calib.inference.sampling.target import Target
 
 _ROUNDING = 1e-4
-"""A log density that moves by less than this shifts no mean by more than that many standard deviations."""
+"""The change of a log density that counts as rounding. It shifts no mean by more than that many standard
+deviations."""
 
 
 @dataclass(frozen=True, eq=False)

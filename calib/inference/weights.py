@@ -18,7 +18,7 @@ class Weights:
 
     @classmethod
     def of(cls, log_ratios: Array) -> "Weights":
-        """From the logarithm of the wanted density over the sampled one, up to a constant, at each draw."""
+        """The weights from the logarithm of the wanted density over the sampled one, up to a constant, at each draw."""
         if not np.ptp(log_ratios[np.isfinite(log_ratios)]):
             return cls(log_ratios - log_sum_exp(log_ratios), -np.inf)
         return cls(*pareto_smooth(log_ratios))

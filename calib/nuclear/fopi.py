@@ -43,7 +43,7 @@ class V2n:
     name: str
     parts: Sequence[str]
     weights: Array
-    """(2, parts): v20 and v22 as sums of the parts."""
+    """The weights that give v20 and v22 as sums of the parts, (2, parts)."""
 
     @classmethod
     def of_coefficients(cls, form: str, b0: B0Class, ut0: float, links: str = "") -> "V2n":
@@ -61,11 +61,11 @@ class V2n:
         return np.asarray(np.abs(parts @ self.weights.T).sum(axis=-1))
 
     def draws(self, model: ForwardModel, points: Points) -> Array:
-        """One at each point, with the emulator's uncertainty."""
+        """One value at each point, drawn with the emulator's uncertainty."""
         return self.of(model.predict(points).select(self.parts).draw(np.random.default_rng(0)))
 
     def of_runs(self, runs: RunTable) -> tuple[Array, Array]:
-        """Values, and errors that hold however v20 and v22 are correlated."""
+        """The runs' values, and errors that hold however v20 and v22 are correlated."""
         parts = runs.select(self.parts)
         errors = np.zeros_like(parts.outputs) if parts.errors is None else parts.errors
         return self.of(parts.outputs), np.sqrt(errors**2 @ self.weights.T**2).sum(axis=1)
@@ -82,7 +82,7 @@ class MeasuredV2n(Finding):
     error: float
     predicted: float
     sd: float
-    """From the posterior and the emulator."""
+    """The prediction's standard deviation, from the posterior and the emulator."""
     model_error: float
 
     @property
@@ -93,7 +93,7 @@ class MeasuredV2n(Finding):
 
     @property
     def declared_pull(self) -> float:
-        """Without the model error."""
+        """The pull without the model error."""
         return float((self.measured - self.predicted) / np.hypot(self.error, self.sd))
 
     def verdicts(self) -> list[Check]:
@@ -135,10 +135,10 @@ class PredictedCurve:
 
     predicted: Array
     sd: Array
-    """From the posterior and the emulator."""
+    """The prediction's standard deviation, from the posterior and the emulator."""
     agreement: Agreement
     declared: Agreement
-    """Without the model error."""
+    """The agreement without the model error."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,7 @@ def _reference_energy(k: Array) -> Array:
 @dataclass(frozen=True, eq=False)
 class EnergyTable:
     density: Array
-    """In fm^-3, rising."""
+    """The densities in fm^-3, rising."""
     orders: dict[str, Array]
     """Energy per neutron in MeV, from the lowest order given to the highest."""
 

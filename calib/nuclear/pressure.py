@@ -16,7 +16,7 @@ PARAMETERS = ("K0", "J0", "Z0", "rho0")
 
 
 def pressure(reduced_density: Array, points: Points) -> Array:
-    """In MeV/fm^3, shaped (points, densities), for densities in units of rho0."""
+    """The pressure in MeV/fm^3, shaped (points, densities), for densities in units of rho0."""
     return pressure_curve(reduced_density, *as_matrix(points, PARAMETERS).T[..., None])
 
 

@@ -21,9 +21,9 @@ _POINTS, _BATCH = 2**14, 1024
 _MOST_MAPPED = 5
 _POINTS_A_STEP = 5000
 _QUICK_CELLS = 20_000
-"""Emulators of at most this many runs times observables are quick enough for four times the points."""
+"""The most runs times observables of an emulator that is quick enough for four times the points."""
 _TAIL = 1e-3
-"""An unbounded prior's side of the box ends at this quantile."""
+"""The quantile at which an unbounded prior's side of the box ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +41,15 @@ class HistoryMatch(Finding):
     cutoff: float
     points: int
     ruled_out: float
-    """The share of the box, not counting what the prior forbids."""
+    """The share of the box that is ruled out, not counting what the prior forbids."""
     by_observable: Mapping[str, float]
     """The share that each observable rules out by itself."""
     sides: Mapping[str, Prior]
-    """Of the box: each is uniform in its parameter, or in the logarithm."""
+    """The sides of the box. Each is uniform in its parameter, or in the logarithm."""
     ranges: Mapping[str, tuple[float, float]]
     """The extent of the points found that are not ruled out; empty if there is none."""
     maps: Mapping[tuple[str, str], Map]
-    """Pairs of the most constrained parameters. One parameter alone is paired with itself."""
+    """A map for pairs of the most constrained parameters. One parameter alone is paired with itself."""
 
     def summary(self) -> dict[str, Any]:
         return {"cutoff": self.cutoff, "ruled_out": self.ruled_out, "ranges": self.ranges}
@@ -65,7 +65,15 @@ class HistoryMatch(Finding):
 
 
 def implausibility(calibration: Calibration, points: Points) -> dict[str, Array]:
-    """How far each fitted observable is from the data, in the errors of data, emulator and discrepancy."""
+    """How far each fitted observable is from the data, in the errors of data, emulator and discrepancy.
+
+    Args:
+        calibration: The problem, from `Study.calibration`.
+        points: The values of each parameter.
+
+    Returns:
+        For each observable, its distance at each point; infinite where the model gives no number.
+    """
     found: dict[str, Array] = {}
     for term in calibration.fitted_terms:
         # A point where the model gives no number cannot have given the data.
@@ -75,7 +83,7 @@ def implausibility(calibration: Calibration, points: Points) -> dict[str, Array]
 
 
 def default_cutoff(observables: int) -> float:
-    """Three for one observable. For more, Šidák's bound keeps the chance of ruling out the truth at 0.27%."""
+    """The cutoff: three for one observable. For more, Šidák's bound keeps the chance of ruling out the truth at 0.27%."""
     each = -np.expm1(np.log1p(-2 * special.ndtr(-3.0)) / observables)
     return float(-special.ndtri(each / 2))
 
@@ -83,9 +91,17 @@ def default_cutoff(observables: int) -> float:
 def history_match(
     calibration: Calibration, posterior: Posterior | None = None, *, seed: int, cutoff: float | None = None
 ) -> HistoryMatch:
-    """A point is ruled out if any observable's implausibility passes `cutoff`.
+    """Find the part of the parameters' box that the data rule out.
 
-    A posterior only helps to find a region too small for the box's points to hit.
+    Args:
+        calibration: The problem, from `Study.calibration`.
+        posterior: Only helps to find a region too small for the box's points to hit.
+        seed: Fixes the points.
+        cutoff: The implausibility of any observable that rules a point out. By default 3 for one observable, and
+            more for several.
+
+    Returns:
+        The share that is ruled out, the ranges that are left, and maps of pairs of parameters.
     """
     from scipy.stats import qmc
 
@@ -152,7 +168,7 @@ class _Box:
         return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
     def worst(self, unit: Array) -> Array:
-        """Infinite where the prior forbids, and the model is not called there."""
+        """The largest implausibility; infinite where the prior forbids, and the model is not called there."""
         scores, allowed = (
             np.full(len(unit), np.inf),
             self.calibration.parameters.allowed(self.sides.from_unit(unit)),

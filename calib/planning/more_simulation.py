@@ -15,7 +15,8 @@ from calib.planning.next_runs import Allowed, Suggestion, propose
 
 _MOST_ADDED = 200
 _NEGLIGIBLE, _DOMINANT = 0.95, 1 / 3
-"""Posterior widths with an exact model, over the present ones."""
+"""The posterior's width with an exact model, over the present one, at which the emulator's error is
+negligible and at which it dominates."""
 _ALIKE = 0.75
 _LOCAL = 0.6
 _BY_POINTS = "points from `calib suggest`, and run them with `calib simulate --add`."
@@ -46,12 +47,15 @@ class Advice(Finding):
 
     @property
     def parameter(self) -> str:
-        """The one that the emulator's error widens most."""
+        """The parameter that the emulator's error widens most."""
         return min(self.exact.widths, key=self.exact.widths.__getitem__)
 
     @property
     def widths_tell(self) -> bool:
-        """An emulator without skill, or a posterior with mirrored modes, has no slope to forecast widths by."""
+        """Whether widths can be forecast.
+
+        An emulator without skill, or a posterior with mirrored modes, has no slope for that.
+        """
         ratio = self.suggestion.now.error_ratio
         return ratio < 1 or 1 - self.exact.widths[self.parameter] > (1 - 1 / math.hypot(1, ratio)) / 3
 
@@ -113,7 +117,15 @@ class Advice(Finding):
 
 
 def more_simulation(calibration: Calibration, posterior: Posterior, *, seed: int) -> list[Advice]:
-    """One piece of advice for each emulator that is fitted to data, and has room for new points."""
+    """Forecast what more points, or more events in every run, would gain.
+
+    Args:
+        calibration, posterior: The problem, from `Study.calibration`, and its posterior.
+        seed: Fixes the candidate points.
+
+    Returns:
+        One piece of advice for each emulator that is fitted to data, and has room for new points.
+    """
     rng, advice = np.random.default_rng(seed), []
     for term in calibration.surrogates:
         forecast = VarianceForecast.of(term, calibration.parameters, posterior, rng)

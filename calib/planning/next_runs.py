@@ -23,7 +23,8 @@ _FROM_PRIOR = 0.2
 _NOTABLE = 0.15
 """A share of the posterior that is out of the points' reach and worth a warning."""
 _INSET = 1e-3
-"""Candidates beyond a limit land this close inside it, all different, since a campaign skips a repeated point."""
+"""How far inside a limit the candidates beyond it land, as a share of the range. They all differ, since a
+campaign skips a repeated point."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Allowed:
 
     ranges: Mapping[str, Interval] = field(default_factory=dict)
     levels: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    """For parameters that take only some values."""
+    """The allowed values, for parameters that take only some values."""
     failed: Points | None = None
     """Runs that failed and are not in the table. No point is put nearer to one than to a good run."""
 
@@ -40,13 +41,13 @@ class Allowed:
 @dataclass(frozen=True, eq=False)
 class Suggestion:
     points: Mapping[str, Array]
-    """Under the model's own names, the most useful first."""
+    """The suggested points under the model's own names, the most useful first."""
     now: Forecast
     after: Forecast
     runs: RunTable
-    """Those so far."""
+    """The runs so far."""
     draws: Mapping[str, Array]
-    """Of the posterior, under the model's names."""
+    """Draws of the posterior, under the model's names."""
     warnings: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -67,7 +68,7 @@ def require_count(count: int) -> None:
 
 
 def choose_experiment(wanted: str, names: Sequence[str]) -> str:
-    """`names` are the experiments whose emulator is fitted to data."""
+    """The experiment to suggest runs for, among `names`: those whose emulator is fitted to data."""
     if not names:
         raise InputError(
             "no emulator is fitted to data, so there are no runs to suggest",
@@ -101,6 +102,9 @@ def next_runs(
         seed: Fixes the candidates.
         experiment: Whose runs, if there are several tables.
         allowed: Where runs may go; by default, within the design.
+
+    Returns:
+        The points, the most useful first, with a forecast of what they gain.
     """
     require_count(count)
     terms = {term.name: term for term in calibration.surrogates}
@@ -117,7 +121,7 @@ def next_runs(
 def propose(
     forecast: VarianceForecast, count: int, allowed: Allowed, rng: np.random.Generator
 ) -> Suggestion | None:
-    """None if no new point is allowed."""
+    """A suggestion of `count` points; None if no new point is allowed."""
     limits = _limits(forecast, allowed)
     candidates = _candidates(forecast, limits, allowed, max(_FEWEST_CANDIDATES, 3 * count), rng)
     offered = len(next(iter(candidates.values())))
@@ -146,7 +150,7 @@ def propose(
 
 
 def _prior_bounds(forecast: VarianceForecast) -> dict[str, Interval]:
-    """Of the inputs that the design varies, under the model's names."""
+    """The prior's bounds of the inputs that the design varies, under the model's names."""
     parameters, renaming = forecast.parameters, forecast.term.renaming
     # A function's extremes need not lie at the priors' corners.
     rng = np.random.default_rng(0)

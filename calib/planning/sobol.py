@@ -18,7 +18,7 @@ from calib.fitting.term import Term
 
 _BATCH = 2048
 _CANDIDATES = 48
-"""Values of one parameter, among which it is drawn given the others."""
+"""The number of values of one parameter among which it is drawn, given the others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Sobol(Finding):
     observables: tuple[str, ...]
     first_order: Array
     total: Array
-    """With the parameter's interactions."""
+    """The total indices, with the parameter's interactions."""
     statement: str
 
     def summary(self) -> dict[str, Any]:
@@ -42,10 +42,18 @@ class Sobol(Finding):
 
 
 def sobol_indices(calibration: Calibration, *, seed: int = 0, points: int = 2048) -> Sobol | Skipped:
-    """Of the models' means. `points` must be a power of two.
+    """The shares of the variance of the models' means that each parameter explains, across the prior.
 
     Where the prior ties parameters, the first order is what knowing one of them explains, through the others
     too, and the total is what is left when all the others are known. The first may then be the larger.
+
+    Args:
+        calibration: The problem, from `Study.calibration`.
+        seed: Fixes the points.
+        points: How many in each set; a power of two.
+
+    Returns:
+        The first-order and total indices, or `Skipped` if no model depends on a free parameter.
     """
     terms, joint = [term for term in calibration.terms if term.observables], calibration.parameters
     used = {name for term in terms for name in term.forward.parameters}
@@ -68,7 +76,7 @@ def sobol_indices(calibration: Calibration, *, seed: int = 0, points: int = 2048
 def _independent(
     predict: Callable[[Array], Array], parameters: Parameters, points: int, rng: np.random.Generator
 ) -> Array:
-    """(first order and total, observables, parameters)"""
+    """The indices under independent priors, (first order and total, observables, parameters)."""
     from scipy import stats
 
     size = len(parameters.names)
@@ -94,7 +102,7 @@ def _dependent(
     points: int,
     rng: np.random.Generator,
 ) -> Array:
-    """The same from the definitions, with the model called only at draws from the joint prior."""
+    """The indices under tied priors, from the definitions, with the model called only at draws from the joint prior."""
     draws = parameters.draw(4 * points, rng)
     base, bins, first, total = predict(draws), 2 ** int(np.log2(points) // 2), [], []
     moved = [predict(_redrawn(parameters, draws[:points], name, rng)) for name in names]
@@ -129,7 +137,7 @@ def _varied(values: Array) -> Mask:
 
 
 def _means(parameters: Parameters, terms: list[Term], values: Array) -> Array:
-    """(observables, points)"""
+    """The models' means, (observables, points)."""
     batches = [parameters.points(batch) for batch in np.split(values, range(_BATCH, len(values), _BATCH))]
     return np.vstack(
         [

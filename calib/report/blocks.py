@@ -42,7 +42,7 @@ class Plot:
     caption: str
     draw: Callable[["Figure"], None]
     size: tuple[float, float] = (7.0, 4.0)
-    """In inches."""
+    """The width and height, in inches."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Picture:
     caption: str
     size: tuple[float, float]
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """By suffix. The page shows ".png"."""
+    """The files' content by suffix. The page shows ".png"."""
 
 
 Block = Text | Table | Listing | Plot | Picture

@@ -22,7 +22,7 @@ _GROUP = re.compile(r"(?<![_^])\{([^{}]*)\}")
 
 
 def labels_of(posterior: Posterior, terms: Iterable[Term] = ()) -> dict[str, str]:
-    """By name. A label that several names share, or a name with several labels, would not say which is meant."""
+    """The labels by name, without any that several names share or of a name with several, which would be ambiguous."""
     quantities = {name: posterior.quantity(name) for name in posterior.names}
     pairs = {(name, quantity.label) for name, quantity in quantities.items() if quantity.label}
     pairs |= {pair for term in terms for data in (term.data, term.held_out) for pair in data.labels.items()}
@@ -32,7 +32,7 @@ def labels_of(posterior: Posterior, terms: Iterable[Term] = ()) -> dict[str, str
 
 
 def as_html(label: str) -> Markup | None:
-    """None if it needs more than symbols, subscripts and superscripts."""
+    """A label as HTML; None if it needs more than symbols, subscripts and superscripts."""
     if typeset(label) != label:
         return escape(label)
     parts = _MATHEMATICS.split(label)

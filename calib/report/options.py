@@ -42,7 +42,7 @@ Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
 class FigureOptions(Settings):
-    """Mappings are by the name of what a panel shows."""
+    """The options that all figures share. Mappings are by the name of what a panel shows."""
 
     colors: Annotated[tuple[str, ...], BeforeValidator(_colors)] = ()
     labels: dict[str, str] = Field(default_factory=dict)
@@ -50,7 +50,7 @@ class FigureOptions(Settings):
     legend: bool = True
 
     def line(self, index: int) -> dict[str, Any]:
-        """Of the result at this place. The default colours follow the chosen ones."""
+        """The line style of the result at this place. The default colours follow the chosen ones."""
         colors = [*self.colors, *(color for color in SERIES if color not in self.colors)]
         return {"color": colors[index % len(colors)], "linestyle": ("-", "--", ":")[index // len(colors) % 3]}
 
@@ -62,16 +62,16 @@ class CornerOptions(FigureOptions):
         default=(0.68, 0.95), min_length=1
     )
     filled: bool | None = None
-    """By default, only for a single result."""
+    """Whether to fill the contours; by default, only for a single result."""
     prior: bool = True
 
     @property
     def names(self) -> list[str]:
-        """All that the options name."""
+        """All the names that the options mention."""
         return [*self.parameters, *self.ranges, *self.labels, *self.truths]
 
     def among(self, names: Collection[str]) -> "CornerOptions":
-        """Without the options of any other name."""
+        """The options without those of any other name."""
         kept: dict[str, Any] = {
             key: {name: value for name, value in getattr(self, key).items() if name in names}
             for key in ("ranges", "labels", "truths")
@@ -87,7 +87,7 @@ class BandOptions(FigureOptions):
     truths: dict[str, Annotated[tuple[tuple[float, ...], tuple[float, ...]], AfterValidator(_paired)]] = (
         Field(default_factory=dict)
     )
-    """Each as its x values and its y values."""
+    """The true curves by name, each as its x values and its y values."""
     draws: int = Field(default=0, ge=0)
     swap_axes: bool = False
     prior: bool = True
@@ -99,10 +99,10 @@ class BandOptions(FigureOptions):
 
 class PredictionOptions(FigureOptions):
     observables: Names = ()
-    """Names, groups or patterns."""
+    """The observables to show: names, groups or patterns."""
     log: Names = ()
     truths: dict[str, float] = Field(default_factory=dict)
-    """By observable."""
+    """The true values, by observable."""
     x_label: str | dict[str, str] = "x"
     pulls: bool = True
     prior: bool = True

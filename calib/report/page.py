@@ -36,7 +36,7 @@ class Page:
     sections: Sequence[Section]
     headlines: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
-    """A table's cell that holds one of these names shows its label."""
+    """The label for each name, which a table's cell shows in its place."""
 
 
 def file_stem(name: str, taken: set[str]) -> str:
@@ -65,7 +65,7 @@ def save_plot(plot: Plot, *paths: Path | io.BytesIO) -> None:
 
 
 def write_page(page: Page, folder: Path, name: str = "report.html") -> list[Section]:
-    """Returns the sections with each plot as a picture, named as its files are."""
+    """Write the page. Returns the sections with each plot as a picture, named as its files are."""
     figures, taken = folder / "figures", set[str]()
     figures.mkdir(parents=True, exist_ok=True)
     count = sum(isinstance(block, Plot | Picture) for section in page.sections for block in section.blocks)
@@ -91,7 +91,7 @@ def write_page(page: Page, folder: Path, name: str = "report.html") -> list[Sect
 
 
 def notebook_html(page: Page) -> str:
-    """A fragment with no style sheet, which would restyle the notebook around it."""
+    """The page as a fragment with no style sheet, which would restyle the notebook around it."""
 
     def shown(block: Block) -> Block:
         if not isinstance(block, Plot):

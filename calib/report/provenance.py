@@ -24,7 +24,7 @@ class Provenance:
     hashes: Mapping[str, str] = field(default_factory=dict)
     """SHA-256 by file name, relative to the study, so that a report shows nobody's folders."""
     read_by_code: frozenset[str] = frozenset()
-    """The hashes of those that the study's functions have used."""
+    """The names in `hashes` of the files that the study's functions have used."""
 
     @property
     def folder(self) -> Path:
@@ -35,7 +35,7 @@ class Provenance:
         return [self.folder / name for name in self.hashes]
 
     def with_files(self, files: Mapping[Path, str]) -> "Provenance":
-        """With the modules and files that the study's functions have used."""
+        """The provenance with the modules and files that the study's functions have used."""
         used = {
             Path(os.path.relpath(path, self.folder)).as_posix(): sha256
             for path, sha256 in sorted(files.items())

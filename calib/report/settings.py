@@ -16,7 +16,7 @@ from calib.report.options import BandOptions, CornerOptions, Overlay, Prediction
 from calib.runtime.plugins import load_plugin
 
 SectionPlugin = Callable[[Findings, Mapping[str, Any], Path], list[Section]]
-"""It may have the attributes that `checked_by` sets."""
+"""A function that gives a report further sections. It may have the attributes that `checked_by` sets."""
 OwnChecks = Mapping[str, Callable[[Fit], Finding | None]]
 
 
@@ -24,7 +24,7 @@ class PublishedValue(Settings):
     value: float
     plus: float = Field(0, ge=0)
     minus: float | None = Field(None, ge=0)
-    """The same as `plus` if left out."""
+    """The error downwards; the same as `plus` if left out."""
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -59,7 +59,12 @@ class ReportSettings(Settings):
         return sections
 
     def check(self, study: Any, folder: Path) -> None:
-        """Let each plug-in refuse the study before it is sampled."""
+        """Let each plug-in refuse the study, by `InputError`, before it is sampled.
+
+        Args:
+            study: The study to be reported.
+            folder: Where its relative paths start.
+        """
         problems: list[InputError] = []
         for name, plugin in self.plugins().items():
             with collected(problems, place=f"report.sections.{name}"):
@@ -68,11 +73,20 @@ class ReportSettings(Settings):
         raise_together(problems)
 
     def checks(self) -> OwnChecks:
-        """The checks of a fit that the plug-ins bring."""
+        """The checks of a fit that the plug-ins bring.
+
+        Returns:
+            Each check by its name.
+        """
         tables = (getattr(plugin, "checks", {}) for plugin in self.plugins().values())
         return {name: check for table in tables for name, check in table.items()}
 
     def plugins(self) -> dict[str, SectionPlugin]:
+        """Load the plug-ins that `sections` names.
+
+        Returns:
+            Each plug-in by its name.
+        """
         return {name: load_plugin("sections", name) for name in self.sections}
 
 

@@ -87,7 +87,7 @@ def frame(shown: Array, prior: Array, log: bool = False) -> tuple[float, float] 
 
 
 def chosen_panels(figure: Figure, axes: Any, names: Sequence[str], columns: int) -> list[Axes]:
-    """One for each name: the user's `axes`, else those that the figure has, else new ones."""
+    """A panel for each name: the user's `axes`, else those that the figure has, else new ones."""
     if axes is None and not figure.axes:
         return panels(figure, len(names), columns)
     given: list[Axes] = list(np.ravel(np.array(figure.axes if axes is None else axes, dtype=object)))

@@ -36,6 +36,9 @@ def average(
         method: "evidence" weighs each model by its probability; "stacking" finds the mixture that predicts best.
         prior: For "evidence", the odds of the models beforehand. By default they are even.
         same_data: States that different log-likelihood functions fit the same data.
+
+    Returns:
+        A result with the mixed draws. Its findings hold the weights and their check.
     """
     require_method(method, len(results))
     (first_label, first), *others = results.items()
@@ -120,7 +123,7 @@ def _weights(results: Mapping[str, Result], method: str, prior: Mapping[str, flo
 
 
 def _shared(names: Iterable[Iterable[str]]) -> tuple[list[str], list[str]]:
-    """Those that all have, and those that only some have."""
+    """The names that all results have, and those that only some have."""
     lists = [list(own) for own in names]
     every = list(dict.fromkeys(name for own in lists for name in own))
     shared = [name for name in every if all(name in own for own in lists)]

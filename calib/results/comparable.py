@@ -8,7 +8,10 @@ from calib.results.result import Result
 
 
 def why_incomparable(one: Result, other: Result, same_data: bool) -> str:
-    """Empty if they are. `same_data` is the user's word for the data inside their own likelihoods."""
+    """Why two results are not fits to the same data; empty if they are.
+
+    `same_data` is the user's word for the data inside their own likelihoods.
+    """
     first, second = _fitted(one), _fitted(other)
     if first is None or second is None:
         return "one has no record of the data that it fits"
@@ -30,7 +33,7 @@ def _fitted(result: Result) -> tuple[str, bool] | None:
 
 
 def _same_functions(one: Result, other: Result) -> bool:
-    """A log-likelihood's data cannot be seen. They are the same if it is the same code with the same inputs."""
+    """Whether two log-likelihoods are the same code with the same inputs, since their data cannot be seen."""
     first, second = one.findings.calibration, other.findings.calibration
     if not (first and second and first.log_likelihood and second.log_likelihood):
         return False

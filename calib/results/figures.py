@@ -65,6 +65,9 @@ def corner(
         weights: The tables' column of weights: by default `weight` or `weights`; "" for none.
         figure: An empty figure or subfigure to fill, or an earlier corner plot to draw over.
         axes: A square array of axes to fill instead.
+
+    Returns:
+        The Matplotlib figure.
     """
     options = _options(CornerOptions, locals())
     grid = drawn_grid(figure) if figure is not None and axes is None else {}
@@ -115,6 +118,9 @@ def bands(
         swap_axes: Whether x runs upwards, as the mass does in a mass-radius diagram.
         prior, legend: Whether to draw them. The prior is the first result's.
         figure, axes: Where to draw. Axes may hold anything already.
+
+    Returns:
+        The Matplotlib figure.
     """
     options, opened = _options(BandOptions, locals()), _opened(results)
     found = _each(opened, "curves", lambda findings: findings.curves)
@@ -160,6 +166,9 @@ def plot_predictions(
         log: The panels to put on a logarithmic scale.
         pulls, prior, legend: Whether to draw them. Axes that exist already get no pulls.
         figure, axes: Where to draw. Axes may hold anything already.
+
+    Returns:
+        The Matplotlib figure.
     """
     options, opened = _options(PredictionOptions, locals()), _opened(results)
     found = _each(
@@ -199,6 +208,9 @@ def plot_emulator(
         colors: One for each result.
         legend: Whether to name the results, if there are several.
         figure, axes: Where to draw.
+
+    Returns:
+        The Matplotlib figure.
     """
     options, opened = _options(FigureOptions, locals()), _opened(results)
     found: dict[str, HeldOutRuns] = _each(
@@ -232,7 +244,10 @@ def _with_legend_if_failed(options: Options, opened: Mapping[str, Findings]) -> 
 def _opened(
     results: Results, wanted: Collection[str] = (), weights: str | None = None
 ) -> dict[str, Findings]:
-    """By label. Of a table, only the `wanted` columns are read, or else those that the other results have."""
+    """The results' findings by label.
+
+    Of a table, only the `wanted` columns are read, or else those that the other results have.
+    """
     # A mapping of columns is one table.
     labelled = isinstance(results, Mapping) and not any(map(_is_column, results.values()))
     sources = list(
@@ -285,7 +300,7 @@ def _of_experiment(parts: Mapping[str, Any], experiment: str | None) -> Any:
 
 
 def _figure(figure: Figure | None, axes: Any, size: tuple[float, float]) -> Figure:
-    """A new one is pyplot's, so that `plt.show` and notebooks show it."""
+    """The figure to draw in. A new one is pyplot's, so that `plt.show` and notebooks show it."""
     if axes is not None:
         return np.ravel(np.array(axes, dtype=object))[0].figure  # type: ignore[no-any-return]
     if figure is not None:

@@ -19,7 +19,7 @@ from calib.results.stored import read_folder
 
 
 def open_findings(source: Any) -> Findings | None:
-    """None for what can only be a table."""
+    """The findings of a result, its folder or a posterior; None for what can only be a table."""
     if isinstance(findings := getattr(source, "findings", source), Findings):
         return findings
     if isinstance(source, Posterior):
@@ -34,7 +34,7 @@ def open_findings(source: Any) -> Findings | None:
 
 
 def open_table(source: Any, wanted: Collection[str] = (), weights: str | None = None) -> Findings:
-    """Its `wanted` columns; by default, all that hold numbers."""
+    """A table of samples as findings, with its `wanted` columns; by default, all that hold numbers."""
     table = read_table(source)
     if wanted:
         names = [name for name in table.names if name in wanted]
@@ -52,7 +52,7 @@ def open_table(source: Any, wanted: Collection[str] = (), weights: str | None = 
 def open_overlays(
     overlays: Mapping[str, Overlay], folder: Path, names: Collection[str]
 ) -> dict[str, Findings]:
-    """Each with only the study's `names`, under those names."""
+    """The overlays' findings, each with only the study's `names`, under those names."""
     opened = {}
     for label, overlay in overlays.items():
         with located(None, f"report.overlay.{label}"):
@@ -67,7 +67,7 @@ def open_overlays(
 
 
 def marked(label: str, findings: Findings) -> str:
-    """A figure travels without its report, so it must say if its numbers cannot be trusted."""
+    """The label, marked if its numbers cannot be trusted, since a figure travels without its report."""
     return f"{label} (fails a check)" if findings.status == "fail" else label
 
 

@@ -71,8 +71,8 @@ class _Renamed:
             return self.model.predict(own)
         # A point without inputs is ruled out, and the model is asked about a harmless one in its place.
         impossible = np.asarray(np.isinf(as_matrix(own, self.renaming.computed)).any(axis=1))
-        stand_in = {name: np.where(impossible, 1.0, own[name]) for name in self.renaming.computed}
-        prediction = self.model.predict({**own, **stand_in})
+        placeholders = {name: np.where(impossible, 1.0, own[name]) for name in self.renaming.computed}
+        prediction = self.model.predict({**own, **placeholders})
         return replace(prediction, mean=np.where(impossible[:, None], np.inf, prediction.mean))
 
 

@@ -40,7 +40,7 @@ class BatchTask:
                 remedy="Put it on a file system that all workers share, under the same path.",
             )
         stored = self.folder.load_record(job.record)
-        if stored is not None and not shortfall(stored, self.required):
+        if stored is not None and not why_short(stored, self.required):
             return None
         place = self.folder.work / job.run.name / f"batch-{job.index}"
         try:
@@ -62,7 +62,7 @@ class BatchTask:
             except RunFailed as failure:
                 cause = str(failure)
                 continue
-            if not (cause := shortfall(record, self.required)):
+            if not (cause := why_short(record, self.required)):
                 return record
         raise RunFailed(cause)
 
@@ -91,7 +91,7 @@ def _stop_for(edited: Sequence[str]) -> None:
         )
 
 
-def shortfall(record: Record, required: Sequence[str]) -> str:
+def why_short(record: Record, required: Sequence[str]) -> str:
     """Why the record is short, or nothing."""
     present = set(names_in(record)) if required else set()
     absent = [name for name in required if name not in present]

@@ -7,7 +7,7 @@ from pathlib import Path
 from calib.core.errors import InputError, did_you_mean
 from calib.core.simulator import Record
 from calib.formats.tables.reader import format_csv
-from calib.simulation.batches import shortfall
+from calib.simulation.batches import why_short
 from calib.simulation.folder import Folder
 from calib.simulation.plan import BatchJob, PlannedRun
 from calib.simulation.rows import Columns, RunRow, columns_of
@@ -63,7 +63,7 @@ def tabulate(
         logs = (folder.work / run.name).relative_to(folder.out)
         for job in batches:
             record = plain[job.record] if plain else folder.load_record(job.record)
-            fault = "its stored result is damaged" if record is None else shortfall(record, required)
+            fault = "its stored result is damaged" if record is None else why_short(record, required)
             if record is not None and not fault:
                 records.append(record)
             elif job.record in stored:

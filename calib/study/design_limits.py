@@ -23,7 +23,10 @@ def design_problems(
     renaming: Renaming,
     extrapolate: bool,
 ) -> Iterator[InputError]:
-    """`declared` also names the parameters whose priors are faulty or not known yet."""
+    """What is wrong between the priors and the design.
+
+    `declared` also names the parameters whose priors are faulty or not known yet.
+    """
     reach = surrogate.reach
     if renaming.inputs and not extrapolate and parameters.names and len(parameters.entries) == len(declared):
         yield from _inputs_problems(parameters, surrogate, renaming)

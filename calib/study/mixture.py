@@ -34,9 +34,9 @@ class MixtureStudy(BaseStudy):
 
     mixture: Mixture
     model: ForwardModel | None = None
-    """Derives further quantities from the mixed ones."""
+    """A model that derives further quantities from the mixed ones."""
     predictions: Sequence[Constraint] = ()
-    """Compared with the result, and never fitted."""
+    """Predictions that are compared with the result, and never fitted."""
     predicted_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The quantities of each prediction that is not of exactly the mixed ones."""
     listed: Sequence[Constraint] = ()

@@ -34,7 +34,7 @@ class PopulationPriorSpec(Settings):
     nu: float
     mean: Vector
     psi: list[Any]
-    """The diagonal, or the whole matrix."""
+    """The prior's scale matrix: its diagonal, or the whole of it."""
 
     def build(self, names: tuple[str, ...]) -> NormalInverseWishart:
         whole = any(isinstance(row, list) for row in self.psi)

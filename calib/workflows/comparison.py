@@ -55,7 +55,7 @@ def run_variants(
     jobs: int | None = None,
     restart: bool = False,
 ) -> dict[str, Result]:
-    """Each in its own folder under `out`."""
+    """Run each study in its own folder under `out`."""
     taken = {"figures", "earlier", "cache", "getdist", "average"}
     folders = {name: out / file_stem(name, taken) for name in studies}
     require_room(out, _MAIN_FILES, [path for study in studies.values() for path in study.provenance.inputs])
@@ -68,9 +68,16 @@ def run_variants(
 
 
 def save_comparison(results: Mapping[str, Result], folder: str | Path, *, same_data: bool = False) -> Path:
-    """Write a table and an overlay of any results, and return the page's path. The first is the reference.
+    """Write a table and an overlay of several results.
 
-    Different log-likelihood functions get a Bayes factor only if `same_data` says that they fit the same data.
+    Args:
+        results: By label. The first is the reference.
+        folder: Where to write.
+        same_data: States that different log-likelihood functions fit the same data. Only then do they get a Bayes
+            factor.
+
+    Returns:
+        The path of the page.
     """
     findings = {name: result.findings for name, result in results.items()}
     checks = [
@@ -98,7 +105,15 @@ def save_comparison(results: Mapping[str, Result], folder: str | Path, *, same_d
 
 
 def comparison_table(results: Mapping[str, Result], *, same_data: bool = False) -> "DataFrame":
-    """A row for each of the named `results` and each parameter, with the log Bayes factor against the first."""
+    """Set several results side by side.
+
+    Args:
+        results: By label. The first is the reference.
+        same_data: States that different log-likelihood functions fit the same data.
+
+    Returns:
+        A row for each result and parameter, with the log Bayes factor against the first result.
+    """
     import pandas as pd
 
     shown, factors = (
@@ -115,7 +130,7 @@ def comparison_table(results: Mapping[str, Result], *, same_data: bool = False) 
 
 
 def _bayes_factors(results: Mapping[str, Result], same_data: bool) -> dict[str, BayesFactor]:
-    """Against the first result, for those that converged on the same measurements."""
+    """The Bayes factors against the first result, for those that converged on the same measurements."""
     (_, first), *others = results.items()
     reference = first.posterior.evidence
     return {
@@ -130,7 +145,7 @@ def _bayes_factors(results: Mapping[str, Result], same_data: bool) -> dict[str, 
 
 
 def require_averageable(studies: Mapping[str, BaseStudy], method: str) -> None:
-    """What can be refused before any of them is run."""
+    """Raise, before any study is run, whatever already rules out their average."""
     require_method(method, len(studies))
     data = {
         label: aspects_of(outline)[MEASUREMENTS]

@@ -31,10 +31,10 @@ from calib.workflows.suggestion import emulated_experiment, require_varied, sugg
 @dataclass(frozen=True, eq=False)
 class Refinement:
     result: Result
-    """Of the study with all of the runs."""
+    """The result of the study with all of the runs."""
     campaign: CampaignResult
     batches: tuple[Suggestion, ...]
-    """Those that this call added."""
+    """The suggestions that this call added."""
 
 
 def refine(
@@ -52,10 +52,23 @@ def refine(
     scheduler: str | None = None,
     say: Callable[[str], None] = lambda message: None,
 ) -> Refinement:
-    """Grow the campaign in suggested batches to `budget` points, then run the study into `out`.
+    """Grow a campaign in rounds of suggested points, then run the study.
 
-    The campaign's folder is the one that holds the study's run table. The loop ends sooner once the
-    emulator's error is below `tolerance` times the data's.
+    Args:
+        study: The study file. The folder that holds its run table is the campaign's.
+        campaign: The campaign, or its file.
+        out: Where to write the result.
+        budget: The most points, those of the first design included.
+        batch: The points in a round.
+        tolerance: The loop ends sooner once the emulator's error is below this many times the data's.
+        variant: Which variant of the study.
+        experiment: Whose runs, if there are several tables.
+        seed: Replaces the study's own.
+        jobs, scheduler: Where the work runs, as for `Workers`.
+        say: Is given each message on the progress.
+
+    Returns:
+        The result with all of the runs, the campaign's outcome, and the suggestions that were added.
     """
     require_count(batch)
     if not tolerance >= 0:
@@ -136,7 +149,10 @@ def _design_size(campaign: Campaign) -> int:
 
 
 def _points_in(folder: Path) -> int:
-    """Failed points count too, so that a simulator that keeps failing cannot run for ever."""
+    """The number of the campaign's points.
+
+    Failed ones count, so that a simulator that keeps failing cannot run for ever.
+    """
     state = Folder(folder).load_state()
     assert state is not None
     return len(state.runs)

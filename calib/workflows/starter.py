@@ -31,7 +31,7 @@ def example_study(folder: Path) -> Path:
 def study_for_runs(
     folder: Path, runs: Path, data: Path | None, test_runs: Path | None, parameters: Sequence[str]
 ) -> tuple[Path, Sequence[str]]:
-    """The new file and its parameters. It points to the user's files, which stay where they are."""
+    """Write a study, and return its path and parameters. It points to the user's files, which stay where they are."""
     opened = open_runs(runs, Path(), parameters)
     if not parameters:
         measured = read_data(data).observables if data else ()
@@ -132,5 +132,5 @@ def _roundest(edge: float, limit: float, span: float) -> float:
 
 
 def _quoted(text: str) -> str:
-    """A JSON string is also a TOML one."""
+    """The text as a TOML string, which a JSON one also is."""
     return json.dumps(text, ensure_ascii=False)

@@ -180,7 +180,7 @@ def test_a_header_may_hold_numbers(saved):
 
 
 @pytest.mark.parametrize("top", ["", "# by some author\n", "A title\n", "0,1,2\n", f"{HEADER}\n"])
-def test_names_stand_in_for_a_missing_header(saved, top):
+def test_names_replace_a_missing_header(saved, top):
     assert_clean(read_table(saved(top + BODY), NAMES))
 
 

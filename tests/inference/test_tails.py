@@ -51,7 +51,7 @@ def test_the_neck_of_a_funnel_is_reached():
     assert np.quantile(posterior["x0"], levels) == pytest.approx(expected, abs=0.3)
 
 
-def test_a_run_resumed_after_its_tails_were_mended_gives_the_same_numbers(tmp_path, monkeypatch):
+def test_a_run_resumed_after_its_proposal_was_extended_gives_the_same_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(verdict, "_SD_ERROR", 0)
     problem, path, save = targets.normal(2), tmp_path / "checkpoint.nc", Checkpoint.save
 

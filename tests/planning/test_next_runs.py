@@ -106,7 +106,7 @@ def test_a_failed_row_of_the_table_is_avoided_too(fitted, waves):
     assert np.linalg.norm(points - [0.7, 0.3], axis=1).min() > 0.03
 
 
-def test_a_scikit_learn_kernel_gets_suggestions_through_a_stand_in(fitted, waves):
+def test_a_scikit_learn_kernel_gets_suggestions_through_a_quick_emulator(fitted, waves):
     settings = calib.EmulatorSettings(kernel=RBF([0.3, 0.3]), basis="components", transform="none", folds=3)
     points = next_runs(*fitted(waves, (0.7, 0.3), 0.01, settings=settings), 3, seed=1).points
     assert np.linalg.norm(as_matrix(points, "ab")[0] - [0.7, 0.3]) < 0.15

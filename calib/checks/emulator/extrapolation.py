@@ -12,9 +12,11 @@ from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 
 FAR = 2.5
-"""In spacings of the design. The corners of a Latin hypercube or a random design lie within about two."""
+"""The distance from which a point is far from the runs, in spacings of the design. The corners of a Latin
+hypercube or a random design lie within about two."""
 _WARN_SHARE, _FAIL_SHARE = 0.025, 0.5
-"""Of the posterior away from the runs: the first holds an end of a 95% interval, and the second the median."""
+"""The shares of the posterior away from the runs that warn and that fail: the first holds an end of a 95%
+interval, and the second the median."""
 
 
 def check_extrapolation(fit: Fit, term: Term) -> Check | None:

@@ -14,11 +14,11 @@ from calib.emulation.surrogate import Surrogate
 from calib.fitting.refits import FALSE_ALARM
 
 _NEIGHBOURS = 4
-"""The runs that speak for a draw: few, since a step or a kink spoils only the runs beside it."""
+"""How many runs speak for a draw: few, since a step or a kink spoils only the runs beside it."""
 _TOLERATED = 1.3
-"""An honest emulator's misses vary by this factor from place to place."""
+"""The factor by which an honest emulator's misses vary from place to place."""
 _TOO_LARGE = 1.7
-"""Errors this many times those stated leave a 95% interval 75%."""
+"""The factor on the stated errors from which misses fail the check. It leaves a 95% interval 75%."""
 
 
 def with_nearby_misses(

@@ -20,9 +20,9 @@ from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 
 _ABSURD = 10.0
-"""Errors, and spreads of the runs. No emulator's own fault makes a miss this large."""
+"""The miss that no emulator's own fault makes, in errors and in spreads of the runs."""
 _NEAR_FAILURES = 0.1
-"""A share of the posterior that is large enough to move a 68% interval's end."""
+"""The share of the posterior near failed runs that is large enough to move a 68% interval's end."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class EmulatorValidation(Finding):
     mean: Array
     emulator_sd: Array
     total_sd: Array
-    """With each run's own noise."""
+    """The predictions' standard deviations, with each run's own noise."""
     pulls: Array
     """Simulated minus emulated over `total_sd`; NaN for missing, suspect and constant cells."""
     scores: Scores
@@ -48,7 +48,7 @@ class EmulatorValidation(Finding):
 
     @property
     def joint(self) -> float:
-        """Near 1 if the covariance between observables is honest."""
+        """The mean squared joint distance: near 1 if the covariance between observables is honest."""
         return float(column_means(self.mahalanobis))
 
     def verdicts(self) -> tuple[Check, ...]:
@@ -60,7 +60,7 @@ class EmulatorValidation(Finding):
 
 class EmulatorFindings(ByExperiment):
     def summary(self) -> dict[str, Any]:
-        """Averaged over the emulators, if there are several."""
+        """The scores for summary.json, averaged over the emulators, if there are several."""
         parts = {name: part.summary() for name, part in self.parts.items()}
         means = {key: np.mean([part[key] for part in parts.values()]) for key in next(iter(parts.values()))}
         return means | ({"experiments": parts} if len(parts) > 1 else {})
@@ -89,7 +89,15 @@ def _at_result(fit: Fit, term: Term) -> EmulatorValidation:
 
 
 def validate_emulator(emulator: ForwardModel, test_runs: RunTable | None = None) -> EmulatorValidation:
-    """Score on `test_runs`, or without them by cross-validation that keeps replicates together."""
+    """Score an emulator on runs that it has not seen.
+
+    Args:
+        emulator: An `Emulator`, or any other surrogate.
+        test_runs: The runs to score on. Without them, it is cross-validated with replicates kept together.
+
+    Returns:
+        Its predictions of those runs, their pulls and scores, and the verdicts on them.
+    """
     if (surrogate := as_surrogate(emulator)) is None:
         raise InputError(
             "this model is no surrogate", remedy="It needs the attribute `runs` and the method `refit`."

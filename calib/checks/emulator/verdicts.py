@@ -17,9 +17,10 @@ _NO_SKILL = 0.7
 _NOISE_MARGIN, _NOISE_SIGMAS = 1.5, 4
 """A mean square counts as more than noise beyond this factor, plus so many of its own standard errors."""
 _WARN_COVERAGE, _FAIL_COVERAGE = 0.90, 0.75
-"""Of the 95% intervals: what errors 1.2 and 1.7 times the stated ones would give."""
+"""The coverages of the 95% intervals that warn and that fail: what errors 1.2 and 1.7 times the stated ones
+give."""
 _WARN_JOINT = 3.0
-"""The same factor of 1.7, on the squared joint distance."""
+"""The squared joint distance that warns: what errors 1.7 times the stated ones would give."""
 
 
 def check_skill(

@@ -18,13 +18,16 @@ from calib.inference.mixture.model import Mixture
 from calib.runtime.progress import progress
 
 Update = Callable[[Mixture, np.random.Generator], NormalInverseWishart]
-"""Returns the stack of distributions whose equal mixture is the posterior."""
+"""A function that returns the stack of distributions whose equal mixture is the posterior."""
 _CERTAIN = 1e-6
-"""A chance so small that no seed would give it."""
+"""The chance below which a flaw fails the check: so small that no seed would give it."""
 
 
 class MixtureClosure(Closure):
-    """`from_prior` has constraints that are exact points, and `from_runs` the reported errors, if there are any."""
+    """A mixture's closure tests.
+
+    `from_prior` has constraints that are exact points, and `from_runs` the reported errors, if there are any.
+    """
 
     def summary(self) -> Any:
         return None

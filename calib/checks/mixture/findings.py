@@ -19,13 +19,15 @@ from calib.inference.mixture.model import Mixture
 from calib.inference.mixture.result import MixtureResult
 
 _ABSURD_RADIUS = 50.0
-"""In units of the models' scatter: no tail of a t reaches this far, but a wrong sign or unit does."""
+"""The distance from which a constraint is absurd, in units of the models' scatter. No tail of a t reaches
+this far, but a wrong sign or unit does."""
 _MONTE_CARLO_ERROR = 0.03
-"""In standard deviations: below the last digit that is quoted."""
+"""The largest Monte Carlo error that passes, in standard deviations: below the last digit that is quoted."""
 _SAME_WIDTH = 1.25
 """The ratio of widths up to which the two weightings count as one."""
 _WARN_LOST, _FAIL_LOST = 0.001, 0.05
-"""Shares of the posterior without an answer: the first is nothing, the second as much as a 95% interval omits."""
+"""The shares of the posterior without an answer that warn and that fail: the first is next to nothing, the
+second as much as a 95% interval omits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Benchmark:
 class MixtureFindings(Finding):
     result: MixtureResult
     other_weighting: MixtureResult | None
-    """None if every constraint is a point, as the two weightings then agree."""
+    """The result under the other weighting; None if every constraint is a point, as the two then agree."""
     draws: Mapping[str, Array]
     influence: Sequence[Change]
     listed: Sequence[Constraint]
@@ -142,7 +144,7 @@ def _outliers(distances: list[tuple[float, float, str]]) -> list[tuple[float, fl
 
 
 def goodness_of_fit(mixture: Mixture) -> Check:
-    """Each reported value against the prediction of the other constraints."""
+    """Test each reported value against the prediction of the other constraints."""
     expected = {
         constraint.name: held_out_prediction(mixture, constraint) for constraint in mixture.constraints
     }

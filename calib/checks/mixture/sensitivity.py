@@ -15,7 +15,8 @@ from calib.inference.mixture.constraints import walk
 from calib.inference.mixture.posterior import MixturePosterior
 
 SMALL_WIDENING = 1 / 3
-"""Wider than for a sampled study, since with a handful of constraints each one rightly moves the scatter."""
+"""The widening that counts as small. It is more than for a sampled study, since with a handful of constraints
+each one rightly moves the scatter."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ def prior_sensitivity(posterior: MixturePosterior, rng: np.random.Generator) -> 
 
 
 class ConstraintInfluence(MixtureChanges):
-    """With one change for each constraint and each member of a group."""
+    """The influence of the constraints: one change for each, and for each member of a group."""
 
 
 def constraint_influence(posterior: MixturePosterior, rng: np.random.Generator) -> ConstraintInfluence:

@@ -77,7 +77,7 @@ class Hyperparameters:
 
 
 def as_left(coordinates: Array) -> Array:
-    """With `as_right`, turns minus half the squared distances into one matrix product."""
+    """The left factor of minus half the squared distances, which with `as_right` is one matrix product."""
     half = -0.5 * np.einsum("pni,pni->pn", coordinates, coordinates)[..., None]
     return np.concatenate([coordinates, half, np.ones_like(half)], axis=2)
 
@@ -117,7 +117,7 @@ class Trend:
     second: Indices
     groups: Indices
     weights: Array
-    """Gives each group's sum of squares a mean near 1."""
+    """The factors on the terms that give each group's sum of squares a mean near 1."""
 
     def terms(self, unit: Array) -> Array:
         factors = _factors(unit)

@@ -15,7 +15,8 @@ from calib.emulation.gp.kernels import JITTER, Hyperparameters, Trend, as_left, 
 from calib.emulation.gp.training import Form
 
 Back: TypeAlias = Callable[[Array, Array], Array]
-"""Takes derivatives by a mean and by a variance to those by the unit-cube inputs, (points, inputs)."""
+"""A function that takes derivatives by a mean and by a variance to those by the unit-cube inputs, (points,
+inputs)."""
 Evaluation: TypeAlias = tuple[Array, Array, Back]
 """A mean, a variance, and the way back, which works only if gradients were asked for."""
 
@@ -25,15 +26,15 @@ _CACHE_CELLS = 24_000
 @dataclass(frozen=True, eq=False)
 class Processes:
     unit: Array
-    """(runs, inputs)"""
+    """The runs' points in the unit cube, (runs, inputs)."""
     form: Form
     hyper: Hyperparameters
     noise: Array
-    """(processes, runs)"""
+    """The noise variances, (processes, runs)."""
     weights: Array
     """(processes, runs, outputs): the inverse covariance times the targets."""
     with_variance: int
-    """Variances cost runs^2 a point, so only this many leading processes give theirs."""
+    """How many leading processes give their variance, which costs runs^2 a point."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -43,9 +43,9 @@ class ScikitProcesses:
     unit: Array
     kernels: tuple[Any, ...]
     noise: Array
-    """(processes, runs): scikit-learn's `alpha`."""
+    """The noise variances, scikit-learn's `alpha`, (processes, runs)."""
     values: Array
-    """(processes, runs, 1)"""
+    """The targets' values, (processes, runs, 1)."""
     with_variance: int
 
     def take(self, rows: Indices, with_variance: int) -> "ScikitProcesses":

@@ -15,12 +15,14 @@ from calib.emulation.gp.kernels import JITTER, Hyperparameters, as_left, as_righ
 from calib.runtime.parallel import Workers
 
 MOST_RUNS = 600
-"""Hyperparameters of a longer table are fitted to this many of its runs."""
+"""The most runs that hyperparameters are fitted to. A longer table is thinned to this many."""
 FEW_RUNS = 100
-"""With fewer, the hyperparameters often have several modes and a search is quick, so none is cut short."""
+"""The number of runs below which no search is cut short: the hyperparameters then often have several modes,
+and a search is quick."""
 _MOST_STEPS = 40
 _TOLERANCE, _ROUGH = 0.2, 3.0
-"""The search ends when a step promises less than this in log posterior."""
+"""The gain in log posterior that a step must promise for the search to go on: in a full search, and in a
+rough one."""
 _LONGEST_STEP = 2.0
 _BATCH_CELLS = 60_000
 _SKETCH_COLUMNS = 4
@@ -40,9 +42,9 @@ class Targets:
     """What a set of processes is fitted to. The outputs of one process share its covariance function."""
 
     unit: Array
-    """(runs, inputs), in the unit cube."""
+    """The runs' points in the unit cube, (runs, inputs)."""
     values: Array
-    """(processes, runs, outputs)"""
+    """The values to fit, (processes, runs, outputs)."""
     stated: Array
     """(processes, runs): the variance from stated errors, up to a fitted factor."""
     added: Array
@@ -201,7 +203,7 @@ def _invert(matrices: Array) -> Array:
 
 
 def _sketch(weights: Array) -> list[Array]:
-    """A few sums of the outputs, which are uncorrelated, stand in for all of them in the Hessian."""
+    """A few sums of the outputs, which are uncorrelated, to replace all of them in the Hessian."""
     count = min(weights.shape[2], _SKETCH_COLUMNS)
     if count > 1:
         # A component's sign is arbitrary, and would make the fit depend on the order of the observables.

@@ -35,18 +35,18 @@ class Networks:
     """
 
     first: Array
-    """From 1 and the inputs."""
+    """The first layer's weights, from 1 and the inputs."""
     second: Array
-    """From the first layer's units and 1."""
+    """The second layer's weights, from the first layer's units and 1."""
     last: Array
-    """From the second layer's units, 1 and the inputs."""
+    """The output layer's weights, from the second layer's units, 1 and the inputs."""
     with_variance: int
 
     def take(self, rows: Indices, with_variance: int) -> "Networks":
         return replace(self, last=self.last[:, rows], with_variance=with_variance)
 
     def outputs(self, unit: Array) -> Array:
-        """Of each network: (networks, outputs, points)."""
+        """Each network's outputs, (networks, outputs, points)."""
         return self._forward(unit)[0]
 
     def _forward(self, unit: Array) -> tuple[Array, list[tuple[slice, Array, Array]]]:

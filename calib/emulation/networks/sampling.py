@@ -19,22 +19,22 @@ from calib.runtime.parallel import Workers
 
 _WIDTHS = (64, 48)
 _DEGREES = (1.0, 2.0, 2.0)
-"""Of freedom, in each layer's Student-t prior."""
+"""The degrees of freedom of each layer's Student-t prior."""
 _RUN_SHAPE = 4.0
-"""Of the Gamma prior on a run's precision, which lets a few runs miss by far."""
+"""The shape of the Gamma prior on a run's precision, which lets a few runs miss by far."""
 _PRIOR_RUNS = 5.0
 """How many runs the first guess of the noise is worth."""
 _DESCENT_STEPS, _DESCENT_RATE = 400, 0.01
 _SWEEP = 25
-"""Steps between updates of the precisions."""
+"""The number of steps between updates of the precisions."""
 _MOMENTUM = 0.99
 _STEP = 1.4
-"""In units of the stiffest direction's period over 2 pi. At 2 the dynamics are unstable."""
+"""The step size, in units of the stiffest direction's period over 2 pi. At 2 the dynamics are unstable."""
 _HOTTEST = 1.5
 """A mean square momentum that shows the step to be too long. It is 1 in equilibrium."""
 _DISCARDED = 0.3
 _KEPT = 48
-"""Networks from all chains together."""
+"""The number of networks that are kept, from all chains together."""
 _SINGLE: Any = np.float32
 
 
@@ -85,7 +85,7 @@ class _Likelihood:
         self._residuals = self.values
 
     def layers(self, vector: Array) -> list[Array]:
-        """Views of `vector`."""
+        """Each layer's weights, as views of `vector`."""
         views, start = [], 0
         for rows, columns in self.shapes:
             views.append(vector[start : start + rows * columns].reshape(rows, columns))
@@ -105,7 +105,10 @@ class _Likelihood:
         return np.concatenate(parts, axis=None)
 
     def update_noise(self, rng: np.random.Generator) -> None:
-        """From the residuals of the last gradient. A run's are normal with the covariance C over its precision."""
+        """Draw the noise from the residuals of the last gradient.
+
+        A run's are normal with the covariance C over its precision.
+        """
         residuals = self._residuals.astype(float)
         distances = np.sum(residuals * (self._precision @ residuals), axis=0) / self._run_variance
         own = _gamma(rng, _RUN_SHAPE + len(residuals) / 2, _RUN_SHAPE + distances / 2)
@@ -166,7 +169,7 @@ class _Chain:
         return [first[:, 1:], second[:, :-1], last[:, : _WIDTHS[1]], last[:, _WIDTHS[1] + 1 :]]
 
     def descend(self) -> None:
-        """Adam, to a start at which the runs are roughly fitted."""
+        """Descend by Adam to a start at which the runs are roughly fitted."""
         mean, squares = np.zeros((2, len(self.weights)), _SINGLE)
         for step in range(1, _DESCENT_STEPS + 1):
             of_runs = self.likelihood.gradient(self.weights)
@@ -179,7 +182,7 @@ class _Chain:
             )
 
     def _step_sizes(self) -> Array:
-        """Each weight's, from a diagonal metric and a power iteration for the largest curvature in it."""
+        """Each weight's step size, from a diagonal metric and a power iteration for the largest curvature in it."""
         scale, here = (self.squares + self.precision) ** -0.5, self.likelihood.gradient(self.weights)
         for _ in range(1 if self._stiffness else 8):
             move = scale * self._stiffest / np.linalg.norm(self._stiffest)

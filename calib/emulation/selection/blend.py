@@ -36,15 +36,16 @@ _PRIOR_RUNS = 25.0
 class Blend:
     members: tuple[Member | PluginMember, ...]
     weights: Array
-    """(members, observables)"""
+    """Each member's weight, (members, observables)."""
     gains: Array
     """(2, observables): the factors on the members' variance and on the run noise."""
     correlation: Array
     noise_correlation: Array
     held_out: HeldOut | None
-    """None for a refit or a runner-up, which are cross-validated only on demand."""
+    """The cross-validated predictions. None for a refit or a runner-up, which are cross-validated only on
+    demand."""
     scale: Processes | None = None
-    """Sets a factor on the variance that varies over the box."""
+    """A process that sets a factor on the variance that varies over the box."""
 
     @property
     def linked(self) -> bool:

@@ -18,13 +18,13 @@ _WORTH_USING = 0.03
 
 @dataclass(frozen=True)
 class CheapRunsGain:
-    """Cross-validated on the expensive runs. The tuples run over the observables that vary."""
+    """What the cheap runs bought, cross-validated on the expensive ones. The tuples run over the varying observables."""
 
     runs: int
     used: bool
     observables: tuple[str, ...]
     correlation: tuple[float, ...]
-    """Between the expensive runs and the emulated cheap simulator."""
+    """The correlation between the expensive runs and the emulated cheap simulator."""
     nrmse_without: tuple[float, ...]
     nrmse_with: tuple[float, ...]
     lacking: tuple[str, ...]

@@ -15,16 +15,17 @@ from calib.emulation.table import TrainingSet
 
 _ROUNDS, _MOST_RUNS = 3, 300
 _KNEE = 0.1
-"""Of the smallest cheap prediction at a run."""
+"""Where a link's logarithm turns straight, as a share of the smallest cheap prediction at a run."""
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """From the cheap emulator's prediction to its part in a member's transformed observables."""
+    """The map from the cheap emulator's prediction to its part in a member's transformed observables."""
 
     slope: Array
     knee: Array
-    """Where positive, the logarithm is taken. Below the knee it goes on straight, so that any value has one."""
+    """Each observable's knee. If it is positive the logarithm is taken, which goes on straight below it, so
+    that any value has one."""
 
     def regressor(self, mean: Array) -> tuple[Array, Array, Array]:
         """The transformed prediction, and its first two derivatives."""

@@ -16,9 +16,10 @@ from calib.runtime.parallel import Workers
 
 _FORM = Form("matern32", degree=0, warp=False)
 _SMALLEST_SQUARE = 0.1
-"""Added to a run's mean squared pull, so that lucky hits do not dominate the logarithms."""
+"""What is added to a run's mean squared pull, so that lucky hits do not dominate the logarithms."""
 _LEAST_SHARE = 0.3
-"""Of the residuals' variance. Where the rest is noise, a large miss says little about the emulator."""
+"""The emulator's least share of the residuals' variance for a local scale. Where the rest is noise, a large
+miss says little about the emulator."""
 
 
 def fit_local_scale(

@@ -180,7 +180,7 @@ def _misfit(white: Array, standard: TrainingSet, scale: Array) -> Array:
 
 
 def _thin_remainder(part: _Part, total: Array, runs: int) -> tuple[Block, Array]:
-    """In a long table, a constant stands for a variance that hardly moves the `total` at the probes."""
+    """In a long table, replace by a constant each variance that hardly moves the `total` at the probes."""
     variance = part.spread(part.at_probes)
     if runs <= _LONG or np.any(variance.std(axis=0) > _STEADY * total.mean(axis=0)):
         return _thin(part)

@@ -19,7 +19,7 @@ Regression: TypeAlias = Processes | ScikitProcesses | Networks
 @dataclass(frozen=True, eq=False)
 class Candidate:
     basis: str
-    """"components", "rotated" or "observables"."""
+    """What the processes are fitted to: "components", "rotated" or "observables"."""
     logged: Mask
     """The observables that are emulated by their logarithm."""
     form: Form
@@ -29,7 +29,7 @@ class Candidate:
     weighted: bool = True
     """Whether components are taken in units of each observable's scatter, or of its whole spread."""
     sampling: Sampling | None = None
-    """If given, networks take the place of the leading components' processes."""
+    """How to sample networks, which then take the place of the leading components' processes."""
     linked: bool | None = None
     """Whether it emulates the difference from the cheap runs."""
 

@@ -29,7 +29,10 @@ class PluginCandidate:
 
 @dataclass(frozen=True, eq=False)
 class PluginMember:
-    """Holds the runs and not the fitted model, which is fitted again wherever it is first needed."""
+    """A plug-in as a member.
+
+    It holds the runs and not the fitted model, which is fitted again wherever it is first needed.
+    """
 
     candidate: PluginCandidate
     runs: RunTable

@@ -24,15 +24,16 @@ from calib.runtime.parallel import Workers
 _Job: TypeAlias = tuple[Candidate | PluginCandidate, Member | PluginMember | None, FitTask]
 _PROBES = 200
 EXACT = 1e-4
-"""With a held-out nrmse below this, no other candidate is tried."""
+"""The held-out nrmse below which no other candidate is tried."""
 _SMALL = 2e6
-"""Below this many runs squared times observables, a fit takes a second or two."""
+"""The size, in runs squared times observables, below which a fit takes a second or two."""
 _NETWORK_POINTS, _NETWORK_OUTPUTS = 150, 16
 _SCREEN_STEPS = 3000
 _GAIN_A_PROCESS = 2e-4
-"""One process per observable slows every prediction, so each, up to 100, must remove this share of the error."""
+"""The share of the error that each process, up to 100, must remove, since one per observable slows every
+prediction."""
 _PROMISING = 0.005
-"""The share that one short chain of networks must remove. The full sampling improves on it."""
+"""The share of the error that one short chain of networks must remove. The full sampling improves on it."""
 
 
 def assign_folds(table: ScreenedRuns, folds: int, seed: int) -> Indices:
@@ -117,7 +118,10 @@ class ModelSearch:
     def trial(
         self, candidate: Candidate | PluginCandidate, like: Trial | None = None, done: Sequence[Fitted] = ()
     ) -> Trial:
-        """The searches start from the fits of `like`. `done` holds the first folds, if they are fitted already."""
+        """A candidate's trial.
+
+        Searches start from the fits of `like`; `done` holds the first folds, if fitted already.
+        """
         in_folds = candidate
         if isinstance(candidate, Candidate) and (sampling := candidate.sampling):
             # Half the chains predict almost as well, and err on the side of caution.
@@ -181,7 +185,7 @@ class ModelSearch:
         return trials, dropped
 
     def _leader(self, trials: Sequence[Trial]) -> Trial | None:
-        """The best of those with processes."""
+        """The best of the trials with processes."""
         own = [
             trial
             for trial in trials
@@ -190,7 +194,7 @@ class ModelSearch:
         return min(own, key=by_loss, default=None)
 
     def guide(self, trials: Sequence[Trial]) -> Trial:
-        """The best of those with a view of the correlations between observables, or else of all."""
+        """The best of the trials with a view of the correlations between observables, or else of all."""
         return min(trials, key=lambda trial: (trial.whole.shapes is None, trial.loss))
 
     def _candidates(self, trials: Sequence[Trial]) -> Iterator[tuple[Candidate, bool]]:
@@ -259,7 +263,7 @@ class ModelSearch:
 
     @property
     def _tries_network(self) -> bool:
-        """A setting that describes the processes asks for processes."""
+        """Whether networks are tried. A setting that describes the processes asks for processes."""
         settings = self.settings
         free = settings.network is None and settings.kernel == settings.trend == "auto" and settings.warp
         return free and self._points >= _NETWORK_POINTS

@@ -23,20 +23,26 @@ from calib.inference.diagnostics import ess_and_r_hat
 _FEWEST_DRAWS = 100
 _MOST_FITTED, _MOST_RESAMPLED, _TRIAL_DRAWS = 8000, 100_000, 2**13
 _SORTED = 20
-"""A table whose order leaves fewer effective draws than this was sorted, and is no Markov chain."""
+"""The effective draws below which a table's order shows that it was sorted, and is no Markov chain."""
 _FEWEST_STEPS = 20
-"""A column with fewer different values is discrete, and not merely rounded."""
+"""The fewest different values of a rounded column. A column with fewer is discrete."""
 _REFITS = 3
 _REAL_SHARE = 0.005
-"""A lower limit on what lies where the source has no draws. The truth is twice that or more."""
+"""The `stray_share` from which a fit gets a warning. That is a lower limit: the truth is twice as much or more."""
 
 
 def chain(
     posterior: Posterior, names: Mapping[str, str], cuts: Mapping[str, tuple[float, float]] | None = None
 ) -> Parameters:
-    """A joint prior for the keys of `names`, fitted to the draws of the quantities that its values name.
+    """Fit a joint prior to a posterior's draws.
 
-    `cuts` gives a low and a high end for any of the keys, and truncates the joint distribution.
+    Args:
+        posterior: The source. It must have converged, and failed no check.
+        names: For each new parameter, the name of its quantity in the source.
+        cuts: A low and a high end for any new parameter. They truncate the joint distribution.
+
+    Returns:
+        The joint prior of the keys of `names`.
     """
     if not posterior.diagnostics.converged:
         raise InputError(
@@ -77,14 +83,14 @@ def chain(
 def _fitted(
     quantities: tuple[tuple[str, Quantity], ...], content: bytes, ess: float
 ) -> tuple[dict[str, FittedPrior], Parameters]:
-    """Kept by content, since a study reads its inputs more than once."""
+    """Each quantity's prior, and the joint prior. Cached by content, since a study may ask for them more than once."""
     columns = dict(zip(dict(quantities), np.frombuffer(content).reshape(len(quantities), -1), strict=True))
     priors = {name: FittedPrior.fit(columns[name], ess, quantity) for name, quantity in quantities}
     return priors, _joint(columns, priors, ess)
 
 
 def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess: float) -> Parameters:
-    """The smooth fit; where that spills over an edge, one that is fitted again within the edges."""
+    """The joint prior: the smooth fit or, where that spills over an edge, one fitted again within the edges."""
     from scipy.stats import qmc
 
     names, source = tuple(columns), np.column_stack(list(columns.values()))

@@ -18,9 +18,9 @@ Fit = TypeVar("Fit")
 _SIZES = (1, 2, 3, 5, 8, 12, 18, 26)
 _NOISE_DRAWS = 12_000
 _NOISE_WEIGHT = 10
-"""Each draw of noise counts this often, so that mass where noise is sparse costs what it should."""
+"""How often each draw of noise counts, so that mass where noise is sparse costs what it should."""
 _MOST_HIDDEN = 1.5
-"""Minus the logarithm of a mixture's share within the edges, beyond which it is held back: the rest is waste."""
+"""Minus the log of a mixture's share within the edges, beyond which the fit is penalised: the rest is waste."""
 
 
 def best_size(fit: Callable[[int], tuple[float, Fit]], sizes: Iterable[int]) -> tuple[float, Fit]:
@@ -37,9 +37,9 @@ def best_size(fit: Callable[[int], tuple[float, Fit]], sizes: Iterable[int]) -> 
 class LatentMixture:
     weights: Array
     means: Array
-    """(components, dimensions)"""
+    """The components' means, (components, dimensions)."""
     roots: Array
-    """(components, dimensions, dimensions): Cholesky factors of the covariances."""
+    """The Cholesky factors of the covariances, (components, dimensions, dimensions)."""
 
     @classmethod
     def fit(cls, points: Array, components: int, tolerance: float = 5e-4) -> "LatentMixture":
@@ -53,7 +53,7 @@ class LatentMixture:
 
     @property
     def free(self) -> float:
-        """The number of its parameters."""
+        """The number of the mixture's free parameters."""
         components, size = self.means.shape
         return float(components * (size + 1) * (size + 2) / 2)
 
@@ -81,10 +81,10 @@ class LatentMixture:
             self.means[chosen] + np.einsum("pij,pj->pi", self.roots[chosen], normal_scores(unit[:, 1:]))
         )
 
-    def contrasted(self, points: Array, signs: Array, offsets: Array) -> "LatentMixture":
-        """Refitted to tell draws (sign 1) from noise (-1) of the log density `offsets`.
+    def noise_contrastive_fit(self, points: Array, signs: Array, offsets: Array) -> "LatentMixture":
+        """The mixture refitted to tell draws (sign 1) from noise (-1), whose log density is `offsets`.
 
-        This is noise-contrastive estimation, which needs no integral of the mixture over where the draws may lie.
+        A noise-contrastive fit needs no integral of the mixture over where the draws may lie.
         """
         (components, size), count = self.means.shape, (signs > 0).sum()
         counts, offsets = np.where(signs > 0, 1, _NOISE_WEIGHT), offsets + math.log(_NOISE_WEIGHT)
@@ -139,7 +139,7 @@ class MixtureDependence:
     mixture: LatentMixture
     margins: tuple[ScalarMixture, ...]
     ends: Array
-    """(2, names): the quantiles at which each prior is cut."""
+    """The quantiles at which each prior is cut, (2, names)."""
     is_copula: bool = True
 
     @classmethod
@@ -165,7 +165,7 @@ class MixtureDependence:
     def within(
         self, inside: Callable[[Array], Mask], unit: Array, ess: float, rng: np.random.Generator
     ) -> "MixtureDependence":
-        """Fitted to the draws `unit` only where `inside` holds, so that it keeps its height up to an edge."""
+        """The dependence refitted to the draws `unit` where `inside` holds, so that it keeps its height up to an edge."""
         draws, smooth = self._latent(unit), self.mixture
         # The broad component lets the fit see what it would put far from the draws.
         spread = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)) + 1e-10 * np.eye(len(self.names)))
@@ -187,14 +187,17 @@ class MixtureDependence:
 
         def with_components(components: int) -> tuple[float, LatentMixture]:
             start = LatentMixture.fit(draws[:: 1 + len(draws) // 3000], components, 5e-3)
-            mixture = start.contrasted(points, signs, logs + math.log(_NOISE_DRAWS / len(draws)))
+            mixture = start.noise_contrastive_fit(points, signs, logs + math.log(_NOISE_DRAWS / len(draws)))
             mean = float(mixture.log_density(draws).mean()) - math.log(len(kept(mixture)) / _NOISE_DRAWS)
             return mixture.free * math.log(ess) - 2 * ess * mean, mixture
 
         return replace(self, mixture=best_size(with_components, _SIZES[:6])[1], is_copula=False)
 
     def cut(self, ends: Mapping[str, Array]) -> "MixtureDependence":
-        """Truncated to two quantiles of some priors. The deepest cut goes first, where it wastes no draws."""
+        """The dependence truncated to two quantiles of some priors.
+
+        The deepest cut goes first, where it wastes no draws.
+        """
         limits = np.column_stack([ends.get(name, (0.0, 1.0)) for name in self.names])
         order, old = np.argsort(limits[1] - limits[0], kind="stable"), self.mixture
         roots = old.roots[:, order]

@@ -18,7 +18,8 @@ from calib.formats.tables.reader import TableSource, read_table
 from calib.inference.densities.chaining import chain, tabulated, weight_column
 
 _NODES, _WIDENING = 64, 1.5
-"""Of the integral over a model's own error, and of the samples' covariance in the normal that places them."""
+"""The nodes of the integral over a model's own error, and the factor on the samples' covariance in the normal
+that places them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,15 @@ class External:
     def likelihood(
         self, parameter_names: Sequence[str], derived: ForwardModel | None = None
     ) -> "ExternalLikelihood":
-        """Of the columns that match a parameter or an observable of `derived`. Its `notices` name the rest."""
+        """Read the samples, and fit their density.
+
+        Args:
+            parameter_names: The study's parameters.
+            derived: The model of its derived quantities, if it has any.
+
+        Returns:
+            The likelihood of the columns that match a parameter or a derived quantity. Its `notices` name the rest.
+        """
         place = f"external.{self.name}" if self.name else "external"
         known, given = (*parameter_names, *(derived.observables if derived else ())), self.columns or {}
         with located(None, place):
@@ -117,7 +126,10 @@ class ExternalLikelihood(Likelihood):
         return logs
 
     def _blurred(self, values: Array, errors: Array) -> Array:
-        """The nodes follow the product of the model's normal and the envelope, whichever is the narrower."""
+        """The log density averaged over the model's `errors`, by quadrature.
+
+        The nodes follow the product of the model's normal and the envelope, whichever is the narrower.
+        """
         size, spread = values.shape[1], self.envelope.scale
         sd, offsets = np.sqrt(np.diag(spread)), (self.envelope.mean - values)[:, :, None]
         inverse = np.linalg.inv(errors + spread)

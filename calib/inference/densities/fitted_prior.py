@@ -16,7 +16,8 @@ from calib.inference.densities.dependence import best_size
 from calib.inference.densities.ties import EDGE
 
 _END_DRAWS, _TAPER = 50, 1.7
-"""The last 50 draws span 1.0 ± 0.2 times as much as the 50 before them at a hard edge, and 4 in a normal tail."""
+"""The draws in each of the two groups that test for a hard edge, and the largest ratio of their spans at one.
+The last 50 draws span 1.0 ± 0.2 times as much as the 50 before them at a hard edge, and 4 in a normal tail."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class FittedPrior(Prior):
     sampled: tuple[float, float] = (-math.inf, math.inf)
     """The range of the draws. Beyond it the tails are an extrapolation."""
     measurements: tuple[str, ...] = field(default=(), repr=False, compare=False)
-    """Those that the draws rest on, where that is known."""
+    """The measurements that the draws rest on, where they are known."""
 
     def __post_init__(self) -> None:
         if not (self.low < self.high and self.cut[1] > 0):

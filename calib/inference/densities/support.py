@@ -11,29 +11,31 @@ from calib.core.arrays import Array, Mask, Points, as_matrix
 
 _MOST_EDGES, _STARTS, _STEPS, _SEARCHED = 12, 4, 25, 4000
 _BY_CHANCE = 12
-"""The draws that a region must lack, and one more for each term of its edge. Chance leaves that once in 1e5."""
+"""The draws that a region must lack to count as empty, plus one for each term of its edge. Chance leaves such
+a gap once in 1e5."""
 _CAUTION = 2.0
-"""An edge must cut off this many times as much of the fit as of draws that its search did not see."""
+"""How many times as much of the fit an edge must cut off as of the draws that its search did not see."""
 _BUMPS, _MOST_WAVY = 80, 3
-"""Edges of any shape are sums of bumps. So few resolve nothing in more than three dimensions."""
+"""The number of bumps whose sums make edges of any shape, and the most dimensions in which so few resolve
+anything."""
 _PRICE = 2.0
-"""Of cutting off a draw of the source, against one of noise. Above 1, only empty places repay an edge."""
+"""The cost of cutting off a draw of the source, in draws of noise. Above 1, only empty places repay an edge."""
 _BLUR = 0.2
-"""In standard deviations. Blurred draws of the fit widen the sliver that the search has to find."""
+"""The blur of the fit's draws, in standard deviations. It widens the sliver that the search has to find."""
 
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """Forbids the far side of some planes, quadrics and free curves, in whitened coordinates."""
+    """A constraint that forbids the far side of some planes, quadrics and free curves, in whitened coordinates."""
 
     parameters: tuple[str, ...]
     centre: Array
     whitening: Array
     bumps: Array
-    """(bumps, parameters): their centres."""
+    """The bumps' centres, (bumps, parameters)."""
     width: float = 1.0
     edges: tuple[Array, ...] = ()
-    """The leading coefficients of sums of `terms` that are positive where forbidden."""
+    """Each edge, as the leading coefficients of a sum of `terms` that is positive where forbidden."""
 
     @classmethod
     def around(cls, names: tuple[str, ...], draws: Array) -> "Support":
@@ -54,7 +56,7 @@ class Support:
         return replace(frame, bumps=np.reshape(bumps, (-1, len(names))), width=float(distances.max()))
 
     def terms(self, points: Array) -> Array:
-        """One, the coordinates, their products and the bumps. A plane takes the first two kinds only."""
+        """The terms of an edge: 1, the coordinates, their products and the bumps. A plane has the first two kinds."""
         first, second = np.triu_indices(points.shape[1])
         bumps = np.exp(-spatial.distance.cdist(points, self.bumps, "sqeuclidean") / (2 * self.width**2))
         return np.column_stack([np.ones(len(points)), points, points[:, first] * points[:, second], bumps])
@@ -77,7 +79,7 @@ class Support:
         return list(100 * planes[np.argsort((noise[:, : size + 1] @ planes.T > 0).sum(axis=0))[-2:]])
 
     def narrowed(self, source: Array, fitted: Array, ess: float, rng: np.random.Generator) -> "Support":
-        """With every further edge that cuts off many of the `fitted` draws and none of the `source`, or itself."""
+        """The support with each further edge that cuts off many `fitted` draws and none of the `source`; else itself."""
         some, held = map(self.whitened, _halves(source, ess))
         trial, edges, count = self.whitened(fitted), list(self.edges), len(fitted)
         blurred = trial[:_SEARCHED] + _BLUR * rng.normal(size=trial[:_SEARCHED].shape)
@@ -89,7 +91,7 @@ class Support:
             starts = _starts(some, trial[np.argsort(-emptiness)[: count // 200]], rng)
             found = [
                 _pushed(start, searched, noise)
-                for start in (*starts, _contrast(searched, noise), *self._simple(some, noise))
+                for start in (*starts, _log_odds(searched, noise), *self._simple(some, noise))
             ]
             # A search can always find a gap between draws. Those that it did not see show whether it is real.
             gains = [
@@ -140,7 +142,7 @@ def _beyond(edge: Array, terms: Array) -> float:
 
 
 def _emptiness(source: Array, fitted: Array, points: Array) -> Array:
-    """The distance to the source's draws, over that to the fit's."""
+    """How empty each point's place is: its distance to the source's draws, over that to the fit's."""
     near, usual = (
         spatial.KDTree(draws).query(points, [rank], eps=0.2)[0][:, 0]
         for draws, rank in ((source, 2), (fitted, 8))
@@ -173,8 +175,8 @@ def _starts(source: Array, seeds: Array, rng: np.random.Generator) -> list[Array
     return [*starts, 2 * outside]
 
 
-def _contrast(source: Array, noise: Array) -> Array:
-    """A start that needs no guess: the log odds of noise against source."""
+def _log_odds(source: Array, noise: Array) -> Array:
+    """A starting edge that needs no guess: the log odds of noise against source."""
     from sklearn.linear_model import LogisticRegression
 
     labels = np.repeat([0, 1], [len(source), len(noise)])

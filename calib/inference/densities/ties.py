@@ -14,7 +14,7 @@ from calib.runtime.functions import BoundFunction, one_row
 
 @dataclass(frozen=True, eq=False)
 class NormalCopula:
-    """The normal scores of the parameters `names` are correlated, with the Cholesky factor `root`."""
+    """A dependence in which the normal scores of `names` are correlated, with the Cholesky factor `root`."""
 
     names: tuple[str, ...]
     root: Array
@@ -22,7 +22,7 @@ class NormalCopula:
 
     @classmethod
     def of(cls, correlations: Sequence[tuple[str, str, float]], known: Sequence[str]) -> "NormalCopula":
-        """Pairs that are not listed are uncorrelated."""
+        """The copula of (name, name, correlation) triples. Pairs that are not listed are uncorrelated."""
         pairs: dict[frozenset[str], float] = {}
         for given in correlations:
             match given:
@@ -60,7 +60,7 @@ class NormalCopula:
 
 
 EDGE = 1e-15
-"""As near to the end of the unit interval as rounding lets a distribution function be told from it."""
+"""The least distance from an end of the unit interval that rounding lets a distribution function resolve."""
 
 
 def normal_scores(unit: Array) -> Array:

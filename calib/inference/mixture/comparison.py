@@ -18,7 +18,7 @@ _NODES = 16384
 class PredictionDistance:
     prediction: Samples | Gaussian
     level: float
-    """Of the smallest credible ellipsoid that contains the prediction's mean."""
+    """The probability of the smallest credible ellipsoid that contains the prediction's mean."""
     jensen_shannon: float | None = None
     """The root of the Jensen-Shannon divergence in bits: 0 for equal distributions, 1 for disjoint ones."""
     jeffreys: float | None = None
@@ -26,7 +26,7 @@ class PredictionDistance:
 
 
 def compare(result: StudentT, prediction: Samples | Gaussian, rng: np.random.Generator) -> PredictionDistance:
-    """For the distances, a prediction given as samples is taken as the normal with their moments."""
+    """Set a prediction beside the result. For the distances, samples are taken as the normal with their moments."""
     level = float(result.level(prediction.mean))
     if is_singular(prediction.covariance):
         return PredictionDistance(prediction, level)

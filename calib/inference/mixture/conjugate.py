@@ -24,6 +24,17 @@ class NormalInverseWishart:
 
     @classmethod
     def checked(cls, kappa: float, nu: float, mean: ArrayLike, psi: ArrayLike) -> "NormalInverseWishart":
+        """Make the distribution from a user's numbers, or raise `InputError`.
+
+        Args:
+            kappa: How many observations the mean is worth; positive.
+            nu: The degrees of freedom; above the number of quantities less one.
+            mean: The centre of mu.
+            psi: The scale matrix of Sigma; positive definite.
+
+        Returns:
+            The distribution.
+        """
         mean = frozen(mean)
         if not kappa > 0:
             raise InputError(f"kappa must be positive, not {kappa:g}")
@@ -37,7 +48,7 @@ class NormalInverseWishart:
 
     @property
     def df(self) -> float:
-        """Of the t distributions of mu and of a new point."""
+        """The degrees of freedom of the t distributions of mu and of a new point."""
         return self.nu - self.size + 1
 
     @property
@@ -56,11 +67,19 @@ class NormalInverseWishart:
 
     @property
     def log_evidence(self) -> Array:
-        """Of the points that led here, up to a term that depends only on the prior and their weights."""
+        """The log evidence of the points that led here, up to a term that depends only on the prior and their weights."""
         return np.asarray(-self.nu / 2 * np.linalg.slogdet(self.psi)[1])
 
     def update(self, points: ArrayLike, weights: ArrayLike = 1.0) -> "NormalInverseWishart":
-        """The posterior after (points, size) observations, each counted `weights` times."""
+        """The conjugate update with some observations.
+
+        Args:
+            points: The observations, shaped (points, size).
+            weights: How many times each counts.
+
+        Returns:
+            The posterior.
+        """
         points = np.asarray(points, dtype=float)
         if not len(points):
             return self
@@ -70,7 +89,15 @@ class NormalInverseWishart:
         return replace(moved, psi=moved.psi + (weights * (points - centre).T) @ (points - centre))
 
     def add(self, point: Array, weight: float) -> "NormalInverseWishart":
-        """Update each of a stack with its own point. A negative weight takes a point out again."""
+        """Update each of a stack with its own point.
+
+        Args:
+            point: One observation for each distribution.
+            weight: How many times it counts. A negative weight takes a point out again.
+
+        Returns:
+            The stack of posteriors.
+        """
         kappa, offset = self.kappa + weight, point - self.mean
         spread = np.einsum("...i,...j->...ij", offset, offset * (self.kappa * weight / kappa))
         return NormalInverseWishart(
@@ -78,13 +105,28 @@ class NormalInverseWishart:
         )
 
     def repeated(self, count: int) -> "NormalInverseWishart":
+        """Stack copies of the distribution.
+
+        Args:
+            count: How many.
+
+        Returns:
+            The stack, whose `mean` and `psi` have a leading axis.
+        """
         return replace(self, mean=np.tile(self.mean, (count, 1)), psi=np.tile(self.psi, (count, 1, 1)))
 
     def __getitem__(self, rows: Indices | int) -> "NormalInverseWishart":
         return replace(self, mean=self.mean[rows], psi=self.psi[rows])
 
     def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """One (mu, Sigma) from each of a stack, by Bartlett's decomposition."""
+        """Draw once from each of a stack, by Bartlett's decomposition.
+
+        Args:
+            rng: The source of randomness.
+
+        Returns:
+            mu in the shape of `mean`, and Sigma in that of `psi`.
+        """
         diagonal = np.arange(self.size)
         bartlett = np.tril(rng.standard_normal(self.psi.shape), -1)
         bartlett[..., diagonal, diagonal] = np.sqrt(rng.chisquare(self.nu - diagonal, self.mean.shape))

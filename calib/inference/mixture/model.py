@@ -74,10 +74,22 @@ class Mixture:
         return self.prior.update([constraint.mean for constraint in self.constraints], self.weights)
 
     def without(self, *names: str) -> "Mixture":
+        """Leave out constraints, or members of groups.
+
+        Args:
+            names: Their names.
+
+        Returns:
+            The mixture of the rest.
+        """
         return replace(self, constraints=without(self.constraints, names))
 
     def covariance_parts(self) -> tuple[Array, Array]:
-        """Under equal weighting: the mean covariance of a realisation's t, and that of its centre."""
+        """Split the predictive covariance under equal weighting.
+
+        Returns:
+            The mean covariance of a realisation's t, and the covariance of its centre.
+        """
         centred = self.at_means
         psi, of_centre = centred.psi, np.zeros_like(centred.psi)
         for constraint in self.uncertain:
@@ -87,20 +99,45 @@ class Mixture:
         return psi * (centred.kappa + 1) / (centred.kappa * (centred.df - 2)), of_centre
 
     def realise(self, count: int, rng: np.random.Generator) -> NormalInverseWishart:
-        """A stack of posteriors, each after one independent draw from every constraint."""
+        """Update the prior with one independent draw from every constraint, many times over.
+
+        Args:
+            count: How many realisations.
+            rng: The source of randomness.
+
+        Returns:
+            A stack of posteriors, one for each realisation.
+        """
         stack = self.after_points.repeated(count)
         for constraint in self.uncertain:
             stack = stack.add(constraint.draw(count, rng), constraint.weight)
         return stack
 
     def realise_posterior(self, count: int, rng: np.random.Generator) -> tuple[NormalInverseWishart, float]:
-        """A stack whose equal mixture is the posterior, and the fewest effective realisations on the way."""
+        """As `realise`, but weighted by the evidence if the mixture is hierarchical.
+
+        Args:
+            count: How many realisations.
+            rng: The source of randomness.
+
+        Returns:
+            A stack whose equal mixture is the posterior, and the fewest effective realisations on the way.
+        """
         return (
             _weigh_by_evidence(self, count, rng) if self.hierarchical else (self.realise(count, rng), count)
         )
 
     def stream(self, count: int, rng: np.random.Generator, each: int = 100) -> Iterator[Array]:
-        """Yield `count` predictive draws in blocks. Each run of `each` draws shares one realisation."""
+        """Draw from the posterior predictive in blocks, so that any number fits in memory.
+
+        Args:
+            count: How many draws in all.
+            rng: The source of randomness.
+            each: How many draws in a row share one realisation.
+
+        Yields:
+            Blocks shaped (draws, names).
+        """
         rows, size = max(_BLOCK_DRAWS // each, 2000), len(self.names)
         while count > 0:
             stack = self.realise_posterior(rows, rng)[0]
@@ -117,7 +154,14 @@ class Mixture:
                 yield block
 
     def error_of_streamed_mean(self, count: int, each: int = 100) -> Array:
-        """The Monte Carlo error of the mean of `stream`, under equal weighting."""
+        """The Monte Carlo error of the mean of `stream`, under equal weighting.
+
+        Args:
+            count, each: As given to `stream`.
+
+        Returns:
+            The standard error for each name.
+        """
         within, between = self.covariance_parts()
         return np.sqrt((np.diag(within) + each * np.diag(between)) / count)
 
@@ -125,7 +169,10 @@ class Mixture:
 def _weigh_by_evidence(
     mixture: Mixture, count: int, rng: np.random.Generator, sweeps: int = 2
 ) -> tuple[NormalInverseWishart, float]:
-    """Resample after each constraint, since one weight for them all collapses when errors are wide."""
+    """A stack weighted by its evidence.
+
+    It is resampled after each constraint, since one weight for them all collapses when errors are wide.
+    """
     precision = np.linalg.inv(mixture.at_means.psi)
     narrowest_first = sorted(
         mixture.uncertain, key=lambda constraint: np.trace(precision @ constraint.covariance)

@@ -94,7 +94,16 @@ class MixturePosterior:
 
 
 def mix(mixture: Mixture, rng: np.random.Generator, realisations: int = REALISATIONS) -> MixturePosterior:
-    """The posterior, from `realisations` draws of the constraints; from none if they are all points."""
+    """Find the posterior of a mixture.
+
+    Args:
+        mixture: The prior and the constraints.
+        rng: The source of randomness.
+        realisations: How many draws of the constraints. None are needed if they are all points.
+
+    Returns:
+        The posterior, which gives moments, marginals and draws.
+    """
     if not mixture.uncertain:
         return MixturePosterior(mixture, mixture.after_points.repeated(1), 1, np.inf)
     if realisations < 2 * _BATCHES:

@@ -24,7 +24,7 @@ class MixtureResult:
     posterior: MixturePosterior
     model: ForwardModel | None
     marginals: Mapping[str, Marginal]
-    """Of a new prediction and of what the model derives from it."""
+    """The marginals of a new prediction and of what the model derives from it."""
     errors: Mapping[str, float]
     """The Monte Carlo error of each mixed quantity's 95% ends, whichever is larger."""
     summary: StudentT
@@ -43,7 +43,7 @@ class MixtureResult:
         return _describes(self.held)
 
     def joint(self, names: Sequence[str]) -> StudentT:
-        """Of some mixed quantities, as the summary t, or of some derived ones, as a normal."""
+        """The joint distribution of some mixed quantities, as the summary t, or of some derived ones, as a normal."""
         if self.derived and set(names) <= set(self.derived.names):
             columns = positions(names, self.derived.names)
             return StudentT.normal(

@@ -13,9 +13,10 @@ from calib.inference.sampling.target import Target
 from calib.runtime.pointwise import Pointwise
 
 _MANY_PARAMETERS = 20
-"""Beyond this, sampling needs gradients, which a stand-in gives to a function that has none."""
+"""The number of parameters beyond which sampling needs gradients, which a stand-in gives to a function
+without any."""
 _COSTLY = 5e5
-"""Multiplications at each point. A stand-in takes a tenth of that."""
+"""The multiplications at each point beyond which a likelihood is costly. A stand-in takes a tenth of that."""
 
 
 def calls_a_solver(part: object) -> bool:

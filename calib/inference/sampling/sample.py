@@ -21,7 +21,7 @@ from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampl
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import CLIMBERS, Survey, find_peaks, survey
 from calib.inference.sampling.settings import SamplerSettings
-from calib.inference.sampling.standin.learning import Learning, cheap_target, lesson_size
+from calib.inference.sampling.standin.learning import Learning, cheap_target, training_batch_size
 from calib.inference.sampling.standin.regression import fit_regression
 from calib.inference.sampling.target import Examples, Target
 from calib.inference.sampling.verdict import as_posterior, conclude, quantities, review
@@ -31,17 +31,18 @@ from calib.runtime.progress import progress
 
 CHECKPOINT_SECONDS = 20.0
 _EFFORT_ON_FUNCTIONS = 2.5
-"""On the size of the survey, since a function of the user's can hide a narrow basin."""
+"""The factor on the size of the survey for a user's function, which can hide a narrow basin."""
 _GROWTH, _MOST_GROWTH = 3, 25
-"""Of a function's survey with each further parameter, since a basin's share of the prior falls as a power."""
+"""The factor by which a function's survey grows with each further parameter, and the most that it grows in
+all. A basin's share of the prior falls as a power."""
 _SURVEY_SHARE = 0.05
-"""Of `max_evaluations`, which is how a study says that its likelihood is not cheap."""
+"""The survey's largest share of `max_evaluations`, by which a study says that its likelihood is not cheap."""
 _SURVEY_WORK = 1e11
-"""Multiplications, or a few seconds."""
+"""The most multiplications that a survey may take: a few seconds."""
 _FRUGAL_SURVEY, _FRUGAL_CLIMBERS, _FRUGAL_PROBES = 1500, 6, 4
 _FLAT, _RULED_OUT = 1e-3, -1e29
 _LEAST_ALLOWED = 0.1
-"""Of the prior. A short survey of what tighter cuts leave would miss islands."""
+"""The least share of the prior that cuts must leave for a frugal fit. A short survey of less would miss islands."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ def sample(
         workers: Where the work runs; by default, in this process.
         checkpoint: A file to resume from and to save to.
         earlier: Another fit of the same models, whose evaluations a stand-in can start from.
+
+    Returns:
+        The draws with their diagnostics, which say whether they converged.
     """
     settings = (settings or SamplerSettings()).for_size(len(parameters.names))
     _require_parameters(parameters, likelihood)
@@ -175,7 +179,7 @@ def _searched(
     settings: SamplerSettings,
     wanted: int,
     walkers: bool,
-    taught: int,
+    for_training: int,
     rng: np.random.Generator,
 ) -> tuple[Survey, Peaks]:
     effort = 1 if target.smooth else _EFFORT_ON_FUNCTIONS
@@ -187,7 +191,7 @@ def _searched(
         count = max(count, min(wide, int(affordable)))
         ample = count // 50
     finite = max(wanted * walkers, 100, 10 * target.size)
-    drawn = survey(target, count, finite, ample, settings.max_evaluations, rng, taught)
+    drawn = survey(target, count, finite, ample, settings.max_evaluations, rng, for_training)
     climbers, probes = (12, 0) if settings.rough else (CLIMBERS, min(int(effort * count), count + 100_000))
     return drawn, find_peaks(target, drawn, climbers, probes)
 
@@ -196,9 +200,9 @@ def _begin_learning(
     target: Target, settings: SamplerSettings, seed: int, earlier: Earlier | None
 ) -> SamplerState:
     size, rng = target.size, _generator(seed, 0)
-    lesson, refit = lesson_size(size, settings), earlier is not None and settings.rough
+    batch, refit = training_batch_size(size, settings), earlier is not None and settings.rough
     if settings.frugal or refit:
-        count = max(2 * lesson, _FRUGAL_SURVEY // 3 if refit else _FRUGAL_SURVEY)
+        count = max(2 * batch, _FRUGAL_SURVEY // 3 if refit else _FRUGAL_SURVEY)
         drawn = survey(target, count, 0, 0, 0, _generator(earlier.seed if earlier else seed, 0), count)
         logs = drawn.sample.log_likelihood[drawn.sample.log_likelihood > _RULED_OUT]
         if len(logs) < max(_LEAST_ALLOWED * drawn.drawn, 10 * size):
@@ -209,13 +213,13 @@ def _begin_learning(
             return _begin_again(target, settings, 0, "it is flat, so no slope would lead to a peak", rng)
         peaks = None if refit else find_peaks(target, drawn, _FRUGAL_CLIMBERS, _FRUGAL_PROBES * count)
     else:
-        drawn, peaks = _searched(target, settings, 2 * lesson, False, 4 * lesson, rng)
+        drawn, peaks = _searched(target, settings, 2 * batch, False, 4 * batch, rng)
     assert drawn.examples
-    points = [earlier.among(target.parameters, 2 * lesson, rng)] if earlier else []
+    points = [earlier.among(target.parameters, 2 * batch, rng)] if earlier else []
     if peaks:
         # The peaks' Laplace approximations are the first guess at the posterior.
         even = replace(peaks.normals, weights=(peaks.normals.weights + 1 / len(peaks.tops)) / 2)
-        points += [peaks.tops.values, even.draw(lesson, rng)]
+        points += [peaks.tops.values, even.draw(batch, rng)]
     examples = Examples.join([drawn.examples, target.with_examples(np.vstack(points))[1]])
     stage = Learning.start(examples, drawn)
     if peaks is None:
@@ -235,6 +239,6 @@ def _begin_again(
 
 
 def _expected_calls(size: int, settings: SamplerSettings) -> int:
-    """Of a frugal run: the survey, the climbs, the lessons, the draws and the tails."""
+    """The expected calls of a frugal fit: the survey, the climbs, the training batches, the draws and the tails."""
     climbs = 2 * _FRUGAL_CLIMBERS * (size + 1) * (15 + 3 * size)
-    return int(2 * _FRUGAL_SURVEY + climbs + 7 * lesson_size(size, settings) + 2 * settings.ess)
+    return int(2 * _FRUGAL_SURVEY + climbs + 7 * training_batch_size(size, settings) + 2 * settings.ess)

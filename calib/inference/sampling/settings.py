@@ -9,14 +9,15 @@ from calib.core.settings import Settings
 from calib.runtime.plugins import load_plugin
 
 RUNS = 4
-"""Every sampler makes this many runs, which R-hat compares."""
+"""The number of runs that every sampler makes, which R-hat compares."""
 MOST_DRAWS = 40_000
 FEW_PARAMETERS = 8
-"""Up to this many, importance sampling gives more effective draws a second than gradients do."""
+"""The most parameters for which importance sampling gives more effective draws a second than gradients do."""
 FEW_TO_COVER = 14
-"""Beyond this many parameters, a cover of all tails takes millions of evaluations."""
+"""The most parameters for which all tails are covered. Beyond it, that takes millions of evaluations."""
 ROUGH_BELOW = 500
-"""A smaller requested ESS gives only a mean or a rank, for which a smaller warm-up and search will do."""
+"""The requested ESS below which a fit is rough: it gives only a mean or a rank, so a smaller warm-up and
+search do."""
 
 
 class SamplerSettings(Settings):
@@ -28,10 +29,11 @@ class SamplerSettings(Settings):
     r_hat: float = Field(default=1.01, gt=1, le=1.1)
     """The most that any parameter's R-hat may be."""
     max_evaluations: int = Field(default=5_000_000, ge=1)
-    """Of the likelihood. The round of work that passes this limit is the last. The default grows beyond 14 parameters."""
+    """The limit on evaluations of the likelihood. The round of work that passes this limit is the last. The
+    default grows beyond 14 parameters."""
     evidence: bool = True
     walkers: int | None = Field(default=None, ge=1)
-    """In each run of a Markov chain sampler; live points for dynesty."""
+    """The walkers in each run of a Markov chain sampler; live points for dynesty."""
     frugal: bool | None = None
     """Whether to call the model as few times as possible. By default, if it is called one point at a time."""
 
@@ -51,7 +53,14 @@ class SamplerSettings(Settings):
         return kind
 
     def for_size(self, parameters: int) -> Self:
-        """Chains and the covers of tails both lengthen with the parameters, so the default limit does."""
+        """Raise the default `max_evaluations` for many parameters, as chains and the covers of tails lengthen with them.
+
+        Args:
+            parameters: The number of free parameters.
+
+        Returns:
+            The settings to sample with. A limit that was given stays.
+        """
         if "max_evaluations" in self.model_fields_set or parameters <= FEW_TO_COVER:
             return self
         limit = self.max_evaluations * parameters // FEW_TO_COVER
@@ -64,5 +73,5 @@ class SamplerSettings(Settings):
 
     @property
     def rough(self) -> bool:
-        """A fit that is one of hundreds gets a smaller warm-up."""
+        """Whether the fit is rough: one of hundreds, which gets a smaller warm-up."""
         return self.ess < ROUGH_BELOW

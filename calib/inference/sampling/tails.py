@@ -14,23 +14,24 @@ from calib.inference.sampling.samplers.moves import accept, crossover, different
 from calib.inference.sampling.target import Sample, Target
 
 SHARE = 0.005
-"""Of the draws: what counts as a tail."""
+"""The share of the draws that counts as a tail."""
 _MOST_TAILS, _BODY_COMPONENTS, _BODY_SHARE = 24, 20, 0.3
 _FIRST_LEVEL, _KEPT, _MOST_LEVELS = 0.1, 0.3, 14
-"""The share of the draws beyond the first cut, and of the particles beyond each next one."""
+"""The share of the draws beyond the first cut, that of the particles beyond each next one, and the most cuts."""
 _LAST_MASS, _LAST_VARIANCE = 5e-4, 0.01
-"""A tail has ended where less than both of these shares lies beyond the cut."""
+"""The shares of the mass and of the variance beyond a cut, below both of which a tail has ended."""
 _MISSING_MASS, _MISSING_VARIANCE, _ERRORS = 0.0025, 0.02, 3
-"""A tail is wrong if it is off by this share of the mass, which moves the end of a 95% interval by 0.05 sd, or
-of the variance, which moves the sd by 1%, and by so many errors besides."""
+"""What a tail must be off by to be wrong: a share of the mass, which moves the end of a 95% interval by 0.05
+sd, or of the variance, which moves the sd by 1%; and so many errors besides."""
 _NORMAL_VARIANCE, _NORMAL_FOURTH_MOMENT = 0.042, 0.37
 """The parts of a unit normal's moments that lie in one tail."""
 _MOST_BATCHES = 6
 _EASY, _PASSABLE = 0.25, 0.08
-"""Effective draws for each evaluation, at which a fit will do: for a tail that matters most, and for others."""
+"""The effective draws for each evaluation at which a cover will do: for a tail that matters most, and for
+others."""
 _BLIND_SHARE = 0.2
 _RELIABLE_ESS = 100
-"""Weights worth fewer draws than this tend to fall short, so they can show only that a tail is too light."""
+"""The effective draws below which weights tend to sum too low, and so can show only that a tail is too light."""
 
 
 class Tail(NamedTuple):
@@ -129,12 +130,12 @@ def cover_all(
 
 
 def _batch(size: int) -> int:
-    """Ten particles for each number of a normal distribution's fit."""
+    """The number of particles: ten for each number of a normal distribution's fit."""
     return int(np.clip(5 * (size + 1) * (size + 2), 200, 2000))
 
 
 def cost_of_following_all(size: int) -> int:
-    """Roughly, in evaluations."""
+    """Roughly how many evaluations it takes to follow all tails."""
     return 50 * _batch(size) * min(2 * size, _MOST_TAILS)
 
 
@@ -178,7 +179,7 @@ class Guide(NamedTuple):
 
     target: Target
     calls: int
-    """Exact evaluations for each tail."""
+    """The number of exact evaluations for each tail."""
 
 
 def _corrected(target: Target, offered: Sample, logs: Array, calls: int, rng: np.random.Generator) -> Array:
@@ -219,7 +220,7 @@ def weigh(
     rng: np.random.Generator,
     guide: Guide | None = None,
 ) -> Weighing:
-    """By importance sampling from `cover`."""
+    """Integrate a tail afresh, by importance sampling from `cover`."""
     count = int(np.clip(800 * target.size, 2000, 10_000)) * (4 if guide else 1)
     fresh, logs = _weighted(guide.target if guide else target, cover, count, rng)
     reach = tail.reach(draws)

@@ -18,10 +18,11 @@ from calib.runtime.parallel import Workers
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _Extra = float | Literal["residuals"] | None
-"""A number asks for the gradient. It is the step of any difference, in widths of the prior."""
+"""What to compute beside the log-likelihood. A number asks for the gradient, and is the step of any
+difference in widths of the prior."""
 
 _REMOTE = 1e-7
-"""The prior's tail beyond this probability is where a model may fail without stopping the run."""
+"""The probability of the prior's far tail, where a model may fail without stopping the run."""
 _SECONDS_BEFORE_WORKERS, _SECONDS_A_MAP = 3.0, 0.2
 
 
@@ -49,7 +50,7 @@ class Sample:
         return self.table[..., -1]
 
     def log_density(self, power: float = 1.0) -> Array:
-        """Of the prior times a positive power of the likelihood."""
+        """The log density of the prior times a positive power of the likelihood."""
         return self.log_prior + power * self.log_likelihood
 
     def __len__(self) -> int:
@@ -89,9 +90,10 @@ class Target:
     workers: Workers | None = None
     evaluations: int = 0
     batch: int = 256
-    """A quarter as many for gradients. Rounding depends on it, so it is the same for any number of workers."""
+    """The points in a batch; a quarter as many for gradients. Rounding depends on it, so it is the same for
+    any number of workers."""
     watch: Callable[[int], None] | None = None
-    """Told of the evaluations so far, after each batch."""
+    """A function that is told of the evaluations so far, after each batch."""
     _seconds: float = 0.0
     _seconds_each: float = 0.0
 
@@ -106,11 +108,14 @@ class Target:
 
     @property
     def smooth(self) -> bool:
-        """Whether every term has one, as emulators do. Such terms are quick, and hide no narrow basin."""
+        """Whether every term has an analytic gradient, as emulators do.
+
+        Such terms are quick, and hide no narrow basin.
+        """
         return all(term.differentiable for term in self.likelihood.terms)
 
     def evaluate(self, values: Array) -> Sample:
-        """For a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""
+        """Evaluate a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""
         sample, inside = self._with_prior(values)
         if inside.any():
             sample.log_likelihood[inside] = self._in_batches(values[inside], None)[:, 0]
@@ -161,7 +166,7 @@ class Target:
         return _stacked(answers, 1 + self.size * gradient)
 
     def _map(self, task: Callable[[Item], Result], items: Sequence[Item], cost: int) -> list[Result]:
-        """Timing decides only where the items run, never what they give."""
+        """Apply `task` to the items. Timing decides only where the items run, never what they give."""
         expected = cost * self._seconds_each
         long = expected > _SECONDS_A_MAP and self._seconds + expected > _SECONDS_BEFORE_WORKERS
         if self.workers and long and len(items) > 1:
@@ -213,7 +218,7 @@ def _batch(parameters: Parameters, likelihood: Likelihood, extra: _Extra, values
 
 
 def _stacked(answers: Sequence[Array], width: int = 1) -> Array:
-    """Where every point failed the later columns are absent, and are filled with zeros."""
+    """The batches' answers as one table. Where every point failed, the absent later columns are filled with zeros."""
     width = max(width, *(answer.shape[1] for answer in answers))
     return np.concatenate(
         [np.pad(each, ((0, 0), (0, lack))) if (lack := width - each.shape[1]) else each for each in answers]

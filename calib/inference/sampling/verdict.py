@@ -17,15 +17,18 @@ from calib.inference.sampling.settings import ROUGH_BELOW, RUNS, SamplerSettings
 from calib.inference.sampling.tails import follow, ranked_tails, weigh
 
 _AMPLE_ESS = 10_000
-"""It puts 50 independent draws in a tail. An emulator is too costly for more than two such tails to be weighed."""
+"""The ESS from which an emulator's tail need not be weighed, as it holds 50 independent draws. An emulator is
+too costly for more than two such tails to be weighed."""
 _SD_ERROR = 0.02
-"""Five times this is the 10% by which no sd may be off."""
+"""The tolerated relative error of an sd. Five times this is the 10% by which none may be off."""
 _TAILS_WEIGHED = 4
-"""The heaviest and the three worst sampled. If one is wrong, all are mended."""
+"""How many tails are weighed: the heaviest and the three worst sampled. If one is wrong, the proposal is
+extended to all."""
 _REPEATABLE = 0.1
-"""In the log-likelihood. A solver's rounding stays far below it, and noise of this size moves no interval."""
+"""The most by which a log-likelihood may differ between calls. A solver's rounding stays far below it, and
+noise of this size moves no interval."""
 _IN_ONE_PEAK = 0.3
-"""A lone peak's 90% ellipsoid that holds less of the draws than this may not be where they are."""
+"""The share of the draws that a lone peak's 90% ellipsoid must hold, or the peak may not be where they are."""
 
 
 def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
@@ -50,11 +53,11 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
         wrong = found.wrong and not (found.by_chance and job.tails and abs(change) < 2 * _SD_ERROR)
         if (
             (wrong or heavy)
-            and (guide or job.can_mend)
-            and (mended := stage.mended(job, outcome, cover, rng))
+            and (guide or job.can_extend_proposal)
+            and (restart := stage.extend_proposal(job, outcome, cover, rng))
         ):
-            return mended
-        # Where every mend has been tried, no number of draws would settle the sd, but the quantiles stand.
+            return restart
+        # Once the proposal cannot be extended, no number of draws would settle the sd, but the quantiles stand.
         excused = found.by_chance and job.tails and (abs(change) < 5 * _SD_ERROR or job.evaluations_left > 0)
         if wrong and not excused:
             problem = (
@@ -87,9 +90,9 @@ def conclude(job: Job, outcome: Draws, preface: str, rng: np.random.Generator) -
         elif settings.evidence or doubtful:
             evidence = bridged(job, outcome, rng)
         ess = min(outcome.ess.min(), outcome.chains.log_likelihood.size / 4)
-        if evidence and doubtful and (shortfall := job.peaks.shortfall(target, shares, ess, evidence, rng)):
+        if evidence and doubtful and (missed := job.peaks.undersampled(target, shares, ess, evidence, rng)):
             faults, remedy = (
-                [shortfall],
+                [missed],
                 "Sample each mode under a prior of its own, and weigh them by their evidences.",
             )
             if settings.kind != "auto":
@@ -139,7 +142,7 @@ def _scatter(job: Job, outcome: Draws) -> float:
 
 def _remedy(job: Job, outcome: Draws) -> str:
     remedies = [] if job.settings.kind == "auto" else ['use kind = "auto"']
-    if not job.can_mend:
+    if not job.can_extend_proposal:
         factor = max(2.0, np.nan_to_num(job.settings.ess / outcome.ess.min()))
         remedies.append(
             f"raise max_evaluations to {float(f'{factor * job.target.evaluations:.2g}'):.0f} or more"
@@ -153,7 +156,10 @@ def _remedy(job: Job, outcome: Draws) -> str:
 
 
 def bridged(job: Job, outcome: Draws, rng: np.random.Generator) -> Evidence:
-    """Half of the runs shape the proposal and the other half meet it, since using draws for both is biased."""
+    """The evidence by bridge sampling.
+
+    Half of the runs shape the proposal and the other half meet it, since using draws for both is biased.
+    """
     fitting, held = outcome.chains[: RUNS // 2].reshape(-1), outcome.chains[RUNS // 2 :]
     weights = np.full(len(fitting), 1 / len(fitting))
     proposal = Proposal(

@@ -74,9 +74,9 @@ class Rules(NamedTuple):
     core: bool = False
     blocking: bool = True
     constant: float = 0.0
-    """If positive, one isotropic cross section in mb for all pairs."""
+    """An isotropic cross section in mb for all pairs, if positive."""
     period: float = 0.0
-    """If positive, the side of a periodic box. Blocking and the mean field do not wrap around."""
+    """The side of a periodic box, if positive. Blocking and the mean field do not wrap around."""
 
 
 def collision_rules(factor: float, settings: ModelSettings) -> Rules:
@@ -91,7 +91,7 @@ class Agenda(NamedTuple):
 
     times: Array
     entries: Indices
-    """The two nucleons, and their tags when it was foreseen: a changed tag cancels the entry."""
+    """Each collision's two nucleons, and their tags when it was foreseen: a changed tag cancels the entry."""
     counts: Indices
 
 

@@ -12,9 +12,9 @@ from calib.nuclear.qmd.jit import inline, kernel
 
 _MASS = MASS / 1000
 BOUND_SLOPE, BOUND_FLOOR = 17.05 / _MASS, 30.0
-"""No free cross section exceeds BOUND_SLOPE / |v1 - v2|^2 + BOUND_FLOOR mb, in any frame."""
+"""A bound on the free cross sections: none exceeds BOUND_SLOPE / |v1 - v2|^2 + BOUND_FLOOR mb, in any frame."""
 BOUND_INELASTIC = 25.0
-"""Nor does an inelastic one exceed this, in mb."""
+"""A bound on the inelastic cross sections, in mb."""
 _PION_MASS, _DELTA_MASS, _DELTA_WIDTH = 138.0, 1232.0, 117.0
 _THRESHOLD = (2 * _MASS + _PION_MASS / 1000) ** 2 - 4 * _MASS**2
 
@@ -26,7 +26,7 @@ def _beam_momentum(excess: float) -> float:
 
 @kernel
 def free_cross_section(excess: float, like: bool) -> float:
-    """Elastic, in mb, for pp and nn (`like`) or np. It diverges at threshold, so the caller caps it."""
+    """The elastic cross section in mb, for pp and nn (`like`) or np. It diverges at threshold, so the caller caps it."""
     p = _beam_momentum(excess)
     if p >= 2:
         return 77 / (p + 1.5)
@@ -41,7 +41,10 @@ def free_cross_section(excess: float, like: bool) -> float:
 
 @kernel
 def inelastic_cross_section(excess: float, like: bool) -> float:
-    """Total minus elastic, in mb. It levels off near a beam momentum of 2 GeV/c, and is held there."""
+    """The total cross section minus the elastic, in mb.
+
+    It levels off near a beam momentum of 2 GeV/c, and is held there.
+    """
     if excess <= _THRESHOLD:
         return 0.0
     p = min(_beam_momentum(excess), 2.0)
@@ -56,7 +59,7 @@ def inelastic_cross_section(excess: float, like: bool) -> float:
 
 @kernel
 def draw_delta_mass(pair_mass: float, rng: np.random.Generator) -> float:
-    """In MeV: a Breit-Wigner, from the pion's threshold up to all that the pair can give."""
+    """A Delta's mass in MeV: a Breit-Wigner, from the pion's threshold up to all that the pair can give."""
     low = math.atan(2 * (MASS + _PION_MASS - _DELTA_MASS) / _DELTA_WIDTH)
     high = math.atan(2 * (pair_mass - MASS - _DELTA_MASS) / _DELTA_WIDTH)
     while True:

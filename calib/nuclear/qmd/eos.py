@@ -15,12 +15,15 @@ CHARGE_SQUARED = 1.44
 SATURATION_DENSITY = 0.16
 SATURATION_ENERGY = -16.0
 MOMENTUM_RANGE = 5e-4
-"""t5, in (MeV/c)^-2."""
+"""The range parameter t5 of the momentum dependence, in (MeV/c)^-2."""
 FERMI_MOMENTUM: float = HBAR * (1.5 * math.pi**2 * SATURATION_DENSITY) ** (1 / 3)
 
 
 class Interaction(NamedTuple):
-    """A nucleon's bulk energy is linear u + curved (u^gamma - u) / (gamma - 1), finite at gamma = 1."""
+    """The Hamiltonian's coefficients.
+
+    A nucleon's bulk energy is linear u + curved (u^gamma - u) / (gamma - 1), finite at gamma = 1.
+    """
 
     linear: float
     curved: float
@@ -52,7 +55,7 @@ def solve_interaction(K0: float, m_star: float, settings: ModelSettings) -> Inte
 
 
 def _integrate(integrand: Callable[[Array], Array]) -> float:
-    """From 0 to 1."""
+    """The integral from 0 to 1."""
     nodes, weights = np.polynomial.legendre.leggauss(64)
     return float(weights @ integrand((nodes + 1) / 2)) / 2
 

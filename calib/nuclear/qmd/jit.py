@@ -18,7 +18,7 @@ _INLINE: Any = {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def inline(function: Function) -> Function:
-    """A piece of an inner loop. Only compiled code can call it."""
+    """Compile a piece of an inner loop. Only compiled code can call it."""
     return cast(Function, numba.njit(**_OPTIONS, **_INLINE)(function))
 
 

@@ -15,7 +15,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
 Lanes: TypeAlias = Any
-"""Marks a value that exists in compiled code only."""
+"""The annotation that marks a value that exists in compiled code only."""
 
 _INDEX = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -155,7 +155,7 @@ def total(builder: Any, x: Any) -> Any:
 
 @_primitive(types.int64)
 def as_bits(builder: Any, mask: Any) -> Any:
-    """Bit k is set where lane k is true."""
+    """An integer whose bit k is set where lane k is true."""
     return builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), ir.IntType(64))
 
 

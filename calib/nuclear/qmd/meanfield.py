@@ -24,7 +24,7 @@ from calib.nuclear.qmd.vectors import (
 )
 
 _REACH = 4.0
-"""Slabs further apart than this many standard deviations of the overlap do not interact."""
+"""The distance beyond which slabs do not interact, in standard deviations of the overlap."""
 
 
 @inline

@@ -17,14 +17,15 @@ from calib.nuclear.qmd.vectors import dot, offset, one_of
 _SPACING = 1.5
 """The least distance between two centroids as they are drawn, in fm."""
 _BINDING_TOLERANCE = 0.05
-"""In MeV a nucleon."""
+"""How far a nucleus may miss its binding energy, in MeV a nucleon."""
 _SCALES = (0.4, 1.1)
 """The range in which the local Fermi momenta may be scaled to give the binding energy."""
 _VACANT, _MOMENTUM_TRIES = 0.5, 20
-"""A momentum is kept if its occupation is below the first; failing that, the best of so many draws."""
+"""The occupation below which a momentum is kept, and the number of draws whose best is taken failing that."""
 _TRIES = 2000
 _LEAST_SHRINKAGE = 0.3
-"""A packet alone is as large as a carbon nucleus, so the lightest nuclei cannot shrink to their radius."""
+"""The least factor on the centroids' radius. A packet alone is as large as a carbon nucleus, so the lightest
+nuclei cannot shrink to their radius."""
 
 
 def shrinkage(nucleus: Nuclide, width: float, mean_square: float) -> float:
@@ -85,7 +86,7 @@ def _centre(system: System, first_row: int) -> None:
 
 @kernel
 def _draw_positions(system: System, radius: float, rng: np.random.Generator) -> bool:
-    """False if the sphere jammed."""
+    """Draw the centroids within `radius`. Returns False if the sphere jammed."""
     for i in system.columns:
         for _ in range(_TRIES):
             _set(system, POSITION, i, _in_ball(radius, rng))
@@ -108,7 +109,7 @@ def _draw_positions(system: System, radius: float, rng: np.random.Generator) -> 
 
 @kernel
 def _draw_momenta(system: System, width: float, rng: np.random.Generator) -> None:
-    """Uniform in each nucleon's local Fermi sphere, avoiding the parts of phase space that are taken."""
+    """Draw momenta uniformly in each nucleon's local Fermi sphere, avoiding the parts of phase space that are taken."""
     sum_overlaps(system, system.phase, width)
     protons = 0
     for i in system.columns:

@@ -19,7 +19,7 @@ class Nuclide(NamedTuple):
 
     @classmethod
     def named(cls, name: str) -> "Nuclide":
-        """From a name such as Au197, Au-197 or 197Au."""
+        """The nuclide with a name such as Au197, Au-197 or 197Au."""
         symbols = _ELEMENTS.split()
         parts = sorted(re.findall(r"[0-9]+|[^0-9\s-]+", name))
         if len(parts) != 2 or not parts[0].isdecimal() or parts[1].capitalize() not in symbols:
@@ -31,7 +31,7 @@ class Nuclide(NamedTuple):
 
     @property
     def radius(self) -> float:
-        """Of the sphere in which the centroids are drawn, in fm."""
+        """The radius of the sphere in which the centroids are drawn, in fm."""
         return float(1.125 * self.mass_number ** (1 / 3))
 
     @property
@@ -42,7 +42,7 @@ class Nuclide(NamedTuple):
 
     @property
     def binding(self) -> float:
-        """Per nucleon, in MeV, from the Bethe-Weizsaecker formula without pairing."""
+        """The binding energy per nucleon, in MeV, from the Bethe-Weizsaecker formula without pairing."""
         a, z = self
         return float(
             15.75 - 17.8 / a ** (1 / 3) - 0.711 * z * (z - 1) / a ** (4 / 3) - 23.7 * (1 - 2 * z / a) ** 2

@@ -19,7 +19,10 @@ cool them."""
 
 @inline
 def _feel_potential(system: System, duration: float, extrapolation: float, interaction: Interaction) -> None:
-    """The midpoint rule. Earlier rates predict the midpoint, so one new evaluation gives second order."""
+    """Apply the potential by the midpoint rule.
+
+    Earlier rates predict the midpoint, so one new evaluation gives second order.
+    """
     phase, rates, older = system.phase, system.rates, system.older_rates
     for row in range(6):
         for j in range(0, system.size, WIDTH):

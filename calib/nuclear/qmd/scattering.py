@@ -17,7 +17,7 @@ Triple: TypeAlias = tuple[float, float, float]
 Pair: TypeAlias = tuple[int, int]
 
 _LAST_NEWTON_STEP = 0.03
-"""After a relative change this small, about 0.1 MeV is left."""
+"""The relative step at which Newton's method ends. About 0.1 MeV is then left."""
 _CORE = math.pi * HBAR / (4 * math.pi / 3) ** (2 / 3)
 """The product of distance and momentum difference, in MeV fm, for which (4 pi / 3)^2 r^3 p^3 = h^3 / 8."""
 
@@ -89,7 +89,7 @@ def draw_excitation(first: Triple, second: Triple, gain: float, rng: np.random.G
 
 @inline
 def _squared_distances(system: System, i: int, j: int, time: float) -> Lanes:
-    """From nucleon i to the block at j, `time` into the step."""
+    """The squared distances from nucleon i to the block at j, `time` into the step."""
     apart = offset(one_of(system.phase, POSITION, i), system.phase, POSITION, j)
     closing = offset(one_of(system.work, VELOCITY, i), system.work, VELOCITY, j)
     apart = add_scaled(apart, broadcast(time), closing)

@@ -23,14 +23,14 @@ class QmdParameters(Settings):
 
 class ModelSettings(Settings):
     packet_width: float = Field(default=2.0, ge=1, le=3)
-    """L, in fm^2."""
+    """The variance L of a wave packet along each axis, in fm^2."""
     radius: Literal["measured", "uniform"] = "measured"
-    """The nuclei's density, packets included, has the measured rms radius; or the centroids alone fill a sphere
-    at saturation density, which the packets then enlarge."""
+    """How the nuclei are sized. The nuclei's density, packets included, has the measured rms radius; or the
+    centroids alone fill a sphere at saturation density, which the packets then enlarge."""
     symmetry_strength: float = Field(default=32.0, ge=0, le=60)
-    """C_s, in MeV."""
+    """The strength C_s of the symmetry term, in MeV."""
     surface_strength: float = Field(default=21.86, ge=0, le=40)
-    """g_sur, in MeV fm^2."""
+    """The strength g_sur of the surface term, in MeV fm^2."""
     like_cap: float = Field(default=60.0, gt=0, le=300)
     """The largest free pp and nn cross section, in mb."""
     unlike_cap: float = Field(default=180.0, gt=0, le=300)
@@ -40,7 +40,8 @@ class ModelSettings(Settings):
     inelastic: bool = True
     """Whether NN -> N Delta takes place. F does not scale it."""
     blocking_core: bool = False
-    """Also refuse a final state within h^3 / 8 of a like nucleon. Right in cold matter; overblocks hot matter."""
+    """Whether also to refuse a final state within h^3 / 8 of a like nucleon. Right in cold matter; overblocks
+    hot matter."""
     step: float = Field(default=1.0, ge=0.01, le=1.5)
     """The time step while the matter is dense, in fm/c."""
     dense_time: float = Field(default=50.0, ge=0)

@@ -47,7 +47,7 @@ def _reorder(system: System, table: Table, row: int) -> None:
 
 @kernel
 def sort_along_beam(system: System) -> None:
-    """Within each species, by insertion: the order changes little between calls."""
+    """Sort each species along z, by insertion: the order changes little between calls."""
     order, z = system.order, system.row_sums[0]
     for i in system.columns:
         place, first = i, 0 if i < system.first_neutron else system.first_neutron

@@ -13,14 +13,14 @@ from calib.nuclear.qmd.lanes import WIDTH
 from calib.nuclear.qmd.vectors import Table
 
 POSITION, MOMENTUM = 0, 3
-"""First rows in `phase`, `midpoint` and `rates`."""
+"""The first rows of position and momentum in `phase`, `midpoint` and `rates`."""
 VELOCITY, ENERGY, COLUMN, DENSITY, BULK_ENERGY, BULK_SLOPE, NEAR_FIRST, NEAR_SECOND = 0, *range(3, 10)
 """Rows of `work`. COLUMN counts from 0."""
 TAG, OLDER_TAG = 10, 11
 """More rows. TAG numbers a nucleon's last collision, or is negative and stands for its nucleus. OLDER_TAG
 numbers the one before, if those two were still approaching. A nucleon may not hit one whose TAG is either."""
 EXCITATION = 12
-"""The energy that a nucleon keeps out of the motion while it stands for a Delta."""
+"""The row of the energy that a nucleon keeps out of the motion while it stands for a Delta."""
 _FAR = 1e5
 
 
@@ -32,7 +32,8 @@ class System(NamedTuple):
     older_rates: Table
     """`rates` one step earlier."""
     row_sums: Table
-    """Kept apart from the column sums, because reading a block just after writing one of its numbers stalls."""
+    """The sums along rows. They are kept apart from the column sums, because reading a block just after
+    writing one of its numbers stalls."""
     work: Table
     overlaps: Table
     """exp(-r^2 / 4L) of the pairs, in the order in which the kernels visit them."""

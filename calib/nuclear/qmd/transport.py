@@ -15,11 +15,11 @@ from calib.nuclear.qmd.settings import ModelSettings, QmdParameters
 from calib.nuclear.qmd.system import empty_system
 
 _GAP = 3.0
-"""Between the two spheres of centroids at the start, along the beam and before contraction, in fm."""
+"""The gap between the two spheres of centroids at the start, along the beam and before contraction, in fm."""
 
 
 class Transport:
-    """Generates events in the nucleon-nucleon centre of mass. It reuses its memory: one to a thread."""
+    """A generator of events in the nucleon-nucleon centre of mass. It reuses its memory: one to a thread."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ from calib.report.style import titled
 
 class FopiOptions(Settings):
     ut0: float | None = None
-    """The cut at which v2n is shown. Without it, v2n is left out."""
+    """The cut on ut0 at which v2n is shown. Without it, v2n is left out."""
     fresh: str | None = None
     """A table with one large run. It is looked for beside the run table, since it must come from the same model."""
     measurements: str | None = None

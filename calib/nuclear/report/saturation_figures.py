@@ -22,7 +22,7 @@ _FEW_POINTS = 50
 _BROWN, _VIOLET = "#7b3f00", "#5e3c99"
 _COLOURS = (*SERIES[:-1], _BROWN, _VIOLET)
 _SIGMA_LEVELS = 1 - np.exp(-0.5 * np.arange(1, 4) ** 2)
-"""What the 1, 2 and 3 sigma ellipses of a bivariate normal hold."""
+"""The probabilities that the 1, 2 and 3 sigma ellipses of a bivariate normal hold."""
 
 
 def is_spread(report: Samples | Gaussian) -> bool:

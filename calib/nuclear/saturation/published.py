@@ -42,7 +42,7 @@ SATURATION_POINTS = {
     "mixture A": {"n0": Printed("0.157", "0.010", 30), "E0": Printed("−15.97", "0.40", 30)},
     "mixture B": {"n0": Printed("0.158", "0.011", 32), "E0": Printed("−15.96", "0.43", 32)},
 }
-"""By data and prior. The errors are 95% half-widths."""
+"""The paper's (n0, E0), by data and prior. The errors are 95% half-widths."""
 
 SYMMETRY_ENERGIES = {
     ("box A", 500): {"S_v": Printed("32.4", "1.1", 40), "L": Printed("54.9", "8.1", 40)},
@@ -54,4 +54,5 @@ SYMMETRY_ENERGIES = {
     ("mixture B", 500): {"S_v": Printed("32.1", "1.1", 88), "L": Printed("52.8", "8.2", 88)},
     ("mixture B", 450): {"S_v": Printed("33.2", "1.1", 89), "L": Printed("58.9", "7.5", 89)},
 }
-"""By case and cutoff. The errors are one standard deviation, though the paper's Table 3 calls them 95%."""
+"""The paper's (S_v, L), by case and cutoff. The errors are one standard deviation, though the paper's Table 3
+calls them 95%."""

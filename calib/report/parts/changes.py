@@ -25,7 +25,7 @@ def short(label: str) -> str:
 def heat_map(
     axes: Axes, values: Array, columns: Sequence[str], limits: tuple[float, float], form: str
 ) -> AxesImage:
-    """Cells hold their numbers, in the format `form`, where there is room."""
+    """Draw a heat map. Cells hold their numbers, in the format `form`, where there is room."""
     signed = limits[0] < 0
     # A square root brings out small shares beside a dominant one.
     norm = Normalize(*limits) if signed else PowerNorm(0.5, *limits)

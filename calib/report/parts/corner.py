@@ -48,7 +48,7 @@ def corner_plot(
 def corner_names(
     posteriors: Mapping[str, Posterior], options: CornerOptions, drawn: Sequence[str] = ()
 ) -> list[str]:
-    """Those to show. `drawn` are the parameters of a plot that is drawn over."""
+    """The names to show. `drawn` are the parameters of a plot that is drawn over."""
     every = list(dict.fromkeys(name for posterior in posteriors.values() for name in posterior.names))
     if not every:
         raise InputError("there is no posterior to draw")

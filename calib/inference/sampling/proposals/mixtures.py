@@ -25,13 +25,13 @@ class NormalMixture:
     coordinates: Reparametrisation
     weights: Array
     means: Array
-    """(components, parameters)"""
+    """The components' means, (components, parameters)."""
     factors: Array
     """Lower Cholesky factors of the covariances."""
 
     @classmethod
     def join(cls, mixtures: Sequence["NormalMixture"], shares: Sequence[float] = ()) -> "NormalMixture":
-        """In equal shares by default. They must have the same coordinates."""
+        """One mixture from several. In equal shares by default. They must have the same coordinates."""
         pairs = zip(shares or [1 / len(mixtures)] * len(mixtures), mixtures, strict=True)
         return cls(
             mixtures[0].coordinates,
@@ -66,7 +66,7 @@ class NormalMixture:
         return self.coordinates.from_latent(latent)
 
     def log_density(self, values: Array) -> Array:
-        """In the parameters themselves."""
+        """The log density in the parameters themselves."""
         latent, size = self.coordinates.to_latent(values), values.shape[1]
         spread, power = _TAIL_DEGREES * _TAIL_WIDTH**2, (_TAIL_DEGREES + size) / 2
         height = special.gammaln(power) - special.gammaln(_TAIL_DEGREES / 2) - size / 2 * np.log(spread / 2)
@@ -93,7 +93,7 @@ class Proposal:
         return Proposal((*self.parts, part), np.append(self.shares * (1 - share), share))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """A draw that falls outside the bounds holds NaN."""
+        """Draws from the proposal. One that falls outside the bounds holds NaN."""
         if len(self.parts) == 1:
             return self.parts[0].draw(count, rng)
         counts = rng.multinomial(count, self.shares)
@@ -102,7 +102,7 @@ class Proposal:
         )
 
     def log_density(self, values: Array) -> Array:
-        """Zero for a draw outside the bounds, so that its weight is zero as its prior is."""
+        """The log density; zero for a draw outside the bounds, so that its weight is zero as its prior is."""
         logs, inside = np.zeros(len(values)), np.isfinite(values).all(axis=1)
         terms = [part.log_density(values[inside]) for part in self.parts] + np.log(self.shares)[:, None]
         logs[inside] = np.logaddexp.reduce(terms, axis=0)
@@ -119,7 +119,7 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Indices:
 def fit_mixture(
     unbounded: Reparametrisation, values: Array, weights: Array, effective: float, rng: np.random.Generator
 ) -> NormalMixture:
-    """As many components as pay, by Akaike's criterion, for points worth `effective` independent ones."""
+    """A mixture with as many components as pay, by Akaike's criterion, for points worth `effective` independent ones."""
     size = values.shape[1]
     each = (size + 1) * (size + 2) // 2
     limit = max(6000, 100 * each)
@@ -157,7 +157,7 @@ def fit_mixture(
 def fit_quickly(
     coordinates: Reparametrisation, values: Array, key: Array, count: int, rng: np.random.Generator
 ) -> NormalMixture:
-    """About `count` components for equally weighted points: the better of slices along `key`, and clusters."""
+    """A mixture of about `count` components for equally weighted points: the better of slices along `key`, and clusters."""
     latent, weights = coordinates.to_latent(values), np.full(len(values), 1 / len(values))
     mean, covariance = moments(latent, weights)
     factor = safe_factor(covariance)
@@ -223,5 +223,5 @@ def _log_volumes(factors: Array) -> Array:
 
 
 def _exp(logs: Array) -> Array:
-    """Clipped, because an underflow is many times slower than the rest."""
+    """The exponential, clipped, because an underflow is many times slower than the rest."""
     return np.exp(np.maximum(logs, -300))

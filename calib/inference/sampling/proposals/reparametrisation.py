@@ -36,7 +36,7 @@ class Reparametrisation:
     centre: Array
     width: Array
     step: float = FINEST_STEP
-    """Of a forward difference."""
+    """The step of a forward difference."""
 
     @classmethod
     def unbounded(cls, parameters: Parameters) -> "Reparametrisation":

@@ -49,7 +49,9 @@ class Automatic(Stage):
     def extended(self, job: Job) -> Job:
         return replace(job, tails=self.tails)
 
-    def mended(self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator) -> Stage:
+    def extend_proposal(
+        self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator
+    ) -> Stage:
         return self._with_tails(job, draws.chains, draws.log_evidence, (cover,), rng)
 
     def _with_tails(

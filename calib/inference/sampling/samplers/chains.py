@@ -15,22 +15,24 @@ from calib.inference.sampling.target import Sample, Target
 
 _DRIFT = "early and late steps disagree"
 _WARM_R_HAT = 1.03
-"""Between the ends of a warm-up window. Looser than the final limit, which is applied again afterwards."""
+"""The limit on R-hat between the ends of a warm-up window. Looser than the final limit, which is applied
+again afterwards."""
 _DRIFT_BY_CHANCE = 12
-"""Over the effective sample size: how far above one chance alone takes R-hat."""
+"""How far above one chance alone takes R-hat, times the effective sample size."""
 
 
 class Pace(NamedTuple):
     round_steps: int
-    """Between chances of a checkpoint."""
+    """The steps between chances of a checkpoint."""
     spare_evaluations: int
-    """For each requested effective draw: so many are cheap enough to spend in any case."""
+    """The evaluations, for each requested effective draw, that are cheap enough to spend in any case."""
     autocorrelation_times: int
-    """The least length of a walker. Shorter ones overstate their effective sample size."""
+    """The least length of a walker, in autocorrelation times. Shorter ones overstate their effective sample
+    size."""
 
 
 class Kernel(ABC):
-    """Moves walkers. They are ordered by run, and runs never exchange points."""
+    """A rule that moves walkers. They are ordered by run, and runs never exchange points."""
 
     @property
     @abstractmethod
@@ -99,7 +101,10 @@ class Chains(Stage):
         )
 
     def _after_window(self, job: Job, rng: np.random.Generator) -> "Chains":
-        """Warm-up ends with a window of several autocorrelation times in which nothing drifts."""
+        """The stage after a warm-up window.
+
+        Warm-up ends with one of several autocorrelation times in which nothing drifts.
+        """
         ess = float(
             np.nan_to_num(np.min([bulk_ess(draws) for draws in np.moveaxis(self._runs().values, 2, 0)]))
         )
@@ -137,13 +142,16 @@ class Chains(Stage):
         return longer
 
     def _runs(self, most: int | None = None) -> Sample:
-        """Within a run one walker follows another, so that its autocorrelation can be read from the draws."""
+        """The draws by run.
+
+        Within a run one walker follows another, so that its autocorrelation can be read from them.
+        """
         length = self.kept.table.shape[1]
         count = length if most is None else int(np.clip(most // len(self.kept), 1, length))
         return self.kept[:, np.linspace(0, length - 1, count).round().astype(int)].reshape(RUNS, -1)
 
     def _drifts(self, ess: float, limit: float) -> bool:
-        """Compare the first and last thirds of the steps, since runs that drift alike agree with each other."""
+        """Whether the first and last thirds of the steps differ. Runs that drift alike would agree with each other."""
         third = max(self.kept.table.shape[1] // 3, 1)
         ends = Sample.join([self.kept[:, :third].reshape(1, -1), self.kept[:, -third:].reshape(1, -1)])
         worst = np.max([r_hat(draws) for draws in np.moveaxis(ends.values, 2, 0)])

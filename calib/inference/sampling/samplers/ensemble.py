@@ -17,7 +17,8 @@ MOVES: tuple[tuple[str, dict[str, float], float], ...] = (
     ("DEMove", {"gamma0": 1.0}, 0.1),
     ("StretchMove", {}, 0.1),
 )
-"""A step of a whole difference crosses between modes. emcee's snooker move is left out: it is biased."""
+"""emcee's moves, with their options and shares. A step of a whole difference crosses between modes. emcee's
+snooker move is left out: it is biased."""
 
 
 def ensemble_size(parameters: int, settings: SamplerSettings) -> int:

@@ -24,7 +24,7 @@ class Run(NamedTuple):
     """What a plug-in returns."""
 
     draws: Array
-    """(draws, free parameters), equally weighted, after warm-up, with correlated draws side by side."""
+    """The draws, (draws, free parameters): equally weighted, after warm-up, with correlated draws side by side."""
     evidence: Evidence | None = None
 
 

@@ -13,14 +13,15 @@ from calib.inference.sampling.settings import RUNS
 from calib.inference.sampling.target import Sample
 
 _DIVERGENT_SHARE, _DIVERGENT_BY_CHANCE = 0.005, 3
-"""Beyond this share of the trajectories, and these few more, chains avoid a region that holds real mass."""
+"""The share of the trajectories that may diverge, and how many more by chance. Beyond that, chains avoid a
+region that holds real mass."""
 _SHORTER = 0.7
 
 
 def start_guided(
     job: Job, particles: Sample, log_evidence: float, step: float | None, rng: np.random.Generator
 ) -> Chains:
-    """`step` is that of the leapfrog, or None for moves without gradients."""
+    """Start chains from the particles. `step` is that of the leapfrog, or None for moves without gradients."""
     gradients = step is not None
     kernel = Guided.fit(job, particles, len(particles) / 2, log_evidence, step, rng)
     count = RUNS * (job.settings.walkers or (16 if gradients else 32) // (2 if job.settings.rough else 1))
@@ -36,7 +37,8 @@ class Guided(Kernel):
     hamiltonian: Hamiltonian | None
     trajectories: int = 0
     divergences: int = 0
-    """Both are counted since the kernel was fitted, or its step was halved."""
+    """The trajectories that diverged. Like `trajectories`, it counts since the kernel was fitted or its step
+    was halved."""
     longest: float = np.inf
     """A limit on the step, once a window of the warm-up has diverged."""
 

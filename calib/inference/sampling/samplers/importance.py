@@ -15,45 +15,49 @@ from calib.inference.sampling.target import Sample
 
 _NAME = "importance sampling"
 _GOOD, _HOPELESS = 0.7, 0.02
-"""Effective draws for each evaluation."""
+"""The efficiency of a good proposal and of a hopeless one, in effective draws for each evaluation."""
 _WIDE_SHARE = 0.1
 _MOST_FITS = 8
 _ROUND = 20_000
 _PILOT_SHARE = 0.4
-"""Draws less efficient than this share of their pilot round have met a region that it missed."""
+"""The share of its pilot round's efficiency below which the draws have met a region that the round missed."""
 _HEAVIEST_DRAW, _NEGLIGIBLE_DRAW = 3.0, 0.5
-"""Weights, in requested effective draws: above the first one draw moves a mean, and below the second none can."""
+"""Two weights of one draw, in requested effective draws: above the first it moves a mean, and below the
+second it cannot."""
 
 
 @dataclass(frozen=True)
 class Importance(Stage):
     proposal: Proposal
     particles: Sample
-    """Equally weighted, and the best picture of the posterior from before this proposal."""
+    """Equally weighted points: the best picture of the posterior from before this proposal."""
     particles_ess: float
     log_evidence: float
     draws: Sample
-    """From this proposal alone, so that the weights are exact."""
+    """The draws from this proposal alone, so that the weights are exact."""
     log_weights: Array
     fits: int = 0
     efficiency: float = 0.0
-    """Of the last pilot round."""
+    """The efficiency of the last pilot round."""
     planned: int = 0
     """How many draws to judge; zero until a pilot round has approved the proposal."""
     abandoned: bool = False
-    """Set once the weights have stayed too uneven."""
+    """Whether the weights have stayed too uneven to go on."""
 
     @classmethod
     def start(
         cls, job: Job, fitted: NormalMixture, wide: NormalMixture, particles: Sample, log_evidence: float
     ) -> "Importance":
-        """`wide` was fitted to a tempered posterior, so it reaches further along a ridge than any tail does."""
+        """The first stage.
+
+        `wide` was fitted to a tempered posterior, so it reaches further along a ridge than any tail does.
+        """
         proposal = job.proposal(fitted, log_evidence).with_part(wide, _WIDE_SHARE)
         return cls(proposal, particles, 0.2 * len(particles), log_evidence, particles[:0], np.empty(0))
 
     @property
     def struggling(self) -> bool:
-        """Whether so many fits have been needed that its own draws will not teach it the tails."""
+        """Whether so many fits have been needed that its own draws will not lead it into the tails."""
         return self.abandoned or self.fits == _MOST_FITS
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
@@ -168,6 +172,9 @@ def resampled_runs(
 
 
 def heavy_tail(log_weights: Array, shape: float, negligible: float) -> str:
-    """The fault, if any. Among nearly equal weights k is often high, though each is a `negligible` share."""
+    """The fault of a heavy tail, if any.
+
+    Among nearly equal weights k is often high, though each is a `negligible` share.
+    """
     heavy = not shape <= PARETO_LIMIT and normalised(log_weights).max() > negligible
     return f"the weights have a heavy tail (Pareto k {shape:.2f})" if heavy else ""

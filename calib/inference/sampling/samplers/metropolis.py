@@ -19,9 +19,9 @@ class RandomWalk(Kernel):
     """Each run learns its normal step from its own walkers during warm-up."""
 
     factors: Array
-    """(runs, parameters, parameters)"""
+    """The factors of each run's step covariance, (runs, parameters, parameters)."""
     scales: Array
-    """(runs,)"""
+    """The scale of each run's step, (runs,)."""
 
     @classmethod
     def start(cls, parameters: Parameters) -> "RandomWalk":

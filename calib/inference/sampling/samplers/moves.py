@@ -84,7 +84,7 @@ class Hamiltonian:
 
     coordinates: Reparametrisation
     factor: Array
-    """Maps a momentum to a velocity in latent coordinates."""
+    """The matrix that maps a momentum to a velocity in latent coordinates."""
     duration: float
     step: float
 
@@ -92,9 +92,10 @@ class Hamiltonian:
     def fit(
         cls, coordinates: Reparametrisation, latent: Array, gradient: Array, step: float
     ) -> "Hamiltonian":
-        """The metric is the geometric mean of the points' covariance and their gradients' inverse covariance.
+        """The moves whose metric suits these points.
 
-        For a normal distribution that is exact with few points, and it follows the stiff directions of others.
+        It is the geometric mean of their covariance and their gradients' inverse covariance. For a normal
+        distribution that is exact with few points, and it follows the stiff directions of others.
         """
         weights = np.full(len(latent), 1 / len(latent))
         factor = safe_factor(moments(latent, weights)[1])
@@ -117,7 +118,7 @@ class Hamiltonian:
     def move(
         self, target: Target, current: Sample, gradient: Array, power: float, rng: np.random.Generator
     ) -> Trajectories:
-        """`gradient` is that of the current points in these coordinates; the moved points' own is returned."""
+        """Follow one trajectory from each point. `gradient` is the current points', and the moved points' is returned."""
         latent = self.coordinates.to_latent(current.values)
         momentum = rng.standard_normal(latent.shape)
         kinetic = 0.5 * (momentum**2).sum(axis=1)

@@ -18,7 +18,7 @@ from calib.inference.sampling.tails import Guide, cost_of_following_all
 from calib.inference.sampling.target import Sample, Target
 
 _TAIL_SHARES = (0.55, 0.15, 0.15, 0.15)
-"""Of a proposal: for the cover of all tails, and then of each that was still wrong."""
+"""The proposal's shares for the covers of tails: that of all tails, and then that of each that was still wrong."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class Job:
         return proposal
 
     @property
-    def can_mend(self) -> bool:
-        """Whether there is room to cover the tails once more."""
+    def can_extend_proposal(self) -> bool:
+        """Whether there is room to extend the proposal by one more cover of the tails."""
         cost = 0 if self.tails else cost_of_following_all(self.target.size)
         return len(self.tails) < len(_TAIL_SHARES) and self.evaluations_left > cost
 
     @property
     def covers_cheaply(self) -> bool:
         """Whether the tails may be covered as a precaution, before any has been found wrong."""
-        return self.can_mend and not self.tails and self.target.size <= FEW_TO_COVER
+        return self.can_extend_proposal and not self.tails and self.target.size <= FEW_TO_COVER
 
     @property
     def coordinates(self) -> Reparametrisation:
@@ -80,7 +80,7 @@ class Draws:
         return cls(sampler, chains, ess, r_hat, markov)
 
     def satisfies(self, settings: SamplerSettings) -> bool:
-        """NaN fails both comparisons."""
+        """Whether the draws reach the requested ESS and R-hat. NaN reaches neither."""
         return bool(
             not self.problem and (self.ess >= settings.ess).all() and (self.r_hat <= settings.r_hat).all()
         )
@@ -112,16 +112,16 @@ class Stage(ABC):
         """A cheap stand-in for the job's target, if the stage has one."""
         return None
 
-    def mended(
+    def extend_proposal(
         self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator
     ) -> "Stage | None":
-        """A new start for `draws` that neglect the tail under `cover`, if this sampler has one to offer."""
+        """A new start whose proposal is extended by `cover`, for `draws` that neglect its tail; None if there is none."""
         return None
 
 
 @dataclass(frozen=True)
 class Abandoned(Stage):
-    """A shortcut has failed, so the run must begin again without it."""
+    """The outcome of a shortcut that has failed: the run must begin again without it."""
 
     particles: Sample
     cause: str
@@ -144,7 +144,7 @@ class Sampler:
     starting_points: Callable[[Target, SamplerSettings], int] = lambda target, settings: 0
     """How many draws from the prior it starts from."""
     walkers: bool = False
-    """Whether each of those needs a finite likelihood."""
+    """Whether each starting point needs a finite likelihood."""
 
 
 def as_runs(sample: Sample) -> Sample:

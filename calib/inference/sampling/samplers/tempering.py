@@ -18,7 +18,7 @@ from calib.inference.sampling.target import Sample
 _MOST_PARTICLES = 8000
 _WIDE_POWER = 0.5
 _KEPT_SHARE = 0.4
-"""Each rise in power leaves this share of the particles effective."""
+"""The share of the particles that each rise in power leaves effective."""
 
 
 def particle_count(parameters: int, gradients: bool, rough: bool) -> int:
@@ -35,11 +35,11 @@ class Tempering(Stage):
     power: float
     log_evidence: float
     count: int
-    """Of the next generation."""
+    """The number of particles of the next generation."""
     gradients: bool
     step: float = 0.5
     fitted: NormalMixture | None = None
-    """To the posterior, once the power is one."""
+    """The mixture fitted to the posterior, once the power is one."""
     wide: NormalMixture | None = None
     """The last fit at a power of at most `_WIDE_POWER`."""
 

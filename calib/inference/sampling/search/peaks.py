@@ -14,7 +14,7 @@ from calib.inference.sampling.target import Sample, Target
 NEGLIGIBLE = float(np.log(1e-4))
 """The logarithm of a share of the posterior that need not be followed up."""
 _MISSING_SHARE, _MISSING_ERRORS = 0.005, 4
-"""A peak is short of draws if it lacks this share, which could move an interval, by so many errors."""
+"""The share that a peak must lack to be short of draws, which could move an interval; and by how many errors."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Peaks:
     def _radius(self) -> float:
         return float(special.chdtri(self.normals.means.shape[1], 0.1))
 
-    def shortfall(
+    def undersampled(
         self, target: Target, shares: Array, ess: float, evidence: Evidence, rng: np.random.Generator
     ) -> str:
         """Name a peak whose ellipsoid, integrated afresh, holds more of the posterior than of the draws."""

@@ -8,15 +8,16 @@ from calib.inference.sampling.target import Sample, Target
 _STEPS = np.geomspace(1e-2, FINEST_STEP, 11)
 _POINTS = 8
 _SMOOTH = 0.6
-"""From one step to the next, the error of a smooth function's slope falls to 0.32 of what it was."""
+"""The ratio of successive changes of a slope above which it is noisy. A smooth function's is 0.32."""
 _LEAST_NOISE = 1e-11
-"""Of the log-likelihood. Less is the rounding of double precision."""
+"""The least noise that counts, as a share of the log-likelihood. Less is the rounding of double precision."""
 _MOST_NOISE, _COARSEST_INPUT = 0.01, 1e-4
-"""In the log-likelihood, and in widths of the prior. Anything rougher is the function's own shape."""
+"""The most noise in the log-likelihood, and the coarsest rounding of an input in widths of the prior.
+Anything rougher is the function's own shape."""
 
 
 def difference_step(target: Target, coordinates: Reparametrisation, draws: Sample) -> float:
-    """Shorten the step, at the highest draws, until the slope stops settling."""
+    """The step for differences: shortened, at the highest draws, until the slope stops settling."""
     if target.smooth:
         return FINEST_STEP
     best = draws[np.argsort(-draws.log_likelihood, kind="stable")[:_POINTS]]

@@ -18,7 +18,7 @@ CLIMBERS = 24
 _MOST_PEAKS, _MOST_HALVINGS = 24, 12
 _MOST_CLIMBS, _ENOUGH_ARRIVALS = 96, 4
 _WIDEST = 2.0
-"""No peak is taken to be wider than this, in coordinates where the prior's width is about one."""
+"""The greatest width of a peak, in coordinates where the prior's width is about one."""
 _ODD = 0.05
 
 
@@ -30,17 +30,23 @@ class Survey:
     unit: Array
     """The points of the unit cube that they came from."""
     drawn: int
-    """Those that the prior allows, whatever their likelihood."""
+    """The number of draws that the prior allows, whatever their likelihood."""
     examples: Examples | None = None
 
 
 def survey(
-    target: Target, count: int, least: int, ample: int, limit: int, rng: np.random.Generator, taught: int = 0
+    target: Target,
+    count: int,
+    least: int,
+    ample: int,
+    limit: int,
+    rng: np.random.Generator,
+    for_training: int = 0,
 ) -> Survey:
     """Draw `count` points, and more until `least` of them have a finite likelihood.
 
     Cuts leave no slope to climb, so under them it goes on towards `ample` such points, within a quarter of `limit`.
-    The first `taught` points are kept as examples for a stand-in.
+    The first `for_training` points are kept as examples for a stand-in.
     """
     samples: list[Sample] = []
     units, drawn, in_prior, examples = [], 0, 0, None
@@ -51,12 +57,12 @@ def survey(
                 "from the prior, so sampling cannot start",
                 remedy="Narrow the priors to the allowed region, or check where the model gives infinity.",
             )
-        if taught and not drawn:
+        if for_training and not drawn:
             # A stream for each parameter, so that fits with more parameters or fewer draws share their points.
             unit = np.column_stack([stream.random(count) for stream in rng.spawn(target.size)])
             values = target.parameters.from_unit(unit)
-            sample, examples = target.with_examples(values[:taught])
-            sample = Sample.join([sample, target.evaluate(values[taught:])])
+            sample, examples = target.with_examples(values[:for_training])
+            sample = Sample.join([sample, target.evaluate(values[for_training:])])
         else:
             unit = rng.random((max(count, drawn // 2), target.size))
             sample = target.evaluate(target.parameters.from_unit(unit))

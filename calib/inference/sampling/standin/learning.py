@@ -26,22 +26,27 @@ _NAME = "importance sampling from a stand-in"
 _UNEVEN = "the stand-in's weights stayed too uneven"
 _WIDE_SHARE, _WIDE_SHARE_IN_LEARNING = 0.35, 0.6
 _GOOD_IF_FRUGAL, _GOOD, _GOOD_IF_ROUGH, _POOR = 0.7, 0.6, 0.25, 0.1
-"""Effective draws for each exact evaluation."""
+"""The efficiencies, in effective draws for each exact evaluation, at which a stand-in will do: in a frugal
+fit, an ordinary one, a rough one, and as a last resort."""
 _MOST_FITS, _PATIENCE, _MOST_ATTEMPTS, _MOST_ATTEMPTS_IF_FRUGAL = 16, 4, 3, 4
 _HEAVIEST_DRAW, _MOST_DILUTION = 5.0, 2.2
-"""A weight, in requested effective draws, whose copies could pass for a mode. More draws can dilute it a little."""
+"""The weight, in requested effective draws, whose copies could pass for a mode; and the most by which more
+draws may dilute it."""
 _SD_ERROR = 1.1
 """The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
 _POOL_EVALUATIONS = 500
-"""Of the stand-in, for each effective draw."""
+"""The most evaluations of the stand-in for each effective draw."""
 _SHORTFALL = 2.0
-"""A fit that a search finds no further too low than this has no heavy weights in store."""
+"""The largest shortfall of a trusted stand-in. With no more than this, it has no heavy weights in store."""
 _ROUND, _MOST_KEPT = 2000, 3000
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def lesson_size(size: int, settings: SamplerSettings) -> int:
-    """The exact evaluations between two fits: several for each term of a quadratic, if those are few."""
+def training_batch_size(size: int, settings: SamplerSettings) -> int:
+    """The size of a training batch, the exact evaluations between two fits of the stand-in.
+
+    It is several for each term of a quadratic, if those are few.
+    """
     terms = (size + 1) * (size + 2) // 2
     ample = 3 * terms if settings.frugal or settings.rough else max(6 * terms, 1000)
     return int(np.clip(ample, 128 if settings.rough else 256, max(1.2 * terms, 1100)))
@@ -53,14 +58,14 @@ def cheap_target(target: Target, regression: Regression, knee: float = -np.inf) 
 
 @dataclass(frozen=True)
 class Learning(Stage):
-    """Each round fits the stand-in, and evaluates the likelihood where the stand-in says that the posterior is."""
+    """The stage that trains a stand-in: each round fits it, and evaluates the likelihood where it puts the posterior."""
 
     examples: Examples
     surveyed: Array
     """Draws from the prior."""
     particles: Sample
     efficiencies: Array
-    """Of each round's draws, which its fit had not seen."""
+    """The efficiency of each round's draws, which its fit had not seen."""
     regression: Regression | None = None
     knee: float = -np.inf
     step: float = Tempering.step
@@ -95,11 +100,11 @@ class Learning(Stage):
         regression = fit_regression(
             job.coordinates, self.examples, self.regression, 30 if thorough else 8, rng, thorough
         )
-        return replace(self, regression=regression)._taught(job, rng)
+        return replace(self, regression=regression)._trained(job, rng)
 
     @property
     def trusted(self) -> bool:
-        """A search for a shortfall decides, in a frugal fit."""
+        """Whether the stand-in has no heavy weights in store. In a frugal fit, the search for a shortfall decides."""
         return not self.suspect if np.isnan(self.shortfall) else self.shortfall <= _SHORTFALL
 
     def again(self, job: Job, cause: str) -> Stage:
@@ -128,7 +133,7 @@ class Learning(Stage):
         stand_in = StandIn(job.target.parameters.names, self.regression)
         return replace(self, knee=stand_in.defending(self.particles.values, share).knee)
 
-    def _taught(self, job: Job, rng: np.random.Generator) -> "Learning":
+    def _trained(self, job: Job, rng: np.random.Generator) -> "Learning":
         size, stage = job.target.size, self
         walkers = particle_count(size, True, job.settings.rough)
         if not (len(self.efficiencies) and job.settings.rough):
@@ -142,7 +147,7 @@ class Learning(Stage):
             ]
             stage = replace(self, particles=Sample.join([warm.particles, older]), step=warm.step)
         stage = stage.defending(job, _WIDE_SHARE_IN_LEARNING)
-        cheap, count = stage.cheap(job), lesson_size(size, job.settings)
+        cheap, count = stage.cheap(job), training_batch_size(size, job.settings)
         points = cheap.target.evaluate(stage.particles.values)
         kernel = Guided.fit(
             cheap, points, len(points) / 2, log_sum_exp(job.peaks.log_masses), stage.step, rng
@@ -178,16 +183,16 @@ class Learning(Stage):
 
 @dataclass(frozen=True)
 class Correcting(Stage):
-    """The stand-in is frozen, so the weights of its draws are exact."""
+    """The stage that weights a stand-in's draws. The stand-in is frozen, so the weights are exact."""
 
     learnt: Learning
     pool: Draws
-    """From the stand-in."""
+    """The draws from the stand-in."""
     exact: Sample
     """(runs, draws): the pool's first draws in `_order`, with the exact likelihood."""
     examples: Examples
     planned: int
-    """Draws from each run."""
+    """How many draws to take from each run."""
 
     @classmethod
     def start(cls, job: Job, learnt: Learning, rng: np.random.Generator) -> Stage:
@@ -213,11 +218,11 @@ class Correcting(Stage):
 
     @property
     def _order(self) -> Indices:
-        """Any first part of it is spread evenly along the runs."""
+        """The order in which the pool is evaluated. Any first part of it is spread evenly along the runs."""
         return np.argsort(np.arange(self.pool.chains.table.shape[1]) * _GOLDEN % 1)
 
     def _weighted(self) -> tuple[Sample, Array]:
-        """In the order of the runs, so that the ESS allows for their autocorrelation."""
+        """The weighted draws, in the order of the runs, so that the ESS allows for their autocorrelation."""
         columns = self._order[: self.exact.table.shape[1]]
         logs = self.exact.log_likelihood - self.pool.chains.log_likelihood[:, columns]
         return self.exact[:, np.argsort(columns)], logs[:, np.argsort(columns)]
@@ -230,7 +235,7 @@ class Correcting(Stage):
                 return self._relearning(job, rng)
         if done < self.planned:
             # The first round is short, since it may show that the stand-in is wrong somewhere.
-            count = (_ROUND if done else 2 * lesson_size(job.target.size, settings)) // RUNS
+            count = (_ROUND if done else 2 * training_batch_size(job.target.size, settings)) // RUNS
             fresh = self.pool.chains[:, self._order[done : min(done + count, self.planned)]].reshape(-1)
             exact, examples = job.target.with_examples(fresh.values)
             exact = Sample.join([self.exact, exact.reshape(RUNS, -1)], 1)
@@ -253,7 +258,7 @@ class Correcting(Stage):
         return replace(self, planned=min(int(growth * done) + 1, len(self._order)))
 
     def _worth_keeping(self, job: Job, fresh: Examples) -> Examples:
-        """For another fit: those where the stand-in is furthest off."""
+        """The examples to keep for another fit: those where the stand-in is furthest off."""
         examples = Examples.join([self.examples, fresh])
         sample = examples.sample
         errors = sample.log_likelihood - self.learnt.cheap(job).target.evaluate(sample.values).log_likelihood
@@ -287,11 +292,15 @@ class Correcting(Stage):
     def guide(self, job: Job) -> Guide:
         return Guide(self.learnt.cheap(job).target, 250 if job.settings.frugal else 1000)
 
-    def mended(self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator) -> Stage:
-        lesson = job.target.with_examples(cover.draw(lesson_size(job.target.size, job.settings), rng))[1]
+    def extend_proposal(
+        self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator
+    ) -> Stage:
+        batch = job.target.with_examples(cover.draw(training_batch_size(job.target.size, job.settings), rng))[
+            1
+        ]
         learnt = replace(self.learnt, tails=(cover, *self.learnt.tails), suspect=True)
-        taught = replace(self, learnt=learnt, examples=Examples.join([self.examples, lesson]))
-        return taught._relearning(job, rng, "the stand-in's draws missed a tail")
+        trained = replace(self, learnt=learnt, examples=Examples.join([self.examples, batch]))
+        return trained._relearning(job, rng, "the stand-in's draws missed a tail")
 
     def progress(self) -> float:
         return float(0.7 + 0.25 * self.exact.table.shape[1] / self.planned)

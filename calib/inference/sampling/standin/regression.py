@@ -18,9 +18,10 @@ from calib.inference.sampling.standin.squares import Squares, fit_squares
 from calib.inference.sampling.target import Examples
 
 _WIDEST_UP_TO = 17
-"""Parameters, up to which the defensive part is the square root of the fit."""
+"""The number of parameters up to which the defensive part is the square root of the fit."""
 _RESIDUALS_A_PARAMETER, _FEWEST_RESIDUALS = 3, 32
-"""Principal components of the residuals. What the others add to the sum of squares is fitted with c."""
+"""How many principal components of the residuals are fitted: for each parameter, and at least. What the
+others add to the sum of squares is fitted with c."""
 _MOST_HINGES, _EXAMPLES_A_HINGE = 200, 16
 _FALL, _VAST, _CONSTANT = 2.0, 1e7, 0.1
 _WALL_RIDGE, _WALL_MARGIN = 0.3, 3.0
@@ -29,7 +30,7 @@ _RIDGE, _RIDGE_OF_POLYNOMIAL = 1e-5, 1e-9
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """Each output is a quadratic plus hinges sqrt(1 + t^2), where each t is linear in the whitened inputs."""
+    """A fit in which each output is a quadratic plus hinges sqrt(1 + t^2), where each t is linear in the whitened inputs."""
 
     coordinates: Reparametrisation
     centre: Array
@@ -41,10 +42,10 @@ class Regression:
     top: float
     """What c is measured from, so that single precision is enough."""
     radius: float
-    """In whitened inputs, of the furthest example that lies near the posterior."""
+    """The distance, in whitened inputs, of the furthest example that lies near the posterior."""
     ceiling: float
     floor: float
-    """A cap on c sinks from the one to the other beyond the radius, where the fit would invent peaks."""
+    """The level to which a cap on c sinks from `top` beyond the radius, where the fit would invent peaks."""
     hidden: Squares | None = None
     """The part of the fit that stands for residuals that the likelihood does not show. Its hinges come last."""
 
@@ -98,9 +99,10 @@ class StandIn(Likelihood):
 
     @property
     def _power(self) -> float:
-        """Draws of a power p of a normal lie d (1/p - 1) / 2 deeper, and those of the normal spread over sqrt(d / 2).
+        """The defensive part's power, kept within bounds so that chains can cross between the two parts.
 
-        The ratio is kept within bounds, or no chain would cross between the two parts.
+        Draws of a power p of a normal lie d (1/p - 1) / 2 deeper, and those of the normal spread over sqrt(d
+        / 2).
         """
         return float(1 / (1 + min(_WIDEST_UP_TO / len(self.names), 1) ** 0.5))
 
@@ -125,7 +127,7 @@ class StandIn(Likelihood):
         return np.asarray(special.expit((1 - self._power) * (self.knee - logs)))
 
     def defending(self, values: Array, share: float) -> "StandIn":
-        """With the knee at which the defensive part accounts for `share` of these draws."""
+        """The stand-in with the knee at which the defensive part accounts for `share` of these draws."""
         logs = self.regression.evaluate(values, False)[0]
         logs = logs[np.isfinite(logs)]
 
@@ -210,7 +212,7 @@ def _squares(size: int) -> Array:
 
 
 def _weights(heights: Array, size: int) -> Array:
-    """Even where the posterior and its defensive part lie. Further down, only the relative error counts.
+    """The examples' weights: even where the posterior and its defensive part lie, and for a relative error further down.
 
     A point that is vastly far down, as where -1e300 stands for a cut, counts as ruled out.
     """

@@ -1,4 +1,7 @@
-"""The search for places where a stand-in is too low. Its own draws avoid them, so its weights cannot show them."""
+"""The search for a shortfall: how far a stand-in's logarithm lies below the exact one.
+
+Its own draws avoid the places where it is too low, so its weights cannot show them.
+"""
 
 import numpy as np
 

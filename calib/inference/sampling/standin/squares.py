@@ -23,7 +23,7 @@ class Squares:
     """c - |z|^2 / 2, where c and z are linear in the inputs and in hinges sqrt(1 + t^2) of them."""
 
     hinges: Array
-    """(inputs, hinges). The first input is the constant one."""
+    """The hinges' directions, (inputs, hinges). The first input is the constant one."""
     coefficients: Array
     """(inputs + hinges, outputs), for c and then z."""
 
@@ -51,7 +51,7 @@ class Squares:
         return Squares(hinges.reshape(self.hinges.shape), coefficients.reshape(self.coefficients.shape))
 
     def jacobian(self, inputs: Array, scales: Array) -> Array:
-        """Of the scaled `values`, by the numbers in `flat`."""
+        """The derivatives of the scaled `values` by the numbers in `flat`."""
         features, hinged = self._features(inputs), slice(inputs.shape[1], None)
         slopes = -features @ self.coefficients
         slopes[:, 0] = 1
@@ -67,7 +67,7 @@ class Squares:
 def fit_squares(
     inputs: Array, values: Array, weights: Array, before: Squares | None, rng: np.random.Generator
 ) -> Squares:
-    """From whitened inputs, and weights of at most one. Cauchy's loss lets far points be fitted badly.
+    """Fit `Squares` to whitened inputs, with weights of at most one. Cauchy's loss lets far points be fitted badly.
 
     This is Levenberg and Marquardt's method on the normal equations in single precision. SciPy's factors the
     whole Jacobian at each step, which costs many times as much.
