@@ -1,27 +1,17 @@
 """How often the costly checks catch a planted fault, and how often they warn on a sound study.
 
-    python benchmarks/checks.py [--seeds 20] [--first 0] [SCENARIO ...]
-    python benchmarks/checks.py --time STUDY.toml ...
-
 Each seed makes a new simulator with 3 parameters and 12 observables in 3 groups, new runs and new data.
 """
 
-import argparse
-import json
-import tempfile
-import time
-from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 
 import numpy as np
+from harness import DATA, main, part, table
 from recipe import fit_recipe
 from scipy.stats import qmc
 
 import calib
-from calib import Calibration, closure, emulator_stability, influence, prior_sensitivity, tension
-from calib.fitting.term import Term
 
 NAMES = ("a", "b", "c")
 OBSERVABLES = tuple(f"y{index}" for index in range(12))
@@ -29,15 +19,20 @@ GROUPS = tuple(f"set {index // 4 + 1}" for index in range(12))
 RUNS, TEST_RUNS, RUN_NOISE = 30, 100, 0.02
 PRECISE, COARSE = 0.02, 0.1
 """Data errors, for observables whose spread across the prior is about 0.5."""
-QHAT = Path(__file__).resolve().parents[2] / "shared" / "data" / "jetscape_qhat"
+QHAT = DATA / "jetscape_qhat"
 
 CHECKS = {
-    "closure": lambda *study, seed: closure(*study, seed=seed),
-    "emulator_stability": lambda *study, seed: emulator_stability(*study, seed=seed, thorough=True),
-    "prior_sensitivity": lambda *study, seed: prior_sensitivity(*study),
-    "influence": influence,
-    "tension": tension,
+    "closure": calib.closure,
+    "emulator_stability": partial(calib.emulator_stability, thorough=True),
+    "prior_sensitivity": lambda *study, seed: calib.prior_sensitivity(*study),
+    "influence": calib.influence,
+    "tension": calib.tension,
 }
+
+
+def calibration_of(priors, model, data):
+    experiment = calib.Experiment(model, data, extrapolate=True)
+    return calib.Study(parameters=priors, experiments=[experiment]).calibration()
 
 
 class Toy:
@@ -58,12 +53,12 @@ class Toy:
 
     def study(self, error, *, tests=True, offset=0.0, understated=1.0, added=0.0, prior=None):
         """`offset` moves the parameters of the training runs alone; `added` goes on the data."""
-        emulator = calib.fit_emulator(self.runs(RUNS, offset), workers=calib.Workers(1))
+        runs = self.runs(RUNS, offset)
         values = self(self.truth) + self.rng.normal(0, error, 12) + added
         data = calib.Data.from_errors(OBSERVABLES, values, error / understated, groups=GROUPS)
-        term = Term("", emulator, data, data.select([]), test_runs=self.runs(TEST_RUNS) if tests else None)
+        model = calib.Runs(runs, self.runs(TEST_RUNS) if tests else None)
         priors = {name: calib.Uniform(0, 1) for name in NAMES} | ({"a": prior} if prior else {})
-        return Calibration(calib.Parameters(priors), (term,))
+        return calibration_of(priors, model, data)
 
 
 def sound(seed):
@@ -146,84 +141,53 @@ def recipe_on_qhat(seed):
     )
     box = np.transpose([priors[name].bounds for name in runs.parameters])
     emulator = RecipeEmulator(runs, box, np.random.default_rng(seed).permutation(len(runs)) % 5)
-    return Calibration(calib.Parameters(priors), (Term("", emulator, data, data.select([])),))
+    return calibration_of(priors, emulator, data)
 
 
 SCENARIOS = {
-    sound: tuple(CHECKS),
-    variance_cut: ("closure", "emulator_stability"),
-    biased_runs: ("closure",),
-    biased_observable: ("influence", "tension"),
-    errors_understated: ("influence", "tension"),
-    conflict: ("influence", "tension"),
-    prior_edge: ("prior_sensitivity",),
-    prior_misplaced: ("prior_sensitivity",),
-    recipe_on_qhat: ("emulator_stability",),
+    "sound": (sound, *CHECKS),
+    "emulator's variance cut tenfold": (variance_cut, "closure", "emulator_stability"),
+    "training runs biased by 4% of one parameter's range": (biased_runs, "closure"),
+    "simulator misses one observable by 8 errors": (biased_observable, "influence", "tension"),
+    "data errors understated threefold": (errors_understated, "influence", "tension"),
+    "one data set from other parameters": (conflict, "influence", "tension"),
+    "prior ends short of the truth": (prior_edge, "prior_sensitivity"),
+    "normal prior five widths from the truth": (prior_misplaced, "prior_sensitivity"),
 }
-"""The checks that each scenario runs."""
+"""What makes each study, and the checks that it gets."""
 
 
-def warnings(scenario, names, seed):
-    study = scenario(seed)
-    posterior = calib.sample(study.parameters, study.likelihood, calib.SamplerSettings(ess=500), seed=seed)
-    checks = CHECKS
-    if scenario is not sound:
-        # Fits to draws from the prior take the model on trust, so they cannot see a fault in it.
-        checks = CHECKS | {"closure": lambda *each, seed: closure(*each, seed=seed, prior_fits=0)}
-    verdicts = [checks[name](study, posterior, seed=seed).check for name in names]
-    return [each.name for each in verdicts if each.status != "pass"]
+def warnings(run, seed, scenario, *names):
+    """The checks among `names` that do not pass."""
+    study, settings = scenario(seed), calib.SamplerSettings(ess=run.size(500, 100))
+    posterior = calib.sample(study.parameters, study.likelihood, settings, seed=seed)
+    fits = run.size(None, 2)
+    # Fits to draws from the prior take the model on trust, so they cannot see a fault in it.
+    checks = CHECKS | {
+        "closure": partial(calib.closure, run_fits=fits, prior_fits=fits if scenario is sound else 0)
+    }
+    return [name for name in names if checks[name](study, posterior, seed=seed).check.status != "pass"]
 
 
-def report_rates(scenario, seeds, skipped):
-    if scenario is recipe_on_qhat and not QHAT.is_dir():
-        print(f"{scenario.__name__}: skipped, since {QHAT} is absent")
-        return
-    names, start = [name for name in SCENARIOS[scenario] if name not in skipped], time.process_time()
-    found = [warnings(scenario, names, seed) for seed in seeds]
-    counts = Counter(name for each in found for name in each)
-    parts = ", ".join(f"{name} {counts[name]}" for name in names)
-    warned, seconds = sum(map(bool, found)), time.process_time() - start
-    print(
-        f"{scenario.__name__}: a warning in {warned} of {len(found)} ({parts}); {seconds:.0f} CPU s",
-        flush=True,
-    )
+def rates(run, scenarios):
+    def row(label):
+        found = [warnings(run, seed, *scenarios[label]) for seed in run.seeds(10)]
+        counts = [sum(name in each for each in found) if name in scenarios[label] else "" for name in CHECKS]
+        return label, len(found), *counts, sum(map(bool, found))
+
+    header = " | ".join(["study", "seeds", *(f"`{name}`" for name in CHECKS), "any"])
+    return table(header, map(row, run.cases(scenarios, list(scenarios))))
 
 
-def report_time(path, cheap_only):
-    """With no cache, so the time of `calib validate` includes the emulator's fit and the report."""
-    start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        result = calib.load_study(path).run(folder, validate=not cheap_only)
-        summary = json.loads((Path(folder) / "summary.json").read_text())
-    wall, cpu = time.perf_counter() - start, summary["cpu_seconds"]["total"]
-    fits = summary.get("closure", {}).get("fits", 0)
-    print(f"{path}: {wall:.0f} s, {cpu:.0f} CPU s, {fits} closure fits", flush=True)
-    for check in result.checks:
-        if check.name in CHECKS:
-            print(f"  {check.status} {check.name}: {check.message}")
-    if result.findings.calibration.surrogates:
-        start = time.process_time()
-        emulator_stability(result.findings.calibration, result.posterior, seed=result.seed)
-        print(f"  the stability check of a plain run: {time.process_time() - start:.1f} CPU s")
+@part()
+def made_up(run):
+    yield rates(run, SCENARIOS)
 
 
-def main():
-    by_name = {each.__name__: each for each in SCENARIOS}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(by_name))
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--skip", action="append", default=[], choices=list(CHECKS))
-    parser.add_argument("--time", nargs="+", metavar="STUDY.toml", help="time `calib validate` instead")
-    parser.add_argument("--plain", action="store_true", help="with --time, time `calib run`")
-    arguments = parser.parse_args()
-    for path in arguments.time or ():
-        report_time(path, arguments.plain)
-    for name in arguments.scenarios or (() if arguments.time else by_name):
-        report_rates(by_name[name], range(arguments.first, arguments.first + arguments.seeds), arguments.skip)
+@part(needs_data=True, slow=True)
+def recipe(run):
+    yield rates(run, {"the plain recipe on `jetscape_qhat`": (recipe_on_qhat, "emulator_stability")})
 
 
 if __name__ == "__main__":
-    main()
+    main(globals())

@@ -1,14 +1,12 @@
-"""How well a prior fitted to 6,000 draws keeps their hard edges."""
-
-import time
+"""How well a prior that is fitted to draws keeps their hard edges."""
 
 import numpy as np
+from harness import main, part, table, timed
 
-from calib import chain
+import calib
 from calib.formats.tables.reader import read_table
 from calib.inference.densities.chaining import tabulated
 
-COUNT = 6000
 SHAPES = {
     "no edge, 3": ("normal", 3, lambda x: np.ones(len(x), dtype=bool)),
     "plane, 2": ("normal", 2, lambda x: x.sum(axis=1) < 1),
@@ -22,16 +20,24 @@ SHAPES = {
     "chessboard, 2": ("uniform", 2, lambda x: np.sin(16 * x).prod(axis=1) > 0),
 }
 
-print("| Edge, dimensions | Beyond the edge | Wrongly forbidden | Notice | CPU s |\n|---|---|---|---|---|")
-for label, (family, size, allowed) in SHAPES.items():
+
+def row(label, count):
+    family, size, allowed = SHAPES[label]
     rng, names = np.random.default_rng(2), list("abcdef"[:size])
-    draws = getattr(rng, family)(size=(40 * COUNT, size))
-    source, unseen = np.split(draws[allowed(draws)], [COUNT])
-    table, start = read_table(source, names), time.process_time()
-    prior = chain(tabulated(table, names), {name: name for name in names})
-    seconds, beyond = time.process_time() - start, 1 - allowed(prior.draw(10_000, rng)).mean()
+    draws = getattr(rng, family)(size=(40 * count, size))
+    source, unseen = np.split(draws[allowed(draws)], [count])
+    samples = read_table(source, names)
+    prior, spent = timed(lambda: calib.chain(tabulated(samples, names), {name: name for name in names}))
+    beyond = 1 - allowed(prior.draw(10_000, rng)).mean()
     notice = prior.notices[0].message.split(" of the")[0].lower() if prior.notices else "none"
-    print(
-        f"| {label} | {beyond:.2%} | {1 - prior.allowed(unseen).mean():.2%} | {notice} | {seconds:.1f} |",
-        flush=True,
-    )
+    return label, f"{beyond:.2%}", f"{1 - prior.allowed(unseen).mean():.2%}", notice, f"{spent:.1f}"
+
+
+@part()
+def edges(run):
+    rows = (row(label, run.size(6000, 200)) for label in run.cases(SHAPES, ["plane, 2"]))
+    yield table("Edge, dimensions | Beyond the edge | Wrongly forbidden | Notice | CPU s", rows)
+
+
+if __name__ == "__main__":
+    main(globals())

@@ -1,47 +1,62 @@
-"""Held-out scores and costs of the default emulator, beside the recipe, surmise and an earlier release.
+"""The default emulator on real run tables: held-out scores beside the recipe, surmise and a release, and closure.
 
-    python benchmarks/emulator.py [--alone] [--release FOLDER] [TABLE ...]
-
-Every method sees the training runs and the held-out inputs, and nothing else: not even the held-out
-runs' errors. surmise's PCGP takes minutes on jetscape_pbpb; --alone leaves the peers out. FOLDER is a
-checkout of the release. Ours may use every core, and the CPU time is that of all together.
+Every method sees the training runs and the held-out inputs, and nothing else: not even the held-out runs' errors.
+surmise's PCGP takes minutes on jetscape_pbpb.
 """
 
-import argparse
 import contextlib
 import io
-import os
-import subprocess
-import sys
-import time
 import warnings
 from dataclasses import astuple
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
-from emulator_tables import PARAMETERS, five_folds, joined, load
+import pandas as pd
+from harness import DATA, RELEASE, in_new_process, main, part, rounded, seconds, table, timed
 from recipe import fit_recipe
-from threadpoolctl import threadpool_limits
 
-from calib import Workers, fit_emulator
+import calib
 from calib.emulation.scores import score
-from calib.runtime.parallel import cpu_seconds
+
+PBPB = "jetscape_pbpb"
+TABLES = {
+    "jetscape_qhat": ("JETSCAPE jet quenching", 5, ("PCGP", "PCGPwM")),
+    PBPB: ("JETSCAPE Pb+Pb", 17, ("PCGP",)),
+    "imqmd_spectra": ("ImQMD n/p spectra", 4, ("PCGP", "PCGPwM", "PCSK")),
+}
+"""Each table's title, the number of its leading columns that are parameters, and surmise's methods that suit it."""
+
+
+def load(name, file="runs.csv"):
+    columns = pd.read_csv(DATA / name / file, comment="#", nrows=0).columns
+    return calib.read_runs(DATA / name / file, list(columns[: TABLES[name][1]]))
+
+
+def splits(name, folds):
+    """Pairs of training and held-out runs: the test runs, or the first `folds` of five."""
+    runs = load(name)
+    if name == PBPB:
+        return [(runs, load(name, "test.csv"))]
+    order = np.random.default_rng(2024).permutation(len(runs))
+    return [
+        (runs.take(np.setdiff1d(order, order[fold::5])), runs.take(order[fold::5])) for fold in range(folds)
+    ]
 
 
 def gradient_cost(emulator):
     """CPU milliseconds a point for the mean, the covariance and their gradient, in batches of 32."""
-    points, times = emulator.runs.take(np.arange(32)).points, []
-    for _ in range(30):
-        start = time.process_time()
+    points = emulator.runs.take(np.arange(32)).points
+
+    def once():
         prediction, pullback = emulator.predict_with_pullback(points)
         pullback(SimpleNamespace(mean=prediction.mean, scale=prediction.mean))
-        times.append(time.process_time() - start)
-    return 1e3 * np.median(times) / 32
+
+    return 1e3 * np.median([timed(once)[1] for _ in range(30)]) / 32
 
 
 def ours(runs):
-    emulator = fit_emulator(runs)
+    emulator = calib.fit_emulator(runs, workers=calib.Workers(1))
 
     def predict(test):
         covariance = emulator.predict(test.points).covariance.dense()
@@ -93,70 +108,90 @@ def with_surmise(method, runs):
     return predict
 
 
-def measure(method, runs, test):
-    """nrmse, 68% and 95% coverage, nlpd, mean squared Mahalanobis distance an observable, and the costs."""
-    start = np.array([cpu_seconds(), time.perf_counter()])
-    predict = method(runs)
-    seconds = [cpu_seconds(), time.perf_counter()] - start
-    cost = gradient_cost(predict.emulator) if hasattr(predict, "emulator") else np.nan
-    mean, covariance = predict(test)
+def predictions(method, name, folds):
+    """For each split: the mean and (co)variance at the held-out runs, the fit's CPU seconds, and a gradient's cost."""
+    # The first fit pays for imports.
+    method(load("imqmd_spectra").take(np.arange(20)))
+    found = []
+    for runs, test in splits(name, folds):
+        predict, spent = timed(method, runs)
+        cost = gradient_cost(predict.emulator) if hasattr(predict, "emulator") else np.nan
+        found.append((*predict(test), spent, cost))
+    return found
+
+
+def figures(runs, test, mean, covariance, *costs):
+    """nrmse, 68% and 95% coverage, nlpd, the mean squared Mahalanobis distance an observable, and the costs."""
     sd = np.sqrt(covariance if covariance.ndim == 2 else np.einsum("pii->pi", covariance))
     pulls, joint = (test.outputs - mean) / sd, np.nan
     if covariance.ndim == 3:
-        correlation = covariance / sd[:, :, None] / sd[:, None, :]
+        correlation, joint = covariance / sd[:, :, None] / sd[:, None, :], np.inf
         # With fewer runs than observables, the recipe's covariance is singular.
         if np.linalg.eigvalsh(correlation).min() > 1e-10:
             joint = np.mean(pulls * np.linalg.solve(correlation, pulls[:, :, None])[:, :, 0])
-    return *astuple(score(test.outputs - mean, sd, np.nanstd(runs.outputs, axis=0))), joint, *seconds, cost
+    return *astuple(score(test.outputs - mean, sd, np.nanstd(runs.outputs, axis=0))), joint, *costs
 
 
-def peers(name):
-    surmise = {f"surmise {method}": partial(with_surmise, method) for method in ("PCGP", "PCGPwM", "PCSK")}
-    if name == "jetscape_pbpb":
-        return {"the recipe": recipe, "surmise PCGP": surmise["surmise PCGP"]}
-    if name == "jetscape_qhat":
-        del surmise["surmise PCSK"]
-    return {"the recipe": recipe, "one scikit-learn GP an observable": recipe_by_observable} | surmise
+def methods(run, name):
+    """By label, what gives each method's `predictions`."""
+    found = {"**nucalib**": partial(predictions, ours)}
+    if RELEASE in run.peers:
+        found["the release"] = partial(in_new_process, predictions, ours, source=run.release)
+    found["the recipe"] = partial(predictions, recipe)
+    if name != PBPB:
+        found["scikit-learn, one process per observable"] = partial(predictions, recipe_by_observable)
+    for method in TABLES[name][2] if "surmise" in run.peers else ():
+        found[f"surmise {method}"] = partial(predictions, partial(with_surmise, method))
+    return found
 
 
-def report(name, arguments):
-    runs = load(name)
-    splits = [(runs, load(name, "test.csv"))] if name == "jetscape_pbpb" else five_folds(runs)
-    if arguments.label == "nucalib":
-        print(f"\n{name:36} nrmse  cov68  cov95    nlpd  joint  fit CPU s  wall s  gradient ms")
-    for label, method in ({arguments.label: ours} | ({} if arguments.alone else peers(name))).items():
-        figures = np.mean([measure(method, *split) for split in splits], axis=0)
-        line = "{:36} {:.3f}  {:.3f}  {:.3f}  {:6.3f}  {:5.2f}  {:9.1f} {:7.1f} {:12.3f}"
-        print(line.format(label, *figures), flush=True)
-        if arguments.rejected and method is ours and name == "jetscape_pbpb":
-            report_rejected(*splits[0], figures[0])
-    if arguments.release:
-        command = [sys.executable, __file__, "--alone", "--label", "the release", name]
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": arguments.release}, check=True)
+def accuracy_rows(run, name):
+    whole, pairs = load(name), splits(name, folds := run.size(5, 1))
+    title = (
+        f"{TABLES[name][0]}: {len(whole.parameters)} parameters, {len(whole)} runs, {len(whole.observables)} "
+        f"observables; {f'{len(pairs[0][1])} test runs' if name == PBPB else f'{folds} folds'}"
+    )
+    for label, predict in methods(run, name).items():
+        each = [figures(*pair, *found) for pair, found in zip(pairs, predict(name, folds), strict=True)]
+        nrmse, _, coverage, nlpd, joint, spent, cost = np.mean(each, axis=0)
+        distance = "" if np.isnan(joint) else "singular" if np.isinf(joint) else f"{joint:.2f}"
+        scores = f"{nrmse:.3f}", f"{coverage:.3f}", f"{nlpd:z.2f}", distance
+        yield title, label, *scores, seconds(spent), "" if np.isnan(cost) else rounded(cost)
+        title = ""
 
 
-def report_rejected(runs, test, clean):
-    emulator = fit_emulator(joined(runs, load("jetscape_pbpb", "rejected_runs.csv")), workers=Workers(1))
-    residuals = (test.outputs - emulator.predict(test.points).mean) / runs.outputs.std(axis=0)
-    nrmse = np.sqrt(np.mean(residuals**2, axis=0)).mean()
-    suspects = len(emulator.table.suspect_rows)
-    print(
-        f"{'  with rejected_runs.csv':36} {nrmse:.3f}  ({nrmse / clean - 1:+.1%}; {suspects} runs set aside)"
+@part(needs_data=True, peers=(RELEASE, "surmise"))
+def accuracy(run):
+    rows = (row for name in run.cases(TABLES, ["imqmd_spectra"]) for row in accuracy_rows(run, name))
+    yield table("table | method | nrmse | coverage95 | nlpd | joint | fit s | ms per point", rows)
+
+
+@part(needs_data=True, slow=True)
+def closure(run):
+    """The closure check of `calib validate`, with the default sampler, on the test runs alone."""
+    study, workers = calib.load_study(DATA / run.size(PBPB, "jetscape_qhat") / "study.toml"), calib.Workers()
+    calibration = study.calibration()
+    posterior = calib.sample(calibration.parameters, calibration.likelihood, seed=study.seed, workers=workers)
+    found = calib.closure(calibration, posterior, workers=workers, run_fits=run.size(32, 2), prior_fits=0)
+    (fits,) = found.from_runs
+
+    def held(level):
+        # The parameters of one run miss together.
+        by_run = 100 * fits.covered(level)[:, :-1].mean(axis=1)
+        return f"{by_run.mean():.1f} ± {by_run.std() / np.sqrt(len(fits)):.1f}%"
+
+    covered = fits.covered(0.95)
+    row = (
+        covered[:, :-1].size,
+        held(0.68),
+        held(0.95),
+        f"{covered[:, -1].sum()} of {len(fits)}",
+        found.check.status,
+    )
+    yield table(
+        "cases | in the 68% interval | in the 95% interval | runs in the joint 95% region | verdict", [row]
     )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=list(PARAMETERS))
-    parser.add_argument("--alone", action="store_true")
-    parser.add_argument(
-        "--rejected", action="store_true", help="also train with the runs that JETSCAPE rejected"
-    )
-    parser.add_argument("--release")
-    parser.add_argument("--label", default="nucalib", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    with threadpool_limits(1):
-        # The first fit pays for imports.
-        fit_emulator(load("imqmd_spectra").take(np.arange(10)))
-        for table in arguments.tables:
-            report(table, arguments)
+    main(globals())

@@ -1,117 +1,179 @@
-"""The FOPI studies' posteriors, emulator errors and held-out pulls as Markdown tables, and the figure of the variants."""
+"""The FOPI studies: their posteriors in every variant, their held-out curves, and their emulators' errors.
 
+`variants` also draws docs/images/fopi-variants.png, or in a smoke run a file that it throws away.
+"""
+
+import io
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
+from harness import DOCS, ROOT, main, part, table
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 import calib
-from calib import Fit, Workers, read_runs, sample
-from calib.fitting.model_error import allow_for_model_error
 from calib.formats.numbers import with_errors, with_interval
-from calib.nuclear.fopi import held_out_curves, measured_v2n
 from calib.report.style import BLUE, ORANGE, SETTINGS
-from calib.study.base import Context
 from calib.study.file.loading import variant_names
 
-ROOT = Path(__file__).resolve().parent.parent
 LABELS = {"K0": "$K_0$ (MeV)", "m_star": "$m^*/m$", "F": "$F$"}
+COLUMNS = r"K0 (MeV) | m\*/m | F | model error"
+ENERGIES = {"250": "0.25 GeV/nucleon", "400": "0.4 GeV/nucleon"}
+PAPERS_K0 = 230
+"""Wei et al. give K0 only as "about 230" MeV."""
 
 
-def fit_of(study: calib.Study, cache: Path) -> Fit:
-    """The posterior of `calib run`, without its checks and report."""
-    calibration = study.calibration(Context(study.seed, Workers(1), cache=cache))
-    posterior = sample(calibration.parameters, calibration.likelihood, study.sampler, seed=study.seed)
-    return allow_for_model_error(Fit(calibration, posterior, study.seed))
+def study_file(name):
+    return ROOT / "studies" / f"fopi-{name}" / "study.toml"
 
 
-def posterior_row(label: str, fit: Fit) -> None:
-    cells: dict[str, list[str]] = {name: [] for name in (*LABELS, "")}
-    for name in fit.posterior.names:
-        marginal = fit.posterior.marginal(name)
-        kind = next(key for key in cells if name.startswith(key))
-        cells[kind].append(with_interval(marginal.median, marginal.central68))
-    print(f"| {label} | {' | '.join('; '.join(cell) or '–' for cell in cells.values())} |", flush=True)
+@cache
+def scratch():
+    """One results folder for all variants, which thereby share their fitted emulators. It goes when Python ends."""
+    return tempfile.TemporaryDirectory()
 
 
-def details(label: str, fit: Fit) -> None:
-    [term] = fit.calibration.terms
-    centre = {name: float(np.median(fit.posterior[name])) for name in fit.posterior.names}
-    predicted = term.forward.predict(centre).select(term.data.observables)
-    fopi = calib.read_data(ROOT / "studies" / label.split()[0] / "data.csv")
-    print(
-        f"\n{label}: fitted point, measured, at the median, emulator's error and the correction's over FOPI's"
-    )
-    for row, name in enumerate(term.data.observables if len(term.data) == len(fopi) else ()):
-        correction = np.sqrt(max(term.data.errors[row] ** 2 - fopi.errors[row] ** 2, 0))
-        print(
-            f"  {name:28}{term.data.values[row]:8.4f}{predicted.mean[0, row]:8.4f}"
-            f"{predicted.sd[0, row] / fopi.errors[row]:6.2f}{correction / fopi.errors[row]:6.2f}"
-        )
-    for name, curve in held_out_curves(term, fit.posterior_points).curves.items():
-        fits = "; with model error ".join(
-            f"{part.pulls.min():+.1f} to {part.pulls.max():+.1f}, χ² {part.chi2:.0f}/{len(part.data)}"
-            for part in (curve.declared, curve.agreement)
-        )
-        print(f"  {name}: {fits}; first point {with_errors(curve.predicted[0], curve.sd[0])}")
-    if v2n := measured_v2n(term, fit.posterior_points):
-        print(f"  {v2n.verdicts()[0].message}")
-    if (path := Path(term.source).parent / "centre/runs.csv").is_file():
-        fresh = read_runs(path, term.model.parameters, term.model.observables)
-        prediction = term.model.predict(fresh.points)
-        pulls = ((fresh.outputs - prediction.mean) / np.hypot(prediction.sd, fresh.errors))[0]
-        for kind, part in (
-            ("fitted", pulls[np.isin(fresh.observables, term.data.observables)]),
-            ("all", pulls),
-        ):
-            print(
-                f"  fresh run, {kind} {len(part)}: rms pull {np.sqrt(np.mean(part**2)):.2f}, largest {abs(part).max():.1f}"
-            )
+@cache
+def result_of(name, variant):
+    return calib.load_study(study_file(name), variant).run(Path(scratch().name, name), jobs=1)
 
 
-def draw_variants(fits: dict[str, dict[str, Fit]], studies: dict[str, calib.Study]) -> None:
+def cells(result, energy=""):
+    """The medians and central 68% intervals under `COLUMNS`; of a joint fit, those that hold at one `energy`."""
+    found = {kind: [] for kind in (*LABELS, "")}
+    for name, marginal in result.marginals.items():
+        if not any(other in name for other in ENERGIES if energy and other != energy):
+            kind = next(kind for kind in found if name.startswith(kind))
+            found[kind].append(with_interval(marginal.median, marginal.central68))
+    return ["; ".join(cell) or "–" for cell in found.values()]
+
+
+@part(slow=True)
+def result(run):
+    rows = []
+    for energy in run.cases(["400", "250"], ["250"]):
+        found = result_of(energy, "")
+        ours, paper = cells(found), found.report.published[0].values
+        if found.marginals["m_star"].hpd90[1] >= found.posterior.quantity("m_star").high:
+            ours[1] = f"over {np.quantile(found.posterior['m_star'], 0.05):.2f} at 95%"
+        theirs = [published(paper[name]) for name in ("m_star", "F")]
+        rows += [(f"**{ENERGIES[energy]}**", *ours), ("Wei et al.", f"about {PAPERS_K0}", *theirs, "")]
+    yield table(f" | {COLUMNS}", rows)
+
+
+def published(value):
+    """With the paper's two decimals."""
+    minus, plus = (f"{abs(end - value.value):.2f}" for end in value.interval)
+    return f"{value.value:.2f} " + (f"± {plus}" if plus == minus else f"+{plus} −{minus}")
+
+
+@part(slow=True)
+def held_out(run):
+    rows = []
+    for energy in run.cases(["400", "250"], ["250"]):
+        prefix = f"{ENERGIES[energy]}: "
+        for name, curve in result_of(energy, "").summary()["fopi_curves"].items():
+            pulls = list(curve["declared"]["pulls"].values())
+            ends = dict.fromkeys(f"{pull:+.1f}".replace("-", "−") for pull in (min(pulls), max(pulls)))
+            chi2 = (f"{curve[errors]['chi2']:.0f}" for errors in ("declared", "with_model_error"))
+            rows.append((prefix + name, len(pulls), " to ".join(ends), *chi2))
+            prefix = ""
+    yield table("held out | bins | pulls | χ² | χ² with the model error", rows)
+    v2n = result_of("250", "").summary()["v2n"]
+    yield (
+        f"The pulls leave the model error out. v2n is measured as {with_errors(v2n['measured'], v2n['error'])} and "
+        f"predicted as {with_errors(v2n['predicted'], v2n['sd'])}, a pull of {v2n['declared_pull']:+.1f}."
+    ).replace("-", "−")
+
+
+def draw_variants(results, file):
+    """`results` holds, for each energy, each variant's result."""
     with rc_context(SETTINGS):
         figure = Figure((8.5, 5.2), layout="constrained")
-        heights = [len(variants) + 1 for variants in fits.values()]
-        grid = figure.subplots(len(fits), len(LABELS), sharex="col", sharey="row", height_ratios=heights)
-        for row, (study, variants) in zip(grid, fits.items(), strict=True):
-            paper = studies[study].report.published[0]
+        heights = [len(found) + 1 for found in results.values()]
+        grid = figure.subplots(len(results), len(LABELS), sharex="col", sharey="row", height_ratios=heights)
+        for row, (energy, found) in zip(grid, results.items(), strict=True):
+            paper, last = found[""].report.published[0], len(found)
             for axes, name in zip(row, LABELS, strict=True):
-                for place, fit in enumerate(variants.values()):
-                    marginal = fit.posterior.marginal(name)
+                for place, each in enumerate(found.values()):
+                    marginal = each.marginals[name]
                     axes.plot(marginal.central68, [place] * 2, [marginal.median], [place], "o", color=BLUE)
                 if value := paper.values.get(name):
                     axes.axvspan(*value.interval, color=ORANGE, alpha=0.2, lw=0)
-                    axes.plot(
-                        value.interval, [len(variants)] * 2, [value.value], [len(variants)], "s", color=ORANGE
-                    )
+                    axes.plot(value.interval, [last] * 2, [value.value], [last], "s", color=ORANGE)
                 else:
-                    axes.plot(230, len(variants), "s", color=ORANGE)  # The paper gives K0 as "about 230".
-            row[0].set_yticks(range(len(variants) + 1), [*variants, "Wei et al."])
-            row[0].set(ylim=(len(variants) + 0.6, -0.6), ylabel=f"{int(study[-3:]) / 1000} GeV/nucleon")
+                    axes.plot(PAPERS_K0, last, "s", color=ORANGE)
+            row[0].set_yticks(range(last + 1), [*(name or "default" for name in found), "Wei et al."])
+            row[0].set(ylim=(last + 0.6, -0.6), ylabel=ENERGIES[energy])
         for axes, label in zip(grid[-1], LABELS.values(), strict=True):
             axes.set_xlabel(label)
-        figure.savefig(ROOT / "docs/images/fopi-variants.png", dpi=110)
+        figure.savefig(file, dpi=110)
 
 
-def main() -> None:
-    print("| study | K0 (MeV) | m\\*/m | F | model error |\n|---|---|---|---|---|")
-    fits, studies = {}, {}
-    with tempfile.TemporaryDirectory() as cache:
-        for name in "fopi-400", "fopi-250", "fopi-joint":
-            file = ROOT / "studies" / name / "study.toml"
-            studies[name], fits[name] = calib.load_study(file), {}
-            for variant in "", *variant_names(file):
-                fit = fits[name][variant or "default"] = fit_of(calib.load_study(file, variant), Path(cache))
-                posterior_row(f"`{variant}`" if variant else f"**{name}**", fit)
-    del fits["fopi-joint"]
-    draw_variants(dict(sorted(fits.items())), studies)
-    for name, variants in fits.items():
-        for variant in variants.keys() & {"default", "wide_links", "blocking_core"}:
-            details(f"{name} {variant}", variants[variant])
+def joint_rows(variant):
+    first, second = (cells(result_of("joint", variant), energy) for energy in ENERGIES)
+    yield f"{f'`{variant}`' if variant else 'default'}, {ENERGIES['250']}", *first
+    shared = ("the same" if own == other != "–" else own for own, other in zip(second, first, strict=True))
+    yield ENERGIES["400"], *shared
+
+
+@part(slow=True)
+def variants(run):
+    def names(study):
+        return ["", *run.size(variant_names(study_file(study)), [])]
+
+    results = {energy: {name: result_of(energy, name) for name in names(energy)} for energy in ENERGIES}
+    for energy in reversed(ENERGIES):
+        rows = [(f"`{name}`", *cells(found)) for name, found in results[energy].items() if name]
+        yield table(f"`fopi-{energy}` | {COLUMNS}", rows)
+    yield table(f"`fopi-joint` | {COLUMNS}", [row for name in names("joint") for row in joint_rows(name)])
+    draw_variants(results, run.size(DOCS / "images" / "fopi-variants.png", io.BytesIO()))
+
+
+def over_fopis(energy, variant=""):
+    """At the posterior's medians, the emulator's error and the correction's, each over FOPI's."""
+    found, fopi = result_of(energy, variant), calib.read_data(study_file(energy).with_name("data.csv"))
+    [term] = found.findings.calibration.terms
+    centre = {name: marginal.median for name, marginal in found.marginals.items()}
+    sd = term.forward.predict(centre).select(term.data.observables).sd[0]
+    return sd / fopi.errors, np.sqrt(np.maximum(term.data.errors**2 - fopi.errors**2, 0)) / fopi.errors
+
+
+def fresh_pulls(energy):
+    """The rms pull of a large fresh run against the emulator: on the fitted observables, and on all."""
+    [term] = result_of(energy, "").findings.calibration.terms
+    path = ROOT / "simulations" / f"qmd-{energy}" / "centre" / "runs.csv"
+    fresh = calib.read_runs(path, term.model.parameters, term.model.observables)
+    prediction = term.model.predict(fresh.points)
+    pulls = ((fresh.outputs - prediction.mean) / np.hypot(prediction.sd, fresh.errors))[0]
+    return [
+        np.sqrt(np.mean(each**2))
+        for each in (pulls[np.isin(fresh.observables, term.data.observables)], pulls)
+    ]
+
+
+@part(slow=True)
+def emulators(run):
+    labels = (
+        "the emulator's error over FOPI's, on the fitted observables: median",
+        "the same, largest",
+        "the correction's error over FOPI's: median",
+        "the same, largest",
+        "the fresh run against the emulator: rms pull on the fitted observables",
+        "the same, on all",
+    )
+
+    def column(energy):
+        ratios = [summary(each) for each in over_fopis(energy) for summary in (np.median, np.max)]
+        return [f"{figure:.2f}" for figure in (*ratios, *fresh_pulls(energy))]
+
+    header = " | ".join(["at the posterior's medians", *ENERGIES.values()])
+    yield table(header, zip(labels, *map(column, ENERGIES), strict=True))
+    largest = over_fopis("400", "blocking_core")[0].max()
+    yield f"The small table of `blocking_core` leaves the emulator's error at up to {largest:.1f} times FOPI's."
 
 
 if __name__ == "__main__":
-    main()
+    main(globals())

@@ -1,22 +1,16 @@
 """Calls of a black-box model for an effective sample size of 2,000: `frugal` against nautilus.
 
-    python benchmarks/frugal.py [SIZE ...] [--seeds N] [--nautilus CALLS]
-
 The posterior is a bent, correlated normal distribution in a wide box, whose means and sds are known. It is given
 once as a model with data, and once as a bare log-likelihood, which is all that nautilus sees of either.
 nautilus has its default settings, but stops at the same effective sample size.
 """
 
-import argparse
-import time
-
 import numpy as np
+from harness import main, part, rounded, table
 
-from calib import Data, GaussianLikelihood, Parameters, SamplerSettings, Uniform, sample
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.runtime.functions import BoundFunction, FunctionModel
+import calib
 
-EDGE, ESS, SIZES = 10.0, 2000, (3, 8, 15)
+EDGE, SIZES, NAUTILUS = 10.0, (3, 8, 15), "nautilus-sampler"
 
 
 class Bent:
@@ -40,83 +34,70 @@ class Bent:
     def log_likelihood(self, x):
         return -0.5 * (self.outputs(x) ** 2).sum(axis=1)
 
-    def errors(self, draws, weights=None):
+    def errors(self, draws):
         """The worst mean, in sds, and the worst sd, against a million direct draws."""
         straight = np.random.default_rng(0).standard_normal((1_000_000, self.size)) @ self.factor.T
         exact = straight + self._bend(straight)
-        mean = np.average(draws, axis=0, weights=weights)
-        sd = np.average((draws - mean) ** 2, axis=0, weights=weights) ** 0.5
+        mean, sd = draws.mean(axis=0), draws.std(axis=0)
         shift, ratio = (mean - exact.mean(axis=0)) / exact.std(axis=0), sd / exact.std(axis=0)
         return np.abs(shift).max(), np.abs(ratio - 1).max()
 
-    def likelihood(self, with_data):
+    def study(self, with_data):
+        priors = dict.fromkeys(self.names, calib.Uniform(-EDGE, EDGE))
+        outputs = tuple(f"y{index}" for index in range(self.size))
+
         def matrix(x):
             return np.column_stack([x[name] for name in self.names])
 
+        def model(**x):
+            return dict(zip(outputs, self.outputs(matrix(x)).T, strict=True))
+
         if not with_data:
-            return FunctionLikelihood(
-                BoundFunction.bind(lambda **x: self.log_likelihood(matrix(x)), self.names)
-            )
-        outputs = tuple(f"y{index}" for index in range(self.size))
-        bound = BoundFunction.bind(
-            lambda **x: dict(zip(outputs, self.outputs(matrix(x)).T, strict=True)), self.names
-        )
-        data = Data.from_errors(outputs, np.zeros(self.size), np.ones(self.size))
-        return GaussianLikelihood(FunctionModel(bound, outputs), data)
+            return calib.Study(parameters=priors, log_likelihood=lambda **x: self.log_likelihood(matrix(x)))
+        data = calib.Data.from_errors(outputs, np.zeros(self.size), np.ones(self.size))
+        return calib.Study(parameters=priors, experiments=[calib.Experiment(model, data)])
 
 
-def ours(problem, with_data, seed):
-    parameters = Parameters({name: Uniform(-EDGE, EDGE) for name in problem.names})
-    start, settings = time.process_time(), SamplerSettings(frugal=True, ess=ESS)
-    posterior = sample(parameters, problem.likelihood(with_data), settings, seed=seed)
-    seconds, known = time.process_time() - start, posterior.diagnostics
-    assert known.converged, known.message
-    return known.evaluations, min(known.ess.values()), *problem.errors(posterior.draws), seconds
+def ours(problem, with_data, seed, ess):
+    """The calls, and the errors of the worst mean and sd."""
+    calibration, settings = (
+        problem.study(with_data).calibration(),
+        calib.SamplerSettings(frugal=True, ess=ess),
+    )
+    posterior = calib.sample(calibration.parameters, calibration.likelihood, settings, seed=seed)
+    assert posterior.diagnostics.converged, posterior.diagnostics.message
+    return posterior.diagnostics.evaluations, *problem.errors(posterior.draws)
 
 
-def theirs(problem, seed, most):
+def theirs(problem, seed, ess, most_calls):
     from nautilus import Sampler
 
-    start = time.process_time()
     sampler = Sampler(
         lambda unit: EDGE * (2 * unit - 1), problem.log_likelihood, problem.size, vectorized=True, seed=seed
     )
-    if not sampler.run(n_eff=ESS, n_like_max=most):
-        print(f"  nautilus was stopped unfinished, at {sampler.n_like:,} calls:")
-    draws, logs, _ = sampler.posterior()
-    seconds = time.process_time() - start
-    return sampler.n_like, sampler.n_eff, *problem.errors(draws, np.exp(logs)), seconds
+    if sampler.run(n_eff=ess, n_like_max=most_calls):
+        return f"{rounded(sampler.n_like, 3)}, for an ESS of {rounded(sampler.n_eff, 3)}"
+    return f"unfinished, at an ESS of {sampler.n_eff:,.0f}"
 
 
-def show(label, runs):
-    calls, ess, means, sds, seconds = np.transpose(runs)
-    print(
-        f"  {label:15} median {np.median(calls):,.0f} calls (most {calls.max():,.0f}), ESS at least {ess.min():,.0f}, "
-        f"worst mean {means.max():.3f} sd, sd {sds.max():.1%}, {np.median(seconds):.1f} CPU s",
-        flush=True,
-    )
+@part(peers=(NAUTILUS,))
+def calls(run):
+    (ess, most_calls), seeds, errors = run.size((2000, 50_000), (100, 2000)), run.seeds(3, 101), []
 
+    def row(size):
+        problem = Bent(size)
+        found = np.array(
+            [[ours(problem, with_data, seed, ess) for seed in seeds] for with_data in (True, False)]
+        )
+        errors.append(found[:, :, 1:].max(axis=(0, 1)))
+        peer = theirs(problem, seeds[0], ess, most_calls) if NAUTILUS in run.peers else ""
+        return size, *(f"{round(most, -2):,.0f}" for most in found[:, :, 0].max(axis=1)), peer
 
-def measure(size, seeds, most_calls):
-    """The most calls of ours, and those of nautilus, which is not run if `most_calls` is zero."""
-    problem, most = Bent(size), 0
-    print(f"{size} parameters", flush=True)
-    for label, with_data in ("model and data", True), ("log-likelihood", False):
-        show(label, runs := [ours(problem, with_data, seed) for seed in range(101, 101 + seeds)])
-        most = max(most, *(run[0] for run in runs))
-    if not most_calls:
-        return most, 0
-    show("nautilus", [run := theirs(problem, 101, most_calls)])
-    return most, run[0]
+    header = "parameters | `frugal`, model and data | `frugal`, bare log-likelihood | nautilus"
+    yield table(header, map(row, run.cases(SIZES)))
+    mean, sd = np.max(errors, axis=0)
+    yield f"Our means are within {mean:.3f} sd, and our sds within {sd:.1%}."
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("sizes", nargs="*", type=int, default=SIZES)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--nautilus", type=float, default=0, metavar="CALLS", help="one seed, stopped there")
-    given = parser.parse_args()
-    for size in given.sizes:
-        measure(size, given.seeds, given.nautilus)
+    main(globals())

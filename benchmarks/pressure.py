@@ -1,14 +1,19 @@
-"""The worst miss of each pressure variant from the quadrature of its posterior, over five seeds."""
+"""The worst miss of the pressure study's variants from the quadrature of their posteriors."""
 
 import runpy
-from pathlib import Path
 
 import numpy as np
+from harness import ROOT, main, part, table
 
 import calib
 
-ROOT = Path(__file__).resolve().parent.parent
 EXACT = runpy.run_path(str(ROOT / "tests/study/test_pressure.py"))
+GROUPS = {
+    "default, `kaon`, `flow`, the three uniform ones, `prior_only`": [
+        variant for variant in EXACT["VARIANTS"] if variant != "emulated"
+    ],
+    "`emulated`": ["emulated"],
+}
 
 
 def misses(variant, seeds):
@@ -25,7 +30,15 @@ def misses(variant, seeds):
             yield abs(ours.mean - mean) / sd, abs(ours.sd / sd - 1), hpd / sd
 
 
+@part()
+def quadrature(run):
+    def row(label):
+        variants = run.size(GROUPS[label], GROUPS[label][:1])
+        mean, sd, hpd = np.max([miss for each in variants for miss in misses(each, run.seeds(5, 1))], axis=0)
+        return label, f"{mean:.3f} sd", f"{sd:.1%}", f"{hpd:.3f} sd"
+
+    yield table("variants | mean | sd | ends of the 68% and 90% HPD intervals", map(row, run.cases(GROUPS)))
+
+
 if __name__ == "__main__":
-    for variant in EXACT["VARIANTS"]:
-        mean, sd, hpd = np.max(list(misses(variant, range(1, 6))), axis=0)
-        print(f"{variant or 'default':12} mean {mean:.3f} sd, sd {sd:.1%}, HPD ends {hpd:.3f} sd", flush=True)
+    main(globals())

@@ -1,33 +1,28 @@
-"""Effective samples a CPU second: the default sampler against the hand-written recipe.
+"""Effective samples a CPU second: the default sampler against the hand-written recipe, and against long chains.
 
-    python benchmarks/sampler.py [STUDY.toml ...] [--seeds N] [--emcee ESS] [--steps N]
-
-The recipe is recipe.py's emulator under 100 vectorised emcee walkers. Our sampler runs on that same emulator;
-targets.py compares default with default. Both sides are charged for their warm-up, and neither for fitting the
-emulator. With several seeds, the scatter of the means checks the reported ESS.
---emcee adds a long emcee run on the same posterior, and compares means, widths and evidence.
+The recipe is recipe.py's emulator under 100 vectorised emcee walkers. On jetscape_pbpb each side has its own emulator,
+default against default; elsewhere our sampler runs on the recipe's. Both sides are charged for their warm-up, and
+neither for fitting the emulator. It needs an idle machine.
 """
 
-import argparse
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import emcee
 import numpy as np
+from harness import DATA, ROOT, main, part, rounded, table, timed
 from recipe import Recipe, fit_recipe
-from threadpoolctl import threadpool_limits
 
 from calib import GaussianLikelihood, Parameters, SamplerSettings, Uniform, load_study, sample
+from calib.formats.numbers import with_errors
 from calib.inference.diagnostics import ess_and_r_hat
 
-ROOT = Path(__file__).resolve().parent.parent
-STUDIES = (
-    ROOT / "studies/fopi-400/study.toml",
-    ROOT.parent / "shared/data/jetscape_qhat/study.toml",
-    ROOT.parent / "shared/data/jetscape_pbpb/study.toml",
-)
-WALKERS, STEPS = 100, 3000
+OWN_EMULATOR = "jetscape_pbpb"
+STUDIES = {
+    OWN_EMULATOR: DATA / OWN_EMULATOR,
+    "jetscape_qhat": DATA / "jetscape_qhat",
+    "fopi-400": ROOT / "studies" / "fopi-400",
+}
+WALKERS = 100
 
 
 @dataclass(frozen=True)
@@ -40,8 +35,7 @@ class Problem:
     def read(cls, path):
         """The study's runs and data under the recipe's emulator, with a uniform prior over the study's bounds."""
         study = load_study(path)
-        [experiment] = study.experiments
-        term = experiment.model.open(experiment, dict.fromkeys(study.parameters), [])
+        [term] = study.outline().terms
         runs, data = term.surrogate.runs.select(term.data.observables), term.data
         bounds = np.array([study.parameters[name].bounds for name in runs.parameters])
         recipe = fit_recipe(runs.inputs, runs.outputs, *bounds.T)
@@ -55,15 +49,6 @@ class Problem:
     def plain(self, values):
         return self.recipe.log_posterior(values, self.likelihood.data.values, self.likelihood.data.covariance)
 
-    def mismatch(self, values):
-        """How far the two log densities are from differing by a constant."""
-        return np.ptp(self.plain(values) - self.likelihood.log_likelihood(self.parameters.points(values)))
-
-
-def timed(function, *arguments, **keywords):
-    start = time.process_time()
-    return function(*arguments, **keywords), time.process_time() - start
-
 
 def run_recipe(problem, steps):
     """Chains shaped (walkers, steps, parameters), without the first quarter."""
@@ -73,25 +58,10 @@ def run_recipe(problem, steps):
     return sampler.get_chain(discard=steps // 4).transpose(1, 0, 2)
 
 
-def rate(label, chains, seconds):
+def rate(chains, spent):
+    """The smallest ESS a CPU second, and the largest R-hat."""
     ess, r_hat = np.array([ess_and_r_hat(each) for each in np.moveaxis(chains, 2, 0)]).T
-    speed = ess.min() / seconds
-    print(
-        f"  {label:8} ESS {ess.min():6.0f}  R-hat {r_hat.max():.3f}  {seconds:6.2f} s  {speed:8.1f} ESS/s",
-        flush=True,
-    )
-    return speed
-
-
-def scatter(posteriors):
-    """The variance of the means between seeds, over what the reported ESS predicts. Near 1 confirms it."""
-    means = np.array([each.draws.mean(axis=0) for each in posteriors])
-    predicted = [each.draws.var(axis=0) / list(each.diagnostics.ess.values()) for each in posteriors]
-    ratio = (means.var(axis=0, ddof=1) / np.mean(predicted, axis=0)).mean()
-    print(f"  scatter of means / predicted variance: {ratio:.2f} over {len(posteriors)} seeds")
-    if all(each.evidence for each in posteriors):
-        logs, errors = np.array([each.evidence for each in posteriors]).T
-        print(f"  ln Z {logs.mean():.3f}: scatter {logs.std(ddof=1):.4f}, reported error {errors.mean():.4f}")
+    return ess.min() / spent, r_hat.max()
 
 
 def differences(draws, reference):
@@ -100,53 +70,51 @@ def differences(draws, reference):
     return shift.max(), np.abs(draws.std(axis=0) / reference.std(axis=0) - 1).max()
 
 
-def cross_check(problem, posteriors, ess):
-    settings = SamplerSettings(kind="emcee", ess=ess, max_evaluations=5_000_000)
-    reference, seconds = timed(sample, problem.parameters, problem.likelihood, settings, seed=0)
-    shift, width = differences(np.vstack([each.draws for each in posteriors]), reference.draws)
-    print(f"  {reference.diagnostics.message} {seconds:.0f} s")
-    print(f"  against emcee: means within {shift:.3f} sd, sds within {width:.1%}")
-    print(f"  ln Z: ours {posteriors[0].evidence}, emcee with bridge sampling {reference.evidence}")
+def agreement(run, name, problem, posteriors):
+    """The row that sets our posteriors beside long chains on the exact likelihood."""
+    if name == OWN_EMULATOR:
+        label, chains, kind, ess = f"`{name}`, worst seed", "Hamiltonian", "hmc", 10_000
+        samples, seed = [each.draws for each in posteriors], len(posteriors)
+    else:
+        label, chains, kind, ess = f"`{name}`", "emcee", "emcee", 2000
+        samples, seed = [np.vstack([each.draws for each in posteriors])], 0
+    settings = SamplerSettings(kind=kind, ess=run.size(ess, 50))
+    exact = sample(problem.parameters, problem.likelihood, settings, seed=seed)
+    assert exact.diagnostics.converged, exact.diagnostics.message
+    shift, width = np.max([differences(draws, exact.draws) for draws in samples], axis=0)
+    evidences = (with_errors(*each.evidence) for each in (posteriors[0], exact))
+    reached = round(min(exact.diagnostics.ess.values()), -2)
+    return label, chains, f"{reached:,.0f}", f"{shift:.3f} sd", f"{width:.1%}", *evidences
 
 
-def measure(path, options):
-    problem = Problem.read(path)
-    print(
-        f"{path.parent.name}: {len(problem.parameters.names)} parameters, {len(problem.likelihood.data)} observables"
+@part(needs_data=True, slow=True)
+def against_recipe(run):
+    agreements, r_hats = [], []
+
+    def row(name):
+        path, own = STUDIES[name] / "study.toml", name == OWN_EMULATOR
+        problem = Problem.read(path)
+        baseline, theirs = rate(*timed(run_recipe, problem, run.size(3000, 40)))
+        problem = load_study(path).calibration() if own else problem
+        fits = [
+            timed(sample, problem.parameters, problem.likelihood, seed=seed)
+            for seed in run.seeds(3 if own else 5)
+        ]
+        posteriors = [posterior for posterior, _ in fits]
+        rates, ours = np.transpose([rate(posterior.chains, spent) for posterior, spent in fits])
+        ratios = rates / baseline * [each.diagnostics.converged for each in posteriors]
+        r_hats.extend(ours)
+        agreements.append(agreement(run, name, problem, posteriors))
+        label = f"`{name}`{', each with its own emulator' * own}"
+        return label, rounded(baseline), f"{theirs:.2f}", rounded(np.median(ratios)), rounded(ratios.min())
+
+    header = "study | recipe's rate | its R-hat | our rate over that: median | least"
+    yield table(header, map(row, run.cases(STUDIES, ["fopi-400"])))
+    yield f"Our R-hat is at most {max(r_hats):.3f}. Beside long chains on the exact likelihood:"
+    yield table(
+        r"study | long chains | their ESS | means agree to | sds agree to | our $\ln Z$ | theirs", agreements
     )
-    baseline = rate("recipe", *timed(run_recipe, problem, options.steps))
-    posteriors, speeds = [], []
-    for seed in range(options.seeds):
-        posterior, seconds = timed(sample, problem.parameters, problem.likelihood, seed=seed)
-        speeds.append(rate(f"seed {seed}", posterior.chains, seconds))
-        posteriors.append(posterior)
-    print(f"  {posteriors[0].diagnostics.message}")
-    print(f"  converged: {sum(each.diagnostics.converged for each in posteriors)} of {len(posteriors)}")
-    print(f"  the two log densities agree to {problem.mismatch(posteriors[0].draws[::100]):.1e}")
-    ratios = np.array(speeds) / baseline
-    print(f"  ours / recipe: median {np.median(ratios):.0f}, least {ratios.min():.0f}")
-    if options.seeds > 2:
-        scatter(posteriors)
-    if options.emcee:
-        cross_check(problem, posteriors, options.emcee)
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("studies", nargs="*", type=Path, default=STUDIES)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=STEPS, help="of the recipe's walkers")
-    parser.add_argument("--emcee", type=int, default=0, metavar="ESS")
-    options = parser.parse_args()
-    with threadpool_limits(1):
-        for path in options.studies:
-            if path.exists():
-                measure(path, options)
-            else:
-                print(f"{path} is absent: skipped")
 
 
 if __name__ == "__main__":
-    main()
+    main(globals())

@@ -1,22 +1,18 @@
-"""The default sampler on posteriors that mislead samplers, against their exact means and sds.
+"""The default sampler, and the frugal one, on posteriors that mislead samplers, against their exact means and sds.
 
-    python benchmarks/sampler_shapes.py [--seeds N] [--first SEED] [--frugal] [--validate] [NAME ...]
-
-A fit is right if it passes with every mean within 0.1 sd and every sd within 10%. With --validate, a frugal fit must
-pass the wider search of `calib validate` too.
+A fit is right if it passes with every mean within 0.1 sd and every sd within 10%.
 """
 
-import argparse
-import time
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from harness import main, part, rounded, table
 from scipy import stats
 
-from calib import Calibration, Fit, Normal, Parameters, SamplerSettings, ScipyPrior, Uniform, sample
+import calib
+from calib import Normal, ScipyPrior, Uniform
 from calib.checks.wider_search import wider_search
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
-from calib.runtime.functions import BoundFunction
 
 
 def mixed(weights, means, variances):
@@ -108,62 +104,88 @@ def student():
     return [Uniform(-100, 100)] * 10, log_likelihood, mixed(np.exp(log_likelihood(grid[:, None])), grid, 0)
 
 
+TWO_MODES = "two modes of widths 1:10"
 SHAPES = {
-    "narrow_mode": narrow_mode,
-    "plateau": plateau,
-    "islands": islands,
-    "funnel": funnel,
-    "rosenbrock8": partial(rosenbrock, 8),
-    "rosenbrock10": partial(rosenbrock, 10),
-    "schools": schools,
-    "student": student,
+    (TWO_MODES, 4): narrow_mode,
+    ("a peak on a flat floor", 6): plateau,
+    ("two islands between cuts", 3): islands,
+    ("Neal's funnel", 10): funnel,
+    ("Rosenbrock", 8): partial(rosenbrock, 8),
+    ("Rosenbrock", 10): partial(rosenbrock, 10),
+    ("eight schools, centred", 10): schools,
+    ("Student's t with 3 degrees of freedom", 10): student,
 }
+"""By name and number of parameters, what gives the priors, the log-likelihood, and the exact means and sds."""
 
 
-def run(priors, log_likelihood, exact, settings, seed, validate=False):
-    """Whether it passed, the worst error of a mean and of an sd, the evaluations and the CPU seconds."""
-    parameters = Parameters({f"x{index}": prior for index, prior in enumerate(priors)})
-    function = BoundFunction.bind(
-        lambda **x: log_likelihood(np.column_stack(list(x.values()))), parameters.names
+@dataclass(frozen=True)
+class Attempt:
+    fit: calib.Fit
+    errors: np.ndarray
+    """The error of the worst mean, in sds, and of the worst sd."""
+
+    @property
+    def diagnostics(self):
+        return self.fit.posterior.diagnostics
+
+    @property
+    def verdict(self):
+        if not self.diagnostics.converged:
+            return "failed"
+        return "right" if self.errors.max() < 0.1 else "wrong"
+
+
+def attempts(run, shape, seeds, frugal):
+    priors, log_likelihood, (mean, sd) = SHAPES[shape]()
+    names = [f"x{index}" for index in range(len(priors))]
+    settings = calib.SamplerSettings(frugal=frugal, **run.size({}, {"ess": 100, "max_evaluations": 20_000}))
+    calibration = calib.Study(
+        parameters=dict(zip(names, priors, strict=True)),
+        log_likelihood=lambda **x: log_likelihood(np.column_stack([x[name] for name in names])),
+        sampler=settings,
+    ).calibration()
+    for seed in seeds:
+        posterior = calib.sample(calibration.parameters, calibration.likelihood, settings, seed=seed)
+        draws = posterior.draws
+        errors = np.abs([(draws.mean(axis=0) - mean) / sd, draws.std(axis=0) / sd - 1]).max(axis=1)
+        yield Attempt(calib.Fit(calibration, posterior, seed), errors)
+
+
+@part()
+def default(run):
+    def row(shape):
+        found = list(attempts(run, shape, run.seeds(20, 101), frugal=False))
+        counts = [sum(each.verdict == verdict for each in found) for verdict in ("right", "failed", "wrong")]
+        mean, sd = np.max([each.errors * each.diagnostics.converged for each in found], axis=0)
+        evaluations = np.median([each.diagnostics.evaluations for each in found])
+        return *shape, *counts, f"{mean:.3f}", f"{sd:.1%}", f"{evaluations / 1e6:.1f} million"
+
+    header = "posterior | parameters | right | failed | passed but wrong | worst mean, in sds | worst sd | evaluations"
+    yield table(header, map(row, run.cases(SHAPES, list(SHAPES))))
+
+
+@part()
+def frugal_modes(run):
+    found = list(attempts(run, (TWO_MODES, 4), run.seeds(20, 101), frugal=True))
+    wrong = [each.fit for each in found if each.verdict == "wrong"]
+    yield (
+        f"**With `frugal`, {len(wrong)} of {len(found)} fits miss the narrow one of the two modes, and pass.** The wider "
+        f"search of `calib validate` fails {sum(wider_search(fit).status == 'fail' for fit in wrong)} of those."
     )
-    start, (mean, sd) = time.process_time(), exact
-    posterior = sample(parameters, FunctionLikelihood(function), settings, seed=seed)
-    draws, known = posterior.draws, posterior.diagnostics
-    errors = np.abs([(draws.mean(axis=0) - mean) / sd, draws.std(axis=0) / sd - 1]).max(axis=1)
-    fit = Fit(
-        Calibration(parameters, log_likelihood=FunctionLikelihood(function), sampler=settings),
-        posterior,
-        seed,
-    )
-    passed = known.converged and not (validate and wider_search(fit).status == "fail")
-    return passed, *errors, known.evaluations, time.process_time() - start
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", default=list(SHAPES))
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first", type=int, default=101)
-    parser.add_argument("--frugal", action="store_true")
-    parser.add_argument("--validate", action="store_true")
-    given = parser.parse_args()
-    settings = SamplerSettings(frugal=given.frugal)
-    for name in given.names:
-        shape, seeds = SHAPES[name](), range(given.first, given.first + given.seeds)
-        passed, means, sds, evaluations, seconds = map(
-            np.array, zip(*(run(*shape, settings, seed, given.validate) for seed in seeds), strict=True)
-        )
-        wrong = passed & (np.maximum(means, sds) >= 0.1)
-        print(
-            f"{name}: {(passed & ~wrong).sum()} right, {(~passed).sum()} failed, {wrong.sum()} passed but wrong "
-            f"{np.array(seeds)[wrong]}; worst passing mean {means[passed].max(initial=0):.3f} sd, "
-            f"sd {sds[passed].max(initial=0):.1%}; median {np.median(evaluations):,.0f} evaluations, "
-            f"{np.median(seconds):.1f} s",
-            flush=True,
-        )
+@part()
+def frugal_shapes(run):
+    def row(shape):
+        found = list(attempts(run, shape, run.seeds(3, 301), frugal=True))
+        calls = rounded(np.median([each.diagnostics.evaluations for each in found]))
+        learnt = any("stand-in" in each.diagnostics.sampler for each in found)
+        right = sum(each.verdict == "right" for each in found)
+        return *shape, f"{right} of {len(found)}", calls if learnt else "those of direct sampling"
+
+    others = [shape for shape in SHAPES if shape[0] != TWO_MODES]
+    yield table("posterior | parameters | right with `frugal` | median calls", map(row, run.cases(others)))
 
 
 if __name__ == "__main__":
-    main()
+    main(globals())

@@ -9,7 +9,9 @@ MOST_FILES = 20
 
 
 def test_no_folder_of_code_is_crowded(root):
-    files = [path for top in ("calib", "tests") for path in (root / top).rglob("*") if path.is_file()]
+    files = [
+        path for top in ("calib", "tests", "benchmarks") for path in (root / top).rglob("*") if path.is_file()
+    ]
     counts = Counter(path.parent for path in files if "__pycache__" not in path.parts)
     assert not {str(folder): count for folder, count in counts.items() if count > MOST_FILES}
 
