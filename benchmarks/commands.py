@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, as a user would type them, and how they grow with a study's size.
 
-With --release, copy that version's `studies` into its folder too, since it may not read ours.
+With --release, copy that version's `studies` and `simulations` into its folder too, since it may not read ours.
 The largest study of `growth` takes six minutes.
 """
 

@@ -74,14 +74,14 @@ def held_out(run):
     rows = []
     for energy in run.cases(["400", "250"], ["250"]):
         prefix = f"{ENERGIES[energy]}: "
-        for name, curve in result_of(energy, "").summary()["fopi_curves"].items():
+        for name, curve in result_of(energy, "").summary()["fopi_curves"]["model"].items():
             pulls = list(curve["declared"]["pulls"].values())
             ends = dict.fromkeys(f"{pull:+.1f}".replace("-", "−") for pull in (min(pulls), max(pulls)))
             chi2 = (f"{curve[errors]['chi2']:.0f}" for errors in ("declared", "with_model_error"))
             rows.append((prefix + name, len(pulls), " to ".join(ends), *chi2))
             prefix = ""
     yield table("held out | bins | pulls | χ² | χ² with the model error", rows)
-    v2n = result_of("250", "").summary()["v2n"]
+    v2n = result_of("250", "").summary()["v2n"]["model"]
     yield (
         f"The pulls leave the model error out. v2n is measured as {with_errors(v2n['measured'], v2n['error'])} and "
         f"predicted as {with_errors(v2n['predicted'], v2n['sd'])}, a pull of {v2n['declared_pull']:+.1f}."

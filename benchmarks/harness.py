@@ -166,10 +166,9 @@ def command_cost(*arguments, source=None):
 
 
 def version_of(peer, release=None):
-    """A peer's version, or None if it is absent."""
-    if peer == RELEASE:
-        return release and in_new_process(lambda: __import__("calib").__version__, source=release)
-    return next((found.version for found in metadata.distributions(name=peer)), None)
+    """A peer's version, or None if it is absent. The release is looked for in the folder `release`."""
+    name, path = ("nucalib", [str(release)] if release else []) if peer == RELEASE else (peer, sys.path)
+    return next((found.version for found in metadata.distributions(name=name, path=path)), None)
 
 
 def hardware():
@@ -217,7 +216,7 @@ def parser_of(script):
         "parts", nargs="*", metavar="PART", help=f"{', '.join(parts_of(script))}; by default all"
     )
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, only to show that it runs")
-    parser.add_argument("--release", type=Path, metavar="FOLDER", help="holds another version's `calib`")
+    parser.add_argument("--release", type=Path, metavar="FOLDER", help="where another version is installed")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--only", default="", metavar="WORD", help="the cases whose name holds it")
     parser.add_argument("--seeds", type=int, metavar="N", help="how many seeds")
@@ -232,8 +231,11 @@ def main(script):
     if unknown := [name for name in given.parts if name not in parts]:
         parser.error(f"there is no part {unknown[0]!r}; choose from {', '.join(parts)}")
     release = given.release and given.release.resolve()
-    if release and not (release / "calib").is_dir():
-        parser.error(f"{release} holds no folder `calib`")
+    # Bare sources would be given this version's entry points.
+    if release and not version_of(RELEASE, release):
+        parser.error(
+            f"{release} holds no installed nucalib: run pip install --no-deps --target FOLDER ITS_SOURCE"
+        )
     changed = given.smoke or given.only or given.seeds or given.first is not None
     for name in given.parts or parts:
         chosen, key = parts[name], f"{Path(script['__file__']).name} {name}"
