@@ -176,7 +176,7 @@ def rates(run, scenarios):
         return label, len(found), *counts, sum(map(bool, found))
 
     header = " | ".join(["study", "seeds", *(f"`{name}`" for name in CHECKS), "any"])
-    return table(header, map(row, run.cases(scenarios, list(scenarios))))
+    return table(header, map(row, run.cases(scenarios, list(scenarios)[:2])))
 
 
 @part()
@@ -184,7 +184,7 @@ def made_up(run):
     yield rates(run, SCENARIOS)
 
 
-@part(needs_data=True, slow=True)
+@part(needs_data=True)
 def recipe(run):
     yield rates(run, {"the plain recipe on `jetscape_qhat`": (recipe_on_qhat, "emulator_stability")})
 

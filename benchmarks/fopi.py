@@ -1,9 +1,10 @@
 """The FOPI studies: their posteriors in every variant, their held-out curves, and their emulators' errors.
 
-`variants` also draws docs/images/fopi-variants.png, or in a smoke run a file that it throws away.
+`variants` also prints the central proton yields at 0.4 GeV/nucleon, and draws docs/images/fopi-variants.png.
 """
 
 import io
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -129,7 +130,13 @@ def variants(run):
         rows = [(f"`{name}`", *cells(found)) for name, found in results[energy].items() if name]
         yield table(f"`fopi-{energy}` | {COLUMNS}", rows)
     yield table(f"`fopi-joint` | {COLUMNS}", [row for name in names("joint") for row in joint_rows(name)])
-    draw_variants(results, run.size(DOCS / "images" / "fopi-variants.png", io.BytesIO()))
+    for name in sorted(results["400"].keys() & {"", "wide_links"}):
+        curve = results["400"][name].findings.extras["fopi_curves"].parts[""].curves["yield"]
+        print(
+            f"Free protons, {name or 'default'}: {with_errors(curve.predicted[0], curve.sd[0])}",
+            file=sys.stderr,
+        )
+    draw_variants(results, io.BytesIO() if run.smoke else DOCS / "images" / "fopi-variants.png")
 
 
 def over_fopis(energy, variant=""):

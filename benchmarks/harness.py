@@ -31,7 +31,9 @@ DATA = ROOT.parent / "shared" / "data"
 """JETSCAPE's and ImQMD's public run tables, which are no part of the project."""
 RELEASE = "release"
 """The peer that is another version of nucalib. Every other peer is named as pip knows it."""
-BLOCK = re.compile(r"<!-- benchmark: (?P<key>.+?) -->\n(?P<text>.*?)<!-- end of benchmark -->", re.DOTALL)
+BLOCK = re.compile(
+    r"<!-- benchmark: (?P<key>\w+\.py \w+) -->\n(?P<text>.*?)<!-- end of benchmark -->", re.DOTALL
+)
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ class Attempt:
 def attempts(run, shape, seeds, frugal):
     priors, log_likelihood, (mean, sd) = SHAPES[shape]()
     names = [f"x{index}" for index in range(len(priors))]
-    settings = calib.SamplerSettings(frugal=frugal, **run.size({}, {"ess": 100, "max_evaluations": 20_000}))
+    settings = calib.SamplerSettings(frugal=frugal, **run.size({}, {"ess": 100, "max_evaluations": 150_000}))
     calibration = calib.Study(
         parameters=dict(zip(names, priors, strict=True)),
         log_likelihood=lambda **x: log_likelihood(np.column_stack([x[name] for name in names])),

@@ -21,7 +21,8 @@ from .checks.emulator.validation import validate_emulator as validate_emulator
 from .checks.robustness.closure import closure as closure
 from .checks.robustness.prior_sensitivity import prior_sensitivity as prior_sensitivity
 from .core.checks import Check as Check, Finding as Finding, Skipped as Skipped
-from .core.data import Correlation as Correlation, Data as Data
+from .core.components import Correlation as Correlation
+from .core.data import Data as Data
 from .core.errors import InputError as InputError
 from .core.likelihood import DataLikelihood as DataLikelihood, Likelihood as Likelihood
 from .core.parameters import Parameters as Parameters

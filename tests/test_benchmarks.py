@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).resolve().parent.parent / "benchmarks"
-NO_PARTS = ("harness.py", "recipe.py", "model_error.py")
+NO_PARTS = ("harness.py", "recipe.py")
 
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(FOLDER)

@@ -10,7 +10,6 @@ from calib.checks.data.repeated_data import check_repeated_data
 from calib.checks.data.source_range import check_source_range
 from calib.checks.data.tension import tension
 from calib.checks.emulator.extrapolation import check_extrapolation
-from calib.checks.emulator.shared_runs import check_shared_runs
 from calib.checks.emulator.stability import emulator_stability
 from calib.checks.emulator.validation import check_emulators, check_failed_runs
 from calib.checks.inputs import check_derived, check_failed_calls, check_inputs
@@ -20,6 +19,7 @@ from calib.checks.robustness.prior_sensitivity import prior_sensitivity
 from calib.checks.wider_search import wider_search
 from calib.core.checks import Aborted, ByExperiment, Finding, Skipped
 from calib.fitting.bands import curve_bands
+from calib.fitting.budget import error_budget
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.planning.gain import expected_gain
@@ -72,10 +72,10 @@ CHECKS = {
     "modes": CheckEntry(check_modes, needs_convergence=True),
     "curves": CheckEntry(curve_bands),
     "predictions": CheckEntry(check_predictions),
+    "error_budget": CheckEntry(error_budget),
     "emulator": CheckEntry(check_emulators),
     "failed_runs": CheckEntry(per_experiment(check_failed_runs)),
     "extrapolation": CheckEntry(per_experiment(check_extrapolation)),
-    "shared_runs": CheckEntry(check_shared_runs),
     "repeated_data": CheckEntry(check_repeated_data),
     "source_range": CheckEntry(check_source_range),
     "bounds": CheckEntry(check_bounds),

@@ -3,62 +3,28 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
 
 from calib.core.arrays import Array, frozen, positions
 from calib.core.checks import Check
+from calib.core.components import Component, Correlation, covariance_of, decomposed
 from calib.core.errors import InputError, did_you_mean, listing
 from calib.core.files import content_hash
-from calib.core.settings import Settings
 
 _BY_OBSERVABLE = ("limits", "asymmetric", "independent", "labels", "units", "kept")
 _SMALLEST_EIGENVALUE = 1e-10
-"""Of a correlation matrix. Below it, the inverse is mostly rounding."""
-
-
-class Correlation(Settings):
-    """How one source of error is correlated between points: `strength` exp(-dx^2 / 2 `length`^2), `within`
-    each group or among all points.
-    """
-
-    strength: float = Field(1.0, ge=0, le=1)
-    length: float | None = Field(None, gt=0)
-    within: Literal["group", "all"] = "group"
-
-    def matrix(self, groups: Sequence[str], x: Array) -> Array:
-        matrix = np.full((len(x), len(x)), self.strength)
-        if self.within == "group":
-            matrix *= np.array(groups)[:, None] == np.array(groups)
-        if self.length is not None:
-            if np.isnan(x).any():
-                raise InputError("a correlation length needs an `x` for every point")
-            matrix *= np.exp(-0.5 * ((x[:, None] - x) / self.length) ** 2)
-        np.fill_diagonal(matrix, 1.0)
-        return matrix
-
-
-def covariance_of(
-    errors: Mapping[str, Array], correlations: Mapping[str, Correlation], groups: Sequence[str], x: Array
-) -> Array:
-    """Of errors by label, which add in quadrature."""
-    covariance = np.zeros((len(x), len(x)))
-    for label, sizes in errors.items():
-        if label in correlations:
-            covariance += correlations[label].matrix(groups, x) * np.outer(sizes, sizes)
-        else:
-            covariance[np.diag_indices(len(x))] += sizes**2
-    return covariance
+"""The smallest eigenvalue that a correlation matrix may have. Below it, the inverse is mostly rounding."""
 
 
 def independent_errors(
-    errors: Mapping[str, Array], correlated: Collection[str], names: Sequence[str], wanted: Collection[str]
+    components: Sequence[Component], names: Sequence[str], wanted: Collection[str]
 ) -> dict[str, float]:
-    """Of the `wanted` points among `names`: the errors whose labels are not `correlated`, in quadrature."""
-    own = [sizes for label, sizes in errors.items() if label not in correlated]
+    """The labelled errors that each of the `wanted` points among `names` shares with no other, in quadrature."""
+    own = [part.sizes for part in components if part.correlation is None and part.label != "covariance"]
     sizes = np.linalg.norm([np.zeros(len(names)), *own], axis=0).tolist()
     return {name: size for name, size in zip(names, sizes, strict=True) if size and name in wanted}
 
@@ -75,10 +41,11 @@ class Data:
         notices: What the reader of the file had to leave out or assume.
         limits: The observables whose value is a one-sided limit.
         asymmetric: The whole error below and above the value, for observables where the two differ. `covariance`
-            holds their symmetric stand-in.
+            holds a symmetric error in their place.
         independent: For a limit or an asymmetric error, the part of the error that is shared with no other point.
         labels, units: For figures and tables, by observable.
         kept: Each observable's numbers in the further columns that were asked for.
+        components: The labelled errors of which `covariance` is the sum, if they are known.
     """
 
     observables: tuple[str, ...]
@@ -94,6 +61,7 @@ class Data:
     units: Mapping[str, str] = field(default_factory=dict)
     kept: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     independent: Mapping[str, float] = field(default_factory=dict)
+    components: tuple[Component, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         count = len(self.observables)
@@ -128,6 +96,10 @@ class Data:
                 )
         if count:
             self._require_valid_covariance()
+        variances = sum(part.sizes**2 for part in self.components)
+        if np.shape(variances) != (count,) or not np.allclose(variances, self.errors**2, rtol=1e-3, atol=0):
+            # They belong to another covariance, as after `dataclasses.replace`.
+            object.__setattr__(self, "components", ())
 
     def _require_valid_covariance(self) -> None:
         # The correlation form judges observables of very different size alike.
@@ -167,7 +139,7 @@ class Data:
     ) -> "Data":
         """`errors` is one standard error a point, or several by label. Labels add in quadrature.
 
-        For an observable in `asymmetric`, `errors` gives the symmetric stand-in, such as the mean of the sides.
+        For an observable in `asymmetric`, `errors` gives a symmetric error, such as the mean of the sides.
         """
         count = len(observables)
         by_label = errors if isinstance(errors, Mapping) else {"error": errors}
@@ -186,12 +158,14 @@ class Data:
         for label, given in sizes.items():
             if given.shape not in ((), (count,)):
                 raise InputError(f"{label} has {given.size} values for {count} observables", file=source)
-        sizes = {label: np.broadcast_to(given, count) for label, given in sizes.items()}
-        correlated = [label for label in correlations if correlations[label].strength]
+        components = tuple(
+            Component.declared(label, np.broadcast_to(given, count), correlations.get(label))
+            for label, given in sizes.items()
+        )
         return cls(
             tuple(observables),
             np.asarray(values, dtype=float),
-            covariance_of(sizes, correlations, groups, x),
+            covariance_of(components, groups, x),
             groups,
             x,
             source,
@@ -199,9 +173,8 @@ class Data:
             asymmetric=dict(asymmetric or {}),
             labels=dict(labels or {}),
             units=dict(units or {}),
-            independent=independent_errors(
-                sizes, correlated, observables, {*(limits or ()), *(asymmetric or ())}
-            ),
+            independent=independent_errors(components, observables, {*(limits or ()), *(asymmetric or ())}),
+            components=components,
         )
 
     def __len__(self) -> int:
@@ -210,6 +183,10 @@ class Data:
     @property
     def errors(self) -> Array:
         return np.sqrt(np.diag(self.covariance))
+
+    @cached_property
+    def parts(self) -> tuple[Component, ...]:
+        return self.components or tuple(decomposed(self.covariance, self.values, self.groups, self.x))
 
     @property
     def fingerprint(self) -> str:
@@ -229,8 +206,51 @@ class Data:
             covariance=self.covariance[np.ix_(rows, rows)],
             groups=tuple(self.groups[row] for row in rows),
             x=self.x[rows],
+            components=tuple(part.take(rows) for part in self.parts),
             **kept,
         )
+
+    def remade(self, values: Array, components: Sequence[Component]) -> "Data":
+        # Other values with other errors. Unequal sides grow with the whole error.
+        covariance = covariance_of(components, self.groups, self.x)
+        ratios = dict(zip(self.observables, np.sqrt(np.diag(covariance)) / self.errors, strict=True))
+        return replace(
+            self,
+            values=values,
+            covariance=covariance,
+            components=tuple(components),
+            asymmetric={
+                name: (below * ratios[name], above * ratios[name])
+                for name, (below, above) in self.asymmetric.items()
+            },
+            independent=independent_errors(components, self.observables, {*self.limits, *self.asymmetric}),
+        )
+
+
+def stacked(parts: Sequence[Data], prefixes: Sequence[str] | None = None) -> Data:
+    """Sets of measurements that share no error, as one. `prefixes` go before the names and groups of each."""
+    pairs = list(zip(prefixes or [""] * len(parts), parts, strict=True))
+    ends = np.cumsum([0, *map(len, parts)])
+    covariance, components = np.zeros((ends[-1], ends[-1])), list[Component]()
+    for start, data in zip(ends, parts, strict=False):
+        rows = np.full(ends[-1], -1)
+        rows[start : start + len(data)] = np.arange(len(data))
+        covariance[start : start + len(data), start : start + len(data)] = data.covariance
+        components += [part.take(rows) for part in data.parts if len(data)]
+    by_observable: dict[str, Any] = {
+        key: {prefix + name: entry for prefix, data in pairs for name, entry in getattr(data, key).items()}
+        for key in _BY_OBSERVABLE
+    }
+    return Data(
+        tuple(prefix + name for prefix, data in pairs for name in data.observables),
+        np.concatenate([data.values for data in parts]),
+        covariance,
+        tuple(prefix + group for prefix, data in pairs for group in data.groups),
+        np.concatenate([data.x for data in parts]),
+        listing(dict.fromkeys(data.source for data in parts if len(data)), 2),
+        components=tuple(components),
+        **by_observable,
+    )
 
 
 NO_DATA = Data.from_errors([], [], [])

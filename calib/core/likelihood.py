@@ -184,6 +184,11 @@ class DataLikelihood(Likelihood):
         sd = np.sqrt(self.variances(points))
         return Misfit(self.pulls(points) * sd, sd[:, :, None] ** 2 * np.eye(len(self.data)))
 
+    def chi_squared(self, points: Points) -> tuple[Array, Array]:
+        """The sum of squared pulls at each point, allowing for their correlation, and the number of pulls that count."""
+        chi2 = self.misfit(points).chi2
+        return chi2, np.full(len(chi2), float(len(self.data)))
+
     def log_pointwise(self, points: Points) -> Array:
         """The log density of each measurement given the others: (points, observables)."""
         rows = list(np.arange(len(self.data))[:, None])

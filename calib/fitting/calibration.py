@@ -13,7 +13,9 @@ from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.prediction import ForwardModel
 from calib.emulation.surrogate import Surrogate
+from calib.fitting.blocks import Block, Link, blocks_of
 from calib.fitting.curves import BoundCurve
+from calib.fitting.given import Quantities
 from calib.fitting.term import Term
 from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.pointwise import Pointwise
@@ -32,10 +34,14 @@ class Calibration:
     notices: tuple[Check, ...] = ()
     """What the readers of the inputs had to leave out or assume."""
     added: tuple[str, ...] = ()
-    """The parameters that the check `model_error` brought in."""
+    """The parameters that a fitted model error brought in."""
     curves: Mapping[str, BoundCurve] = field(default_factory=dict)
     solvers: tuple[Pointwise, ...] = ()
     """The functions that are called one point at a time."""
+    links: tuple[Link, ...] = ()
+    """The errors that the experiments' emulators share."""
+    pilot: Array | None = None
+    """The draws by which its errors were settled, without the `added` parameters."""
 
     @property
     def fitted_terms(self) -> list[Term]:
@@ -48,8 +54,22 @@ class Calibration:
 
     @cached_property
     def likelihood(self) -> LikelihoodSum:
-        own = [self.log_likelihood] if self.log_likelihood else []
-        return LikelihoodSum((*(term.likelihood for term in self.fitted_terms), *own))
+        return LikelihoodSum((*(block.likelihood for block in self.blocks), *self.quantities.likelihoods))
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return blocks_of(self.fitted_terms, self.links)
+
+    def block_of(self, term: Term) -> Block:
+        return next(block for block in self.blocks if term in block.terms)
+
+    @cached_property
+    def quantities(self) -> Quantities:
+        parameters, further = self.parameters, self.log_likelihood.terms if self.log_likelihood else ()
+        probe = (
+            parameters.points(parameters.draw(1, np.random.default_rng(0))) if further or self.derived else {}
+        )
+        return Quantities(self.terms, self.blocks, self.derived, further, probe)
 
     def with_term(self, term: Term) -> "Calibration":
         """The same problem with `term` in place of the term of that name."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calib.core.arrays import Array, Points, frozen, point_count
+from calib.core.arrays import Array, Mask, Points, frozen, point_count
 from calib.core.checks import Finding
 from calib.core.data import Data
 from calib.core.errors import InputError
@@ -31,6 +31,8 @@ class Curve:
         label, unit, x_label, x_unit: For the axes.
         log: Whether to draw it on a logarithmic scale.
         data: Patterns for the measurements to draw over it, each at its own `x`.
+        observable: Whether it is the observable that those measure, so that its band includes the model's error. By default
+            it is, if they are all of one group.
     """
 
     function: Callable[..., Any]
@@ -41,6 +43,7 @@ class Curve:
     x_unit: str = ""
     log: bool = False
     data: Sequence[str] = ()
+    observable: bool | None = None
 
     def __post_init__(self) -> None:
         x = frozen(self.x)
@@ -49,6 +52,11 @@ class Curve:
         object.__setattr__(self, "x", x)
 
     def bind(self, probe: Mapping[str, Array], upstream: Joined, data: Sequence[Data] = ()) -> "BoundCurve":
+        if self.observable and not _one_group(data):
+            remedy = "Name them with `data`, and give each group a curve of its own."
+            raise InputError(
+                "a curve that is an observable needs measurements, all of one group", remedy=remedy
+            )
         function = BoundFunction.bind(self.function, list(probe), upstream.observables, shared=1)
         bound = BoundCurve(self, reading(function, upstream, probe, self.x), upstream, data)
         together = bound.values(probe)
@@ -57,12 +65,21 @@ class Curve:
         return bound
 
 
+def _one_group(data: Sequence[Data]) -> bool:
+    return len(data) == 1 and len(set(data[0].groups)) == 1 and bool(np.isfinite(data[0].x).all())
+
+
 @dataclass(frozen=True, eq=False)
 class BoundCurve:
     curve: Curve
     function: BoundFunction
     upstream: Joined
     data: Sequence[Data] = ()
+
+    @property
+    def measured(self) -> Data | None:
+        """The measurements of the observable that it is, if it is one."""
+        return self.data[0] if self.curve.observable is not False and _one_group(self.data) else None
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -105,6 +122,10 @@ class CurveBands:
     x_unit: str = ""
     log: bool = False
     data: Sequence[Data] = field(default=())
+    model: Array | None = None
+    """The bare model's quantiles, where `posterior` is of the true value and includes the model's error."""
+    beyond: Mask | None = None
+    """For an observable, which `x` lie beyond the fitted data."""
 
     @classmethod
     def of(cls, bound: BoundCurve, posterior: Points, prior: Points, seed: int = 0) -> "CurveBands":
@@ -131,6 +152,8 @@ class CurveBands:
             **intervals(self.posterior),
             "defined": self.defined,
             "prior": intervals(self.prior),
+            **({} if self.model is None else {"model": intervals(self.model)}),
+            **({} if self.beyond is None else {"beyond_data": self.beyond}),
         }
 
     def columns(self) -> dict[str, Array]:
@@ -142,6 +165,12 @@ class CurveBands:
             **dict(zip(names, self.posterior, strict=True)),
             "defined": self.defined,
             **prior,
+            **(
+                {}
+                if self.model is None
+                else {f"model_{name}": row for name, row in zip(names, self.model, strict=True)}
+            ),
+            **({} if self.beyond is None else {"beyond_data": self.beyond.astype(float)}),
         }
 
 

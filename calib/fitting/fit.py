@@ -10,8 +10,10 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.checks import Finding
 from calib.core.posterior import Posterior
+from calib.fitting.blocks import Block
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
+from calib.fitting.conditioning import Conditioning
 from calib.fitting.refits import seed_for, short_settings
 from calib.fitting.response import Response
 from calib.fitting.term import Term
@@ -111,4 +113,18 @@ class Fit:
 
     def response(self, term: Term) -> Response:
         """The fit linearised: how its parameters answer to an error in the predictions of `term`."""
-        return Response.of(self.calibration, term, self.posterior)
+        block = self.calibration.block_of(term)
+        return self.responses[block].of_term(block, term)
+
+    @cached_property
+    def responses(self) -> dict[Block, Response]:
+        return {
+            block: Response.of(self.calibration, block, self.posterior) for block in self.calibration.blocks
+        }
+
+    @cached_property
+    def conditionings(self) -> dict[Term, Conditioning]:
+        # The errors given the data at `posterior_points`, for each term that has the built-in likelihood.
+        blocks = [block for block in self.calibration.blocks if not block.terms[0].distribution]
+        found = {block: Conditioning(block, self.posterior_points) for block in blocks}
+        return {term: found[block] for block in blocks for term in block.terms}

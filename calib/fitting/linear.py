@@ -43,7 +43,7 @@ class Linearised:
     @cached_property
     def slopes(self) -> Array:
         """The derivatives of the predictions, (parameters, observables)."""
-        return self.precision @ self.between
+        return np.asarray(np.linalg.lstsq(self.standard, self.predictions - self.centre)[0])
 
 
 def leading_directions(predictions: Array, count: int) -> Array:

@@ -14,19 +14,20 @@ _MOST_DRAWS, _MOST_WORK = 2000, 2e7
 def observations_of(calibration: Calibration, posterior: Posterior, seed: int) -> Observations | None:
     """Where errors are shared, a measurement's density is given the others, as leave-one-out needs."""
     chains = posterior.chains
-    if not (terms := calibration.fitted_terms):
+    if not (blocks := calibration.blocks):
         return None
-    most = np.clip(_MOST_WORK / max(len(term.data) for term in terms) ** 3, 100, _MOST_DRAWS)
+    most = np.clip(_MOST_WORK / max(len(block.data) for block in blocks) ** 3, 100, _MOST_DRAWS)
     kept = np.unique(np.linspace(0, chains.shape[1] - 1, max(int(most) // len(chains), 2)).astype(int))
     draws = chains[:, kept][..., positions(calibration.parameters.names, posterior.names)]
     flat, rng = draws.reshape(-1, draws.shape[-1]), np.random.default_rng([seed, 5])
     logs, replicates = [], []
-    for term in terms:
-        likelihood, size = term.likelihood, len(term.data)
+    for block in blocks:
+        likelihood, size = block.likelihood, len(block.data)
         batches = map(calibration.parameters.points, np.array_split(flat, 1 + len(flat) * size**2 // 10**7))
         parts = [(likelihood.log_pointwise(points), likelihood.simulate(points, rng)) for points in batches]
         logs.append(np.vstack([part[0] for part in parts]))
         replicates.append(np.vstack([part[1] for part in parts]))
+    terms = [term for block in blocks for term in block.terms]
     names = [f"{term.name}.{name}" if term.name else name for term in terms for name in term.data.observables]
     values = np.concatenate([term.data.values for term in terms])
     shape = (*draws.shape[:2], len(names))

@@ -1,73 +1,80 @@
-"""How much of the posterior's uncertainty is the emulator's, by linear propagation at the posterior."""
+"""A fit linearised: how its parameters answer to an error in the data or in the predictions."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calib.core.arrays import Array, Points
+from calib.core.likelihood import Misfit
 from calib.core.posterior import Posterior
 from calib.core.prediction import ForwardModel
+from calib.fitting.blocks import Block, few_of
 from calib.fitting.calibration import Calibration
 from calib.fitting.linear import Linearised
 from calib.fitting.term import Term
 
-_DRAWS = 1000
-_MOST_ENTRIES = 4_000_000
+_MOST_PREDICTIONS = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """How the posterior's means answer to an error in one term's predictions."""
+    """How the posterior's means answer to an error in some observables."""
 
     observables: tuple[str, ...]
     points: Points
     slopes: Array
     """(parameters, observables), in posterior standard deviations for each unit of an observable."""
-    total_variance: Array
-    """Of each observable: data, model and discrepancy."""
+    misfit: Misfit
+    """The mean residuals, and their covariance from all errors."""
+    predictions: Array
+    """(draws, observables)"""
 
     @classmethod
-    def of(cls, calibration: Calibration, term: Term, posterior: Posterior) -> "Response":
-        likelihood, parameters = term.likelihood, calibration.parameters
-        draws = calibration.free_draws(posterior, _DRAWS)
-        few = calibration.free_draws(posterior, int(np.clip(_MOST_ENTRIES // len(term.data) ** 2, 4, 200)))
-        total = likelihood.misfit(parameters.points(few)).covariances.mean(axis=0)
-        errors = np.sqrt(np.diag(total))
-        linear = Linearised(draws, likelihood.predict(parameters.points(draws)).mean)
+    def of(cls, calibration: Calibration, block: Block, posterior: Posterior) -> "Response":
+        # The checks call a solver at a thousand draws anyway.
+        most = 1000 if calibration.solvers else int(np.clip(_MOST_PREDICTIONS // len(block.data), 1000, 4000))
+        draws = calibration.free_draws(posterior, most)
+        points = calibration.parameters.points(draws)
+        misfit, linear = (
+            block.typical_misfit(points),
+            Linearised(draws, block.likelihood.predict(points).mean),
+        )
         # The derivative of a posterior mean by the data is its covariance with the likelihood's score.
-        slopes = np.linalg.solve(total / np.outer(errors, errors), (linear.between / errors).T).T / errors
-        return cls(term.data.observables, parameters.points(few), slopes, errors**2)
+        slopes = solved(misfit.covariances[0], linear.between.T).T
+        return cls(
+            block.data.observables, few_of(points, len(block.data)), slopes, misfit, linear.predictions
+        )
+
+    def of_term(self, block: Block, term: Term) -> "Response":
+        """The part for one of the block's terms, under its own names."""
+        rows, (residuals, covariances) = block.rows(term), self.misfit
+        misfit = Misfit(residuals[:, rows], covariances[:, rows[:, None], rows])
+        return replace(
+            self,
+            observables=term.data.observables,
+            slopes=self.slopes[:, rows],
+            misfit=misfit,
+            predictions=self.predictions[:, rows],
+        )
+
+    @property
+    def total_variance(self) -> Array:
+        return np.asarray(self.misfit.covariances[0].diagonal())
 
     def model_covariance(self, model: ForwardModel) -> Array:
         covariance = model.predict(self.points).select(self.observables).covariance
         size = len(self.observables)
         return np.zeros((size, size)) if covariance is None else covariance.dense().mean(axis=0)
 
+    def share_of(self, covariance: Array) -> Array:
+        """What an error with this covariance adds to each parameter's variance, over the posterior's variance."""
+        return np.asarray(np.sum(self.slopes @ covariance * self.slopes, axis=1))
+
     def variance_from(self, model: ForwardModel) -> Array:
-        """What the model's own error adds to each parameter's variance, over the posterior's variance."""
-        return np.asarray(np.sum(self.slopes @ self.model_covariance(model) * self.slopes, axis=1))
+        return self.share_of(self.model_covariance(model))
 
 
-@dataclass(frozen=True, eq=False)
-class Budget:
-    """The emulators' share of each variance."""
-
-    parameters: Mapping[str, float]
-    observables: Mapping[str, float]
-
-
-def error_budget(calibration: Calibration, responses: Mapping[str, Response]) -> Budget:
-    shares = np.zeros(len(calibration.parameters.names))
-    observables: dict[str, float] = {}
-    for term in calibration.terms:
-        if response := responses.get(term.name):
-            shares += response.variance_from(term.forward)
-            own = np.diag(response.model_covariance(term.forward)) / response.total_variance
-            observables |= {
-                term.qualified(name): float(share)
-                for name, share in zip(response.observables, own, strict=True)
-            }
-    return Budget(
-        dict(zip(calibration.parameters.names, np.minimum(shares, 1).tolist(), strict=True)), observables
-    )
+def solved(covariance: Array, right: Array) -> Array:
+    """The inverse of a covariance times `right`, through the correlation form, which treats all sizes alike."""
+    sd = np.sqrt(covariance.diagonal())[:, None]
+    return np.asarray(np.linalg.solve(covariance / sd / sd.T, right / sd) / sd)

@@ -14,8 +14,8 @@ from calib.core.likelihood import DataLikelihood
 from calib.core.prediction import ConstantModel, ForwardModel
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate, as_surrogate
-from calib.inference.likelihoods.discrepancy import FittedModelError, parameters_of
-from calib.inference.likelihoods.nongaussian import Errors
+from calib.inference.likelihoods.error_model import ErrorModel
+from calib.inference.likelihoods.nongaussian import likelihood_of
 from calib.runtime.composition import Composed
 from calib.runtime.renaming import Renaming
 
@@ -36,7 +36,8 @@ class Term:
     held_out: Data = NO_DATA
     predicted: tuple[str, ...] = ()
     """Held-out observables that have no measurement."""
-    distribution: Distribution = field(default_factory=Errors)
+    distribution: Distribution | None = None
+    """The user's own likelihood of data, in place of the built-in one with its `errors`."""
     renaming: Renaming = field(default_factory=Renaming)
     test_runs: RunTable | None = None
     columns: Mapping[str, Array] = field(default_factory=dict)
@@ -48,21 +49,23 @@ class Term:
     """Fitted and held-out points together, with the errors that they share."""
     transform: Composed | None = None
     """From the model's outputs to what is measured."""
-    auto: bool = False
-    """Whether the study asks for a fitted model error beside any discrepancy that it declares."""
+    errors: ErrorModel = field(default_factory=ErrorModel)
+    unmeasured: Data = NO_DATA
+    """The groups, x and further columns of those `predicted` observables that a table lists."""
+    whole: Surrogate | None = None
+    """The emulator of which `model` is a part, and which other experiments may use too."""
 
     @property
     def pinned(self) -> bool:
         """Whether the study says what the whole discrepancy is, even if that is none."""
-        given = getattr(self.distribution, "discrepancies", ())
-        return not self.auto and any(not isinstance(term, FittedModelError) for term in given)
+        return not self.errors.automatic
 
     def outputs_for(self, observables: Sequence[str]) -> tuple[str, ...]:
         """The model's own outputs that these observables need."""
         return self.transform.function.outputs if self.transform else tuple(observables)
 
     def observed(self, model: ForwardModel) -> ForwardModel:
-        """Any stand-in for the model, with the transform."""
+        """Any model in place of this one, with the transform."""
         return replace(self.transform, upstream=model) if self.transform else model
 
     def jacobian(self, own_points: Points) -> Array:
@@ -90,9 +93,13 @@ class Term:
     def nuisance(self) -> tuple[str, ...]:
         """The likelihood's own parameters, which are known without calling the model."""
         data = self.measured or self.data or self.held_out
-        if not data:
-            return parameters_of(getattr(self.distribution, "discrepancies", ()))
-        return self.distribution(ConstantModel(data.observables, data.values), data).nuisance
+        if self.distribution:
+            return (
+                self.distribution(ConstantModel(data.observables, data.values), data).nuisance if data else ()
+            )
+        if data:
+            return self.errors.on(data).parameters
+        return tuple(name for term in self.errors.sized for name in term.parameters)
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -104,10 +111,21 @@ class Term:
         return self.likelihood_of(self.data)
 
     def likelihood_of(self, data: Data) -> DataLikelihood:
-        model = self.model
-        if isinstance(model, Surrogate):
-            model = model.select(self.outputs_for(data.observables))
-        return self.distribution(self.renaming.apply(self.observed(model)), data)
+        return self.likelihood_about(self.forward_of(data.observables), data)
+
+    def likelihood_about(self, model: ForwardModel, data: Data) -> DataLikelihood:
+        if self.distribution:
+            return self.distribution(model, data)
+        return likelihood_of(model, data, self.errors, self.name, bool(self.errors.dof))
+
+    def forward_of(self, observables: Sequence[str]) -> ForwardModel:
+        """As `forward`, without the work for any other observables."""
+        model = (
+            self.model.select(self.outputs_for(observables))
+            if isinstance(self.model, Surrogate)
+            else self.model
+        )
+        return self.renaming.apply(self.observed(model))
 
     def qualified(self, name: str) -> str:
         """An observable's or group's name, with its experiment's where the study has several."""

@@ -18,7 +18,6 @@ from calib.core.runs import RunTable
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.formats.numbers import with_errors
-from calib.inference.likelihoods.nongaussian import Errors
 from calib.nuclear.flow.names import B0Class, column
 
 CURVE_B0, CURVE_UT0 = (0.25, 0.45), 0.8
@@ -118,7 +117,8 @@ def measured_v2n(term: Term, posterior: Points) -> MeasuredV2n | None:
     if not set(v2n.parts) <= set(term.held_out.observables):
         return None
     data, draws = term.held_out.select(v2n.parts), v2n.draws(term.forward, posterior)
-    missed = term.likelihood_of(data).error_covariance(posterior) - data.covariance
+    errors = term.errors.on(data)
+    missed = errors.mean_covariance(posterior, [each for each in errors.terms if each.of_model])
     return MeasuredV2n(
         v2n.name,
         float(v2n.of(data.values)),
@@ -181,7 +181,9 @@ def held_out_curves(term: Term, posterior: Points) -> HeldOutCurves | None:
             prediction.mean.mean(axis=0),
             np.sqrt(prediction.mean.var(axis=0) + np.mean(prediction.sd**2, axis=0)),
             held_out_agreement(alone, posterior),
-            held_out_agreement(replace(alone, distribution=Errors()), posterior),
+            held_out_agreement(
+                replace(alone, errors=replace(term.errors, discrepancies=(), shaped=())), posterior
+            ),
         )
     return HeldOutCurves(curves)
 

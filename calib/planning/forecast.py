@@ -15,7 +15,6 @@ from calib.emulation.surrogate import Surrogate
 from calib.emulation.uncertainty import as_correlation
 from calib.fitting.linear import Linearised
 from calib.fitting.term import Term
-from calib.inference.likelihoods.discrepancy import FittedModelError
 
 _DRAWS, _TARGETS, _CORRELATION_DRAWS = 1000, 256, 16
 
@@ -120,8 +119,7 @@ class VarianceForecast:
     @cached_property
     def _declared_covariance(self) -> Array:
         """Without a model error that was fitted unasked: it may be the emulator's own, and must not excuse it."""
-        terms = getattr(self.term.distribution, "discrepancies", ())
-        unasked = {term.size: 0.0 for term in terms if isinstance(term, FittedModelError)}
+        unasked = {each.parameter: 0.0 for each in self.term.errors.shaped if each.name == "model_error"}
         return self.term.likelihood.error_covariance({**self.parameters.points(self.draws), **unasked})
 
     @cached_property

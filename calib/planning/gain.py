@@ -1,24 +1,25 @@
 """What measuring a held-out observable would add."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from calib.core.arrays import Array, positions
+from calib.core.arrays import Array, as_matrix, positions
 from calib.core.checks import Finding, Skipped
-from calib.core.data import Data
 from calib.core.errors import InputError
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import named
+from calib.fitting.fit import Fit
 from calib.fitting.refits import seed_for
 from calib.fitting.term import Term
+from calib.fitting.truth import true_values
 from calib.inference.weights import weighted_moments
 
-_DRAWS, _OUTCOMES = 2000, 400
+_OUTCOMES = 400
 _CURVES = 8
 _CURVE_ERRORS = np.geomspace(0.1, 3, 9)
 """In units of the observable's spread in the posterior."""
@@ -67,8 +68,10 @@ class _Predictive:
 
     mean: Array
     variance: Array
-    """The model's own and the discrepancy's, which no measurement can reduce."""
+    """What the fitted data leave of the model's errors, which no measurement can reduce."""
     error: float | None
+    spread: float
+    """The standard deviation of the bare model across the posterior."""
 
     def prospect(self, error: float, draws: Array, normal: Array) -> Prospect:
         """Each outcome reweights the draws. Outcomes are spread evenly over the prediction."""
@@ -95,11 +98,10 @@ def expected_gain(
         errors: By observable. The default is the held-out point's error, or else half of its own spread.
         seed: Fixes the outcomes that are averaged over.
     """
-    draws = calibration.free_draws(posterior, _DRAWS)
+    fit = Fit(calibration, posterior, seed)
+    draws = as_matrix(fit.posterior_points, calibration.parameters.names)
     forecasts = {
-        name: predictive
-        for term in calibration.terms
-        for name, predictive in _forecasts(calibration, term, draws).items()
+        name: predictive for term in calibration.terms for name, predictive in _forecasts(fit, term).items()
     }
     errors = errors or {}
     positions(list(errors), list(forecasts), "held-out observable")
@@ -108,7 +110,7 @@ def expected_gain(
     forecasts = {
         name: forecast
         for name, forecast in forecasts.items()
-        if np.isfinite(forecast.mean).all() and np.ptp(forecast.mean)
+        if np.isfinite(forecast.mean).all() and forecast.spread > 1e-13 * np.abs(forecast.mean).max()
     }
     if not forecasts:
         return Skipped(
@@ -120,13 +122,13 @@ def expected_gain(
     normal = special.ndtri((start + np.arange(_OUTCOMES) * (5**0.5 - 1) / 2) % 1)
     prospects = {
         name: forecast.prospect(
-            errors.get(name) or forecast.error or _USUAL_ERROR * float(forecast.mean.std()), draws, normal
+            errors.get(name) or forecast.error or _USUAL_ERROR * forecast.spread, draws, normal
         )
         for name, forecast in forecasts.items()
     }
     measurements = []
     for place, name in enumerate(sorted(prospects, key=lambda name: -prospects[name].bits)):
-        spread = float(forecasts[name].mean.std())
+        spread = forecasts[name].spread
         curve = (
             forecasts[name].prospect(e, draws, normal) for e in spread * _CURVE_ERRORS if place < _CURVES
         )
@@ -139,24 +141,17 @@ def expected_gain(
     return Gain(names, tuple(measurements), statement)
 
 
-def _forecasts(calibration: Calibration, term: Term, draws: Array) -> dict[str, _Predictive]:
-    names, points = (*term.held_out.observables, *term.predicted), calibration.parameters.points(draws)
-    if not names:
+def _forecasts(fit: Fit, term: Term) -> dict[str, _Predictive]:
+    """The true value of each observable that is not fitted, given those that are."""
+    if len(term.observables) == len(term.data):
         return {}
-    prediction = term.forward.predict(points).select(names)
-    stated = np.append(term.held_out.errors, np.zeros(len(term.predicted)))
-    values = np.append(term.held_out.values, prediction.mean.mean(axis=0)[len(term.held_out) :])
-    # Data as they would be measured; what the likelihood adds to their errors stays whatever those are.
-    errors, values = np.maximum(stated, 1e-150), np.where(np.isfinite(values), values, 0)
-    # A point that was never measured is taken to lie where a typical one does.
-    typical = term.data.select(term.data.observables[len(term.data) // 2 :][:1])
-    x = np.append(term.held_out.x, np.resize(typical.x, len(term.predicted)))
-    kept = {name: row for row in typical.kept.values() for name in term.predicted} | dict(term.held_out.kept)
-    future = replace(Data.from_errors(names, values, errors, x=np.nan_to_num(x)), kept=kept)
-    variance = np.maximum(term.likelihood_of(future).variances(points) - errors**2, 0)
-    return {
-        term.qualified(name): _Predictive(
-            prediction.mean[:, column], variance[:, column], float(stated[column]) or None
-        )
-        for column, name in enumerate(names)
-    }
+    truth, bare = true_values(fit, term), term.forward.predict(fit.posterior_points).select(term.observables)
+    stated = dict(zip(term.held_out.observables, term.held_out.errors.tolist(), strict=True))
+    with np.errstate(invalid="ignore"):
+        return {
+            term.qualified(name): _Predictive(
+                truth.means[:, column], truth.variances[:, column], stated.get(name), float(bare[name].std())
+            )
+            for column, name in enumerate(term.observables)
+            if column >= len(term.data)
+        }

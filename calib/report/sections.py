@@ -17,8 +17,9 @@ from calib.checks.mixture.sensitivity import ConstraintInfluence, MixtureChanges
 from calib.checks.robustness.closure import Closure
 from calib.checks.robustness.prior_sensitivity import PriorSensitivity
 from calib.core.checks import ByExperiment, Finding, Skipped
+from calib.fitting.budget import ErrorBudget
 from calib.fitting.curves import Curves
-from calib.fitting.model_error import ModelError
+from calib.fitting.settling.verdicts import ModelError
 from calib.planning.gain import Gain
 from calib.planning.history import HistoryMatch
 from calib.planning.more_simulation import Advice
@@ -30,7 +31,7 @@ from calib.report.parts.closure import closure_blocks
 from calib.report.parts.curves import curve_blocks
 from calib.report.parts.emulator import emulator_blocks
 from calib.report.parts.history import history_blocks
-from calib.report.parts.model_error import model_error_blocks
+from calib.report.parts.model_error import budget_blocks, model_error_blocks
 from calib.report.parts.more_simulation import more_simulation_blocks
 from calib.report.parts.predictions import prediction_blocks
 from calib.report.parts.stability import stability_blocks
@@ -43,6 +44,7 @@ SECTIONS: dict[type[Finding], dict[str, Callable[..., Iterable[Block]]]] = {
     ModelError: {"Model error": model_error_blocks},
     Curves: {"Curves": curve_blocks},
     Predictions: {"Predictions and data": prediction_blocks},
+    ErrorBudget: {"Error budget": budget_blocks},
     EmulatorValidation: {"Emulator": emulator_blocks},
     Stability: {"Stability against the emulator": stability_blocks},
     Closure: {"Closure": closure_blocks},

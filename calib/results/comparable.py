@@ -2,7 +2,7 @@
 
 from calib.core.likelihood import Likelihood
 from calib.inference.densities.external import ExternalLikelihood
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.results.origin import MEASUREMENTS, Origin, aspects_of
 from calib.results.result import Result
 

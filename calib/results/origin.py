@@ -14,26 +14,11 @@ from calib.core.checks import Finding
 from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
-from calib.fitting.term import Term
 from calib.inference.identity import Identity
-from calib.inference.likelihoods.discrepancy import FittedModelError
 
 _PROBES, _WIDENING = 32, 2.0
 """So many draws of the prior, and as many of the posterior at this multiple of their distance from its mean."""
 _CHECKED_DRAWS = 500
-
-
-@dataclass(frozen=True, eq=False)
-class AdoptedError:
-    """The model error that a run added to one experiment."""
-
-    experiment: str
-    parameter: str
-    shape: str
-    layout: str
-    """A hash of where the fitted points lie."""
-    observables: tuple[str, ...]
-    correlation: Array
 
 
 MEASUREMENTS = "the measured values"
@@ -51,11 +36,14 @@ class Origin(Finding):
     fixed: dict[str, float]
     emulated: dict[str, tuple[str, ...]]
     """The observables of each experiment's emulator."""
-    adopted: tuple[AdoptedError, ...] = ()
     indirect: tuple[str, ...] = ()
     """The models' parameters that get their values from other names, or from a function."""
     sampler: str = "{}"
     """Its settings, as JSON."""
+    pilot: Array | None = None
+    """The draws that settled its errors, from which they can be settled again."""
+    added: tuple[str, ...] = ()
+    """The sizes of its model errors."""
 
     def changed_densities(self, calibration: Calibration, posterior: Posterior) -> list[str]:
         """Compare a problem of the same parameters and data at the probes, and at draws of the `posterior`."""
@@ -75,7 +63,6 @@ def origin_of_result(findings: Findings) -> Origin | None:
     if (calibration := findings.calibration) is None:
         return None
     names, terms = calibration.parameters.names, calibration.fitted_terms
-    tests = getattr(findings.extras.get("model_error"), "parts", {})
     draws = calibration.free_draws(findings.posterior, _PROBES)
     wider = draws + (_WIDENING - 1) * (draws - draws.mean(axis=0))
     points = np.vstack([as_matrix(findings.prior_draws, names)[:_PROBES], wider])
@@ -86,28 +73,12 @@ def origin_of_result(findings: Findings) -> Origin | None:
         {name: float(value) for name, value in calibration.parameters.fixed.items()},
         {term.name: term.model.observables for term in terms if term.surrogate},
         tuple(
-            AdoptedError(
-                term.name,
-                error.size,
-                tests[term.name].shape,
-                layout_hash(term),
-                tuple(error.observables),
-                error.correlation,
-            )
-            for term in terms
-            for error in getattr(term.distribution, "discrepancies", ())
-            if isinstance(error, FittedModelError)
-        ),
-        tuple(
             own for term in calibration.terms for own in term.model.parameters if term.renaming(own) != own
         ),
         calibration.sampler.model_dump_json(exclude_unset=True),
+        calibration.pilot,
+        calibration.added,
     )
-
-
-def layout_hash(term: Term) -> str:
-    data = term.data.select(sorted(term.data.observables))
-    return content_hash(data.groups, data.x)
 
 
 def aspects_of(calibration: Calibration) -> dict[str, str]:

@@ -71,6 +71,16 @@ def posterior_prediction(
         **dict(zip(ends, quantiles, strict=True)),
     }
     checks = [check for check in findings.checks if check.status == "fail"]
+    if identity and identity.added:
+        message = "These are the bare model's values, and this result says that the model misses its data."
+        checks.append(
+            Check(
+                "model_error",
+                "warn",
+                message,
+                "For true values, list the observables under `predict` in [data].",
+            )
+        )
     if (check := judge_extrapolation(model, points)).status != "pass":
         checks.append(check)
     return DataFrame(columns, index=list(prediction.observables)).rename_axis("observable"), checks

@@ -15,6 +15,7 @@ from calib.core.checks import Check, Status
 from calib.core.errors import InputError
 from calib.core.marginals import Marginal
 from calib.core.posterior import Posterior
+from calib.fitting.budget import ErrorBudget
 from calib.fitting.observations import observations_of
 from calib.formats.stored.export import write_getdist, write_latex_table, write_samples
 from calib.formats.stored.posterior import Observations, save_posterior
@@ -27,7 +28,7 @@ from calib.report.provenance import Provenance, provenance_section, versions
 from calib.report.sections import sections_of
 from calib.report.settings import ReportSettings
 from calib.results.publishing import publishing, require_room
-from calib.results.stored import SavedResult, read_folder, write_findings
+from calib.results.stored import SavedResult, prediction_draws, read_folder, write_findings
 from calib.results.styling import styled
 from calib.runtime.parallel import cpu_seconds
 
@@ -86,6 +87,13 @@ class Result:
 
         return DataFrame(map(asdict, self.checks)).set_index("name")
 
+    @property
+    def predictions(self) -> "DataFrame":
+        """Joint draws of the true values of the observables that were not fitted: a column for each."""
+        from pandas import DataFrame
+
+        return DataFrame(prediction_draws(self.findings.extras.get("predictions")))
+
     @cached_property
     def observations(self) -> Observations | None:
         """Each fitted measurement's log-likelihood and replicates, at some of the draws."""
@@ -106,6 +114,9 @@ class Result:
     def summary(self) -> dict[str, Any]:
         """The content of summary.json."""
         findings, diagnostics, evidence = self.findings, self.posterior.diagnostics, self.posterior.evidence
+        shares = (
+            budget.shares if isinstance(budget := findings.extras.get("error_budget"), ErrorBudget) else {}
+        )
         summary = {
             "name": findings.name,
             "variant": findings.variant or None,
@@ -114,6 +125,7 @@ class Result:
             "parameters": {
                 name: marginal.summary()
                 | {"ess": diagnostics.ess.get(name), "r_hat": diagnostics.r_hat.get(name)}
+                | ({"error_budget": shares[name]} if name in shares else {})
                 for name, marginal in self.marginals.items()
             },
             "emulator": None,
@@ -142,6 +154,8 @@ class Result:
             lost = self._write_posterior(staging / "posterior.nc")
             for name, bands in self.findings.curves.items():
                 write_csv(staging / "curves" / f"{name}.csv", bands.columns())
+            if draws := prediction_draws(self.findings.extras.get("predictions")):
+                write_csv(staging / "predictions.csv", draws)
             write_samples(self.posterior, staging / "samples.csv")
             write_latex_table(self.posterior, staging / "parameters.tex", self.marginals)
             write_getdist(self.posterior, staging / "getdist" / "chains")

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from calib.checks.data.predictive import Predictions
+from calib.checks.data.predictive import AllPredictions, Predictions
 from calib.checks.emulator.validation import EmulatorValidation
 from calib.checks.findings import Findings
+from calib.core.arrays import Array
 from calib.core.checks import SEVERITY, ByExperiment, Check, ExperimentCheck, Finding, Skipped, Status, worst
 from calib.core.data import Data
 from calib.core.errors import InputError
@@ -28,7 +29,7 @@ from calib.report.blocks import Block, Listing, Picture, Section, Table, Text
 from calib.report.page import SUFFIXES, file_stem
 from calib.report.parts.emulator import HeldOutRuns
 from calib.report.parts.predictions import PredictedPoint, predicted_points
-from calib.results.origin import MEASUREMENTS, AdoptedError, Origin, by_experiment, origin_of_result
+from calib.results.origin import MEASUREMENTS, Origin, by_experiment, origin_of_result
 
 FILE, _KIND, _VERSION = "findings.nc", "findings", 2
 PRIOR_DRAWS = 20_000
@@ -44,6 +45,8 @@ class StoredFinding(Finding):
     """By experiment, the numbers in its figure."""
     entry: Any = None
     shown: Sequence[Section] = ()
+    draws: Mapping[str, Array] = field(default_factory=dict)
+    """Joint draws of the predictions."""
 
     def verdicts(self) -> Sequence[Check]:
         return self.checks
@@ -68,6 +71,10 @@ def drawn(finding: Finding | None) -> Mapping[str, Any]:
         for name, part in parts.items()
         if isinstance(part, Predictions | EmulatorValidation)
     }
+
+
+def prediction_draws(finding: Finding | None) -> Mapping[str, Array]:
+    return finding.draws if isinstance(finding, AllPredictions | StoredFinding) else {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +106,9 @@ def write_findings(folder: Path, findings: Findings, description: str, sections:
     extras: dict[str, Finding] = {
         name: finding
         if isinstance(finding, Curves | Skipped)
-        else StoredFinding(finding.verdicts(), finding.headline(), drawn(finding))
+        else StoredFinding(
+            finding.verdicts(), finding.headline(), drawn(finding), draws=prediction_draws(finding)
+        )
         for name, finding in findings.extras.items()
     }
     if identity := origin_of_result(findings):
@@ -222,22 +231,21 @@ def _with_files(block: Block, folder: Path) -> Block:
 
 _CODEC = Codec(
     {
-        "StoredFinding": (StoredFinding, "checks statement drawn entry shown"),
+        "StoredFinding": (StoredFinding, "checks statement drawn entry shown draws"),
         "Skipped": (Skipped, "reason"),
         "Check": (Check, "name status message remedy"),
         "ExperimentCheck": (ExperimentCheck, "name status message remedy experiment"),
-        "Origin": (Origin, "identity names own_likelihood fixed emulated adopted indirect sampler"),
+        "Origin": (Origin, "identity names own_likelihood fixed emulated indirect sampler pilot added"),
         "Identity": (Identity, "aspects probes"),
-        "AdoptedError": (AdoptedError, "experiment parameter shape layout observables correlation"),
         "Curves": (Curves, "parts"),
-        "CurveBands": (CurveBands, "x draws posterior prior label unit x_label x_unit log data"),
+        "CurveBands": (CurveBands, "x draws posterior prior label unit x_label x_unit log data model beyond"),
         "Data": (
             Data,
             "observables values covariance groups x source notices limits asymmetric labels units kept independent",
         ),
         "PredictedPoint": (
             PredictedPoint,
-            "name prior posterior role value below above pull group x limit label unit",
+            "name prior posterior role value below above pull group x limit label unit model beyond",
         ),
         "HeldOutRuns": (HeldOutRuns, "observables nrmse simulated mean sd"),
         "Section": (Section, "title blocks finding"),
@@ -264,4 +272,5 @@ def _from_version_1(record: Any) -> Any:
         "value": "Identity",
         "fields": {"aspects": {"entries": aspects}, "probes": parts.pop("probes")},
     }
-    return {"value": "Origin", "fields": {"identity": identity, **parts}}
+    added = [error["fields"]["parameter"] for error in parts.pop("adopted")]
+    return {"value": "Origin", "fields": {"identity": identity, "added": added, **parts}}

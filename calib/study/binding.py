@@ -10,11 +10,13 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.core.checks import Check, merged
+from calib.core.components import Correlation
 from calib.core.errors import InputError, InputErrors, collected, did_you_mean, raise_together
 from calib.core.parameters import Parameters
 from calib.core.priors import Fixed, Uniform
 from calib.fitting.calibration import Calibration
 from calib.fitting.term import Term
+from calib.inference.likelihoods.error_model import study_wide
 from calib.runtime.pointwise import FAILURES
 from calib.study.base import BaseStudy, Context
 from calib.study.declaration import Declaration
@@ -32,7 +34,7 @@ from calib.study.entries import (
 from calib.study.experiment import Experiment
 from calib.study.files import Files
 from calib.study.functions import with_functions
-from calib.study.sources import source_of
+from calib.study.sources import built, source_of
 
 _Entries: TypeAlias = Mapping[str, Entry | None]
 _WIDE_PROBE = 300
@@ -62,10 +64,7 @@ class Binding:
             self._begin(context)
             problem = self._bind(with_upstream_results(study.parameters, context.workers.jobs))
         with context.timer("emulate"):
-            pairs = zip(study.experiments, problem.terms, strict=True)
-            problem = replace(
-                problem, terms=tuple(source_of(given).build(term, context) for given, term in pairs)
-            )
+            problem = replace(problem, terms=built(study.experiments, problem.terms, context))
         if any(term.surrogate for term in problem.terms):
             problem, _ = with_functions(
                 study, self.files, problem, probe_points(problem.parameters), problems
@@ -176,6 +175,7 @@ class Binding:
         used += [name for first, second, _ in study.correlations for name in (first, second)]
         if all_open and len(problems) == before and (terms or own):
             problems += unused(parameters.names, terms, used, whole=self.whole)
+        problems += _shared_labels(terms)
         raise_together(problems)
         found += [
             Check("inputs", "warn", str(problem)) for problem in unused(list(parameters.fixed), terms, used)
@@ -240,8 +240,32 @@ def _missing_parameters(
 ) -> Iterator[InputError]:
     if term.surrogate:
         yield from design_problems(parameters, declared, term.surrogate, term.renaming, extrapolate)
+    sizes = {name for each in term.errors.sized for name in each.parameters}
     for name in term.nuisance:
         if name not in declared:
             yield InputError(
-                f"{name!r} is not a parameter", place="discrepancy.size", remedy=did_you_mean(name, declared)
+                f"{name!r} is not a parameter",
+                place="discrepancy.size" if name in sizes else "data.correlations",
+                remedy=did_you_mean(name, declared),
             )
+    for part in term.data.components:
+        if isinstance(rule := part.correlation, Correlation) and (
+            entry := parameters.entries.get(str(rule.strength))
+        ):
+            low, high = (entry.value, entry.value) if isinstance(entry, Fixed) else entry.bounds
+            if low < 0 or high > 1:
+                cause = f"it is the strength of the error {part.label!r}, and so must lie between 0 and 1"
+                yield InputError(
+                    cause, place=f"parameters.{rule.strength}", remedy="Give it low = 0, high = 1."
+                )
+
+
+def _shared_labels(terms: Sequence[Term]) -> Iterator[InputError]:
+    """Experiments that share a labelled error must say the same of it."""
+    rules: dict[str, set[tuple[object, object]]] = {}
+    for term in terms:
+        for label, rule in study_wide(term.data.components).items():
+            rules.setdefault(label, set()).add((rule.strength, rule.length))
+    for label in (label for label in rules if len(rules[label]) > 1):
+        cause = f'the error {label!r} has within = "study", but not the same strength and length in every experiment'
+        yield InputError(cause, place="data.correlations", remedy="Give it the same in each.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from calib.checks.findings import Findings
 from calib.checks.table import CHECKS, CheckEntry, run_checks
@@ -19,10 +20,10 @@ from calib.core.runs import RunTable
 from calib.emulation.emulator import Emulator
 from calib.fitting.calibration import Calibration
 from calib.fitting.fit import Fit
-from calib.fitting.model_error import allow_for_model_error
-from calib.fitting.refits import fit_workers
+from calib.fitting.settling.stage import Fitter
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
-from calib.inference.sampling.sample import require_sampler, sample
+from calib.inference.likelihoods.nongaussian import NonGaussianLikelihood
+from calib.inference.sampling.sample import require_sampler
 from calib.inference.sampling.settings import SamplerSettings
 from calib.report.settings import OwnChecks
 from calib.runtime.parallel import Workers
@@ -132,24 +133,23 @@ class Study(Declaration):
         return emulator, term.test_runs
 
     def calibration(self, context: Context | None = None) -> Calibration:
-        """The problem with its emulators fitted, for calling a sampler or a check by hand."""
+        """The problem, for calling a sampler or a check by hand.
+
+        Its emulators are fitted, and its declared errors settled. Only `run` adds a model error.
+        """
         context = context or Context(self.seed)
+        with located(self.provenance.file), threadpool_limits(1):
+            return Fitter(context.seed, context.workers).declared_errors(self.problem(context))
+
+    def problem(self, context: Context) -> Calibration:
+        # With its emulators fitted, and its errors as they are written.
         with located(self.provenance.file):
             return replace(self.binding.built(context), sampler=self.sampler)
 
     def analyse(self, context: Context) -> Findings:
-        calibration = self.calibration(context)
+        problem = self.problem(context)
         with context.timer("sample"):
-            posterior = sample(
-                calibration.parameters,
-                calibration.likelihood,
-                self.sampler,
-                seed=context.seed,
-                workers=fit_workers(calibration, context.workers),
-                checkpoint=context.checkpoint,
-            )
-            fit = Fit(calibration, posterior, context.seed, context.workers, context.validate)
-            fit = allow_for_model_error(fit, context.cache)
+            fit = Fitter(context.seed, context.workers, context.cache).fit(problem, context.validate)
         with context.timer("check"):
             return self.examine(fit, CHECKS)
 
@@ -157,9 +157,9 @@ class Study(Declaration):
         """Add the derived quantities to a posterior, and run `checks` and the study's own."""
         calibration, posterior, of_prior = fit.calibration, fit.posterior, {}
         if self.derived and calibration.derived:
-            model, parameters = calibration.derived, calibration.parameters
+            model = calibration.derived
             try:
-                posterior = self.derived.extend(model, parameters, posterior, fit.seed)
+                posterior = self.derived.extend(calibration, posterior, fit.seed)
                 fit = replace(fit, posterior=posterior)
                 of_prior = drawn(model, fit.prior_points, fit.seed)
             except Exception as error:
@@ -174,8 +174,15 @@ class Study(Declaration):
 
 
 def _as_experiment(given: DataLikelihood) -> Experiment:
-    if type(given) is GaussianLikelihood and not given.discrepancy:
-        return Experiment(given.model, given.data, name=given.name)
+    kinds = GaussianLikelihood, NonGaussianLikelihood
+    if isinstance(given, GaussianLikelihood) and type(given) in kinds and not given.error_model:
+        return Experiment(
+            given.model,
+            given.data,
+            discrepancy=given.discrepancy,
+            name=given.name,
+            dof=getattr(given, "dof", None),
+        )
     return Experiment(
         given.model, given.data, likelihood=lambda model, data: replace(given, model=model, data=data)
     )

@@ -8,9 +8,9 @@ import numpy as np
 
 from calib.core.arrays import Array, Points, as_points
 from calib.core.errors import InputError, did_you_mean, listing
-from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior, Quantity
 from calib.core.prediction import ForwardModel
+from calib.fitting.calibration import Calibration
 from calib.inference.diagnostics import ess_and_r_hat
 from calib.runtime.composition import Composed, Joined
 from calib.runtime.functions import BoundFunction, as_model
@@ -47,11 +47,14 @@ class Derived:
                 )
         return model
 
-    def extend(
-        self, model: ForwardModel, parameters: Parameters, posterior: Posterior, seed: int
-    ) -> Posterior:
+    def extend(self, calibration: Calibration, posterior: Posterior, seed: int) -> Posterior:
         """The posterior with every quantity that is finite at all of its draws."""
-        draws = drawn(model, parameters.points(posterior.draws), seed)
+        assert calibration.derived
+        with np.errstate(all="ignore"):
+            values = calibration.quantities.draw(
+                calibration.parameters.points(posterior.draws), np.random.default_rng([seed, 3])
+            )
+        draws = as_points(values, calibration.derived.observables)
         chains = {
             name: values.reshape(posterior.chains.shape[:2])
             for name, values in draws.items()

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from calib.core.arrays import Array, arrays
+from calib.core.arrays import Array, arrays, positions
 from calib.core.data import NO_DATA, Data
-from calib.core.errors import InputError, collected, did_you_mean
+from calib.core.errors import InputError, collected, did_you_mean, listing, located
 from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel
 from calib.fitting.term import Distribution, Term
-from calib.formats.measurements.reader import DataSource, read_data
+from calib.formats.measurements.points import HOLD_OUT
+from calib.formats.measurements.reader import DataSource, read_data, read_unmeasured
 from calib.formats.tables.reader import TableSource
 from calib.inference.likelihoods.discrepancy import AUTO, Discrepancy, columns_of
-from calib.inference.likelihoods.nongaussian import Errors
+from calib.inference.likelihoods.error_model import ErrorModel, study_wide
 from calib.runtime.composition import Composed
 from calib.runtime.functions import FIRST, BoundFunction, FunctionModel
 from calib.runtime.renaming import Renaming
@@ -53,7 +54,8 @@ class Experiment:
     Args:
         model: A function, `Runs`, a `StoredEmulator`, or any forward model.
         data: A path, a table, a `DataSource` or `Data`.
-        hold_out: Patterns for observables that are predicted, and compared if measured, but never fitted.
+        hold_out: Patterns for observables that are predicted, and compared if measured, but never fitted. A column
+            `hold_out` of the data may mark measurements too.
         ignore: Patterns for measurements that are left out altogether.
         discrepancy: What the model may miss even at the true parameters, as one term or several. By default the
             study tests whether the data ask for one.
@@ -66,6 +68,7 @@ class Experiment:
         inputs: A function from the study's parameters to a mapping of the model's, for another parametrisation.
         transform: Called as `transform(outputs, **parameters)` with a mapping of the model's outputs, it returns a
             mapping of what is measured. An emulator's error is carried through it.
+        predict: A table of observables that have no measurement, with any `group`, `x` and inputs of a discrepancy.
     """
 
     model: "ModelSource | ForwardModel | Callable[..., Any]"
@@ -80,6 +83,7 @@ class Experiment:
     dof: float | None = None
     inputs: Callable[..., Any] | None = None
     transform: Callable[..., Any] | None = None
+    predict: "TableSource | None" = None
 
     def __post_init__(self) -> None:
         if self.likelihood and (self.discrepancy or self.dof):
@@ -88,14 +92,14 @@ class Experiment:
 
         if self.dof is not None and not self.dof >= 1:
             raise InputError(f"dof must be at least 1, not {self.dof:g}")
+        if sum(term.size == AUTO for term in self.discrepancies) > 1:
+            raise InputError(
+                'only one discrepancy can have the size "auto"', remedy="Give the others a size."
+            )
 
     @property
-    def _listed(self) -> Sequence[Discrepancy]:
+    def discrepancies(self) -> Sequence[Discrepancy]:
         return [self.discrepancy] if isinstance(self.discrepancy, Discrepancy) else self.discrepancy or ()
-
-    @property
-    def discrepancies(self) -> tuple[Discrepancy, ...]:
-        return tuple(term for term in self._listed if term.size != AUTO)
 
     def renaming(self, probe: Mapping[str, Array]) -> Renaming:
         for name in self.parameters.values():
@@ -119,10 +123,10 @@ class Experiment:
         return data.select([name for name in data.observables if name not in ignored])
 
     def term(
-        self, model: ForwardModel, data: Data, probe: Mapping[str, Array], problems: list[InputError]
+        self, model: ForwardModel, files: Files, probe: Mapping[str, Array], problems: list[InputError]
     ) -> Term:
         """Names that do not match are added to `problems`, to be raised with the study's other faults."""
-        renaming, transform = self.renaming(probe), None
+        data, renaming, transform = self.measurements(files), self.renaming(probe), None
         if self.transform:
             own = arrays(renaming.own_points(probe))
             function = BoundFunction.bind(self.transform, list(own), shared=1)
@@ -145,19 +149,41 @@ class Experiment:
             for name in [name for name in names if name not in known]:
                 cause, remedy = f"the model has no parameter {name!r}", did_you_mean(name, model.parameters)
                 problems.append(InputError(cause, place=f"model.{place}", remedy=remedy))
-        held = []
+        held = [name for name in data.observables if data.kept.get(name, {}).get(HOLD_OUT)]
+        unmeasured = NO_DATA
         with collected(problems):
-            held = matching(self.hold_out, [*data.observables, *offered], "data.hold_out")
+            held += matching(self.hold_out, [*data.observables, *offered], "data.hold_out")
+            unmeasured = self._unmeasured(files, data, offered)
+        if self.likelihood and study_wide(data.components):
+            cause = 'only the built-in likelihood can share an error with other experiments, as within = "study" asks'
+            problems.append(InputError(cause, file=data.source))
+        measured, held_out = set(data.observables), set(held)
         return Term(
             self.name,
             model,
-            data.select([name for name in data.observables if name not in held]),
-            data.select([name for name in data.observables if name in held]),
-            tuple(name for name in held if name not in data.observables),
-            self.likelihood or Errors(self.discrepancies, self.dof, self.name),
+            data.select([name for name in data.observables if name not in held_out]),
+            data.select([name for name in data.observables if name in held_out]),
+            tuple(name for name in dict.fromkeys((*unmeasured.observables, *held)) if name not in measured),
+            self.likelihood,
             renaming,
             notices=data.notices,
             measured=data,
             transform=transform,
-            auto=any(term.size == AUTO for term in self._listed),
+            errors=ErrorModel(tuple(self.discrepancies), self.dof),
+            unmeasured=unmeasured,
         )
+
+    def _unmeasured(self, files: Files, data: Data, offered: Sequence[str]) -> Data:
+        if self.predict is None:
+            return NO_DATA
+        listed = files.once(read_unmeasured, self.predict, columns_of(self.discrepancies))
+        with located(listed.source):
+            positions(listed.observables, offered, "modelled observable")
+        if measured := set(listed.observables) & set(data.observables):
+            remedy = "Take it out here. To predict a measurement without fitting it, hold it out."
+            raise InputError(
+                f"{listing(sorted(measured))} is measured too", file=listed.source, remedy=remedy
+            )
+        if not any(listed.groups) and len(groups := set(data.groups)) == 1:
+            return replace(listed, groups=tuple(groups) * len(listed))
+        return listed

@@ -16,7 +16,7 @@ from calib.core.prediction import ConstantModel
 from calib.fitting.calibration import Calibration
 from calib.fitting.curves import Curve
 from calib.inference.densities.external import External, ExternalLikelihood
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.composition import Joined, reading
 from calib.runtime.functions import BoundFunction
 from calib.study.declaration import Declaration

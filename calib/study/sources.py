@@ -15,7 +15,7 @@ from calib.core.files import content_hash
 from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel, Prediction
 from calib.core.runs import RunTable
-from calib.emulation.fit import fit_emulator, require_fittable
+from calib.emulation.fit import MOST_CELLS, MOST_OBSERVABLES, fit_emulator, require_fittable
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.storage import load_emulator, save_emulator
 from calib.emulation.surrogate import Surrogate, as_surrogate
@@ -57,7 +57,7 @@ class Runs(ModelSource):
         data, renaming = experiment.measurements(files), experiment.renaming(probe)
         names = list(renaming.own_points(probe))
         whole, columns = self._read(files, names, data.observables)
-        term = experiment.term(_Unfitted(whole), data, probe, problems)
+        term = experiment.term(_Unfitted(whole), files, probe, problems)
         runs = whole if self.observables else whole.select(_needed(term))
         cheap = self._cheap(files, runs)
         require_fittable(runs, self.emulator, cheap)
@@ -196,8 +196,8 @@ class _GivenSurrogate(ModelSource):
     ) -> Term:
         surrogate = as_surrogate(self.model)
         assert surrogate
-        term = experiment.term(_Unfitted(surrogate.runs), experiment.measurements(files), probe, problems)
-        term = replace(term, model=self.model)
+        term = experiment.term(_Unfitted(surrogate.runs), files, probe, problems)
+        term = replace(term, model=self.model, whole=files.once(as_surrogate, self.model))
         return (
             replace(term, model=self.model.select(_needed(term)))
             if isinstance(self.model, Surrogate)
@@ -216,7 +216,7 @@ class _Exact(ModelSource):
         self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
     ) -> Term:
         model = as_model(self.model, arrays(experiment.renaming(probe).own_points(probe)))
-        return experiment.term(model, experiment.measurements(files), probe, problems)
+        return experiment.term(model, files, probe, problems)
 
 
 def source_of(experiment: Experiment) -> ModelSource:
@@ -249,3 +249,55 @@ def _with_test_runs(
             )
             return replace(term, test_runs=tests, notices=term.notices + tests.notices)
     return term
+
+
+def built(experiments: Sequence[Experiment], terms: Sequence[Term], context: Context) -> tuple[Term, ...]:
+    """The terms with their emulators fitted. Experiments on one run table get parts of one emulator."""
+    groups: list[tuple[ModelSource, Term, list[Term]]] = []
+    for experiment, term in zip(experiments, terms, strict=True):
+        source = source_of(experiment)
+        for index, (other, whole, members) in enumerate(groups):
+            if merged := _merged(other, whole, source, term):
+                groups[index] = other, merged, [*members, term]
+                break
+        else:
+            groups.append((source, term, [term]))
+    done = {}
+    for source, whole, members in groups:
+        fitted = source.build(whole, context)
+        for term in members:
+            emulator = fitted.surrogate if len(members) > 1 else None
+            done[term] = (
+                replace(term, model=emulator.select(term.model.observables), whole=emulator)
+                if emulator
+                else fitted
+            )
+    return tuple(done[term] for term in terms)
+
+
+def _merged(source: ModelSource, whole: Term, other: ModelSource, term: Term) -> Term | None:
+    """`whole` with the observables of `term` too, if both have the same runs and settings."""
+    if not (isinstance(source, Runs) and isinstance(other, Runs) and whole.surrogate and term.surrogate):
+        return None
+    ours, theirs = whole.surrogate.runs, term.surrogate.runs
+    common = [name for name in theirs.observables if name in ours.observables]
+    if (
+        source.emulator.fingerprint != other.emulator.fingerprint
+        or whole.surrogate.cheap
+        or term.surrogate.cheap
+        or ours.select(common).fingerprint != theirs.select(common).fingerprint
+        or (count := len({*ours.observables, *theirs.observables})) > MOST_OBSERVABLES
+        or count * len(ours) > MOST_CELLS
+    ):
+        return None
+    added = theirs.select([name for name in theirs.observables if name not in common])
+    errors = None if ours.errors is None or added.errors is None else np.hstack([ours.errors, added.errors])
+    runs = replace(
+        ours,
+        observables=ours.observables + added.observables,
+        outputs=np.hstack([ours.outputs, added.outputs]),
+        errors=errors,
+    )
+    # In the table's order, so that splitting an experiment does not change the fit.
+    order = dict.fromkeys(name for name in (*whole.columns, *runs.observables) if name in runs.observables)
+    return replace(whole, model=_Unfitted(runs.select(list(order))))

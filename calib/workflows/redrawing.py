@@ -1,6 +1,6 @@
 """Drawing a stored result again with the study as it is now, without sampling."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +15,12 @@ from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.fit import Fit
-from calib.fitting.model_error import with_adopted_errors
+from calib.fitting.settling.settlement import prepared
+from calib.fitting.settling.stage import needs_pilot, repeated
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.verdict import quantities
 from calib.report.blocks import Text
-from calib.results.origin import MEASUREMENTS, Origin, aspects_of, in_order, layout_hash
+from calib.results.origin import MEASUREMENTS, Origin, aspects_of, in_order
 from calib.results.publishing import occupying
 from calib.results.result import Result, require_room_for_result
 from calib.results.stored import SavedResult, StoredFinding, read_folder
@@ -34,6 +35,7 @@ from calib.study.sources import Runs
 _REPEATED = (
     "modes",
     "predictions",
+    "error_budget",
     "curves",
     "emulator",
     "failed_runs",
@@ -96,22 +98,23 @@ def _revisited(study: Study, stored: SavedResult, context: Context) -> tuple[Fin
     if not isinstance(origin, Origin):
         return before, ["the kind of result, since this one records no priors or model"]
     # What needs no emulator is compared first, since a changed study has to fit its emulators anew.
-    if changed := list(_changed_data(origin, study.outline())):
+    if changed := _changed_data(origin, study.outline()):
         return before, changed
-    calibration = in_order(study.calibration(context), origin.names)
-    if set(calibration.parameters.names) != set(origin.names) - {error.parameter for error in origin.adopted}:
+    declared = in_order(study.problem(context), origin.names)
+    if set(declared.parameters.names) != set(origin.names) - set(origin.added):
         return before, ["which parameters are free"]
+    if origin.pilot is None and (origin.added or needs_pilot(prepared(declared))):
+        return before, ["how its errors are treated"]
     # The report shows the settings that the posterior was sampled with.
-    calibration = replace(calibration, sampler=SamplerSettings.model_validate_json(origin.sampler))
-    if origin.adopted:
-        errors = {
-            error.experiment: (error.shape, error.observables, error.correlation) for error in origin.adopted
-        }
-        calibration = with_adopted_errors(Fit(calibration, before.posterior, context.seed), errors)
+    declared = replace(declared, sampler=SamplerSettings.model_validate_json(origin.sampler))
+    calibration = repeated(declared, origin.pilot, bool(origin.added))
+    earlier = _with_earlier_emulators(study, declared, origin, context)
+    earlier = calibration if earlier is declared else repeated(earlier, origin.pilot, bool(origin.added))
+    if not calibration.added == earlier.added == origin.added:
+        return before, ["the error that the data ask of the model"]
     posterior = _free_part(before.posterior, calibration)
     fit = Fit(calibration, posterior, context.seed, context.workers)
-    earlier = _with_earlier_emulators(study, calibration, origin, context)
-    drawn = [(fit.prior_draws[name], before.prior_draws[name]) for name in origin.names]
+    drawn = [(fit.prior_draws[name], before.prior_draws[name]) for name in declared.parameters.names]
     if not all(np.allclose(now[: len(then)], then, rtol=0, atol=1e-7 * np.ptp(then)) for now, then in drawn):
         return before, ["the priors"]
     if changed := origin.changed_densities(earlier, posterior):
@@ -151,12 +154,9 @@ def _kept(extras: Mapping[str, Finding], repeated: Collection[str]) -> dict[str,
     return kept
 
 
-def _changed_data(origin: Origin, calibration: Calibration) -> Iterator[str]:
-    terms = {term.name: term for term in calibration.fitted_terms}
-    if changed := origin.identity.changed_aspects(aspects_of(calibration)):
-        yield from (aspect for aspect in changed if aspect != MEASUREMENTS)
-    elif any(layout_hash(terms[error.experiment]) != error.layout for error in origin.adopted):
-        yield "the `x` or `group` of the fitted data, which shape the fitted model error"
+def _changed_data(origin: Origin, calibration: Calibration) -> list[str]:
+    changed = origin.identity.changed_aspects(aspects_of(calibration))
+    return [aspect for aspect in changed if aspect != MEASUREMENTS]
 
 
 def _free_part(posterior: Posterior, calibration: Calibration) -> Posterior:

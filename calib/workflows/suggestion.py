@@ -8,11 +8,8 @@ from threadpoolctl import threadpool_limits
 from calib.core.arrays import as_points
 from calib.core.errors import InputError, did_you_mean, located, raise_together
 from calib.emulation.surrogate import Surrogate
-from calib.fitting.fit import Fit
-from calib.fitting.model_error import allow_for_model_error
-from calib.fitting.refits import fit_workers
+from calib.fitting.settling.stage import Fitter
 from calib.formats.tables.reader import TableSource, read_table
-from calib.inference.sampling.sample import sample
 from calib.planning.next_runs import Allowed, Suggestion, choose_experiment, next_runs, require_count
 from calib.runtime.parallel import Workers
 from calib.simulation.spec import Campaign, load_campaign
@@ -46,7 +43,7 @@ def suggest(
     campaign = load_campaign(campaign) if isinstance(campaign, str | Path) else campaign
     failures, workers = None if failed is None else read_table(failed), Workers(jobs)
     with located(study.provenance.file), threadpool_limits(1):
-        calibration = study.calibration(Context(seed, workers))
+        calibration = study.problem(Context(seed, workers))
         emulator = next(surrogate for term, surrogate in calibration.surrogates.items() if term.name == name)
         allowed, inputs = (
             Allowed() if campaign is None else _allowed_by(campaign, emulator),
@@ -57,9 +54,7 @@ def suggest(
         quick = study.sampler.model_copy(
             update={"ess": min(study.sampler.ess, _ENOUGH_ESS), "evidence": False}
         )
-        workers = fit_workers(calibration, workers)
-        posterior = sample(calibration.parameters, calibration.likelihood, quick, seed=seed, workers=workers)
-        fit = allow_for_model_error(Fit(replace(calibration, sampler=quick), posterior, seed, workers))
+        fit = Fitter(seed, workers).fit(replace(calibration, sampler=quick))
         calibration, posterior = fit.calibration, fit.posterior
         found = next_runs(calibration, posterior, count, seed=seed, experiment=name, allowed=allowed)
     if posterior.diagnostics.converged:

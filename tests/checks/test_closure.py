@@ -10,7 +10,7 @@ from calib import closure
 from calib.checks.robustness.closure import verdict
 from calib.checks.robustness.mocks import DesignPrior, RunMocks
 from calib.checks.robustness.ranks import Recoveries, Recovery
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.functions import BoundFunction
 
 ANY_POSTERIOR = cases.as_posterior(np.zeros((4, 2)))

@@ -8,7 +8,7 @@ from scipy import stats
 import calib
 from calib import Calibration, expected_gain, influence, sobol_indices, tension
 from calib.fitting.term import Term
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.functions import BoundFunction, FunctionModel
 
 VALUES = cases.SLOPES @ [0.3, -0.2] + [0.05, -0.1, 0.08, 0.0, -0.06, 0.12]

@@ -17,7 +17,7 @@ from calib import (
     Uniform,
 )
 from calib.core.arrays import as_matrix, as_points
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.functions import BoundFunction
 
 

@@ -21,7 +21,8 @@ from calib.core.arrays import as_points
 from calib.core.likelihood import LikelihoodSum
 from calib.core.settings import parse
 from calib.inference.likelihoods import nongaussian
-from calib.inference.likelihoods.gaussian import FunctionLikelihood, with_residuals
+from calib.inference.likelihoods.function import FunctionLikelihood
+from calib.inference.likelihoods.gaussian import with_residuals
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import BoundFunction, FunctionModel
 

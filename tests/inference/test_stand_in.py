@@ -8,7 +8,8 @@ from scipy import stats
 
 import calib
 from calib import FactoredCovariance, GaussianLikelihood, Parameters, SamplerSettings, sample
-from calib.inference.likelihoods.gaussian import FunctionLikelihood, with_residuals
+from calib.inference.likelihoods.function import FunctionLikelihood
+from calib.inference.likelihoods.gaussian import with_residuals
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.standin import learning

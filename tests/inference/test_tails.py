@@ -5,7 +5,7 @@ from scipy import stats
 
 from calib import Normal, Parameters, SamplerSettings, Uniform, sample
 from calib.inference.checkpoint import Checkpoint
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.inference.sampling import sample as sample_module, settings as settings_module, verdict
 from calib.inference.sampling.samplers import external, moves
 from calib.inference.sampling.search.survey import find_peaks, survey

@@ -19,21 +19,7 @@ LAWS = {}
 DECLARED = {"size": 0}
 
 # By law (empty for all) and by the words that a study must have, the cause of each failure that is known.
-BROKEN = {
-    "": {"shared student": "a Student-t error cannot stand beside a shared one"},
-    "a_shared_error_as_a_nuisance_parameter": {
-        "shared": "a shared percentage is of the data, not of the prediction"
-    },
-    "experiments_in_another_order": {"shared": "experiments cannot share a labelled error"},
-    "one_experiment_split_in_two": {
-        "shared": "experiments cannot share a labelled error",
-        "emulator": "experiments on one table are fitted as independent",
-    },
-    "a_measurement_as_normal_samples": {"emulator": "outside results do not share the emulator's error"},
-    "a_point_with_a_huge_error_added": {
-        "misfit": "the model error is in units of each point's error, along ranks of x"
-    },
-}
+BROKEN = {}
 
 
 def law(*quick, needs=(), kinds=KINDS, excludes=()):

@@ -21,7 +21,7 @@ from calib.core.errors import raise_together
 from calib.core.posterior import Diagnostics
 from calib.fitting.term import Term
 from calib.formats.tables.reader import write_csv
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.functions import BoundFunction, FunctionModel
 from calib.study.entries import resolve
 from calib.study.files import Files

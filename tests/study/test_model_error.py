@@ -7,7 +7,6 @@ from scipy import stats
 from scipy.stats import qmc
 
 import calib
-from calib.fitting.model_error import SHAPES
 
 X = np.arange(1.0, 13)
 NAMES = [f"y{index}" for index in range(len(X))]

@@ -11,6 +11,7 @@ from scipy import special
 from calib.core.arrays import Array, Indices
 from calib.core.checks import Check, Finding
 from calib.core.likelihood import Misfit
+from calib.fitting.blocks import Block
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
 from calib.fitting.fit import Fit
@@ -85,11 +86,15 @@ def leave_out(fit: Fit, parts: Sequence[Part], *, refit: bool) -> tuple[Omission
     found: dict[Part, tuple[float, Omission]] = {}
     for term in calibration.terms:
         if own := [part for part in parts if part.term is term]:
-            draws = fit.draws(_affordable(term, own))
+            block = calibration.block_of(term)
+            draws = fit.draws(_affordable(block, own))
             points = calibration.parameters.points(draws)
             for part, given in zip(own, _given_the_rest(calibration, term, draws, own), strict=True):
                 found[part] = _reweighted(
-                    fit, part, given, term.likelihood.log_conditional(points, part.rows, given)
+                    fit,
+                    part,
+                    given,
+                    block.likelihood.log_conditional(points, block.rows(term)[part.rows], given),
                 )
     doubtful = [part for part in parts if refit or part not in found or not found[part][1].change.reliable]
     doubtful = sorted(doubtful, key=lambda part: found[part][0] if part in found else 0)[:MOST_REFITS]
@@ -100,20 +105,21 @@ def leave_out(fit: Fit, parts: Sequence[Part], *, refit: bool) -> tuple[Omission
     return tuple(omissions[part] for part in parts)
 
 
-def _affordable(term: Term, parts: Sequence[Part]) -> int:
+def _affordable(block: Block, parts: Sequence[Part]) -> int:
     entries = sum(len(part.rows) ** 2 for part in parts)
-    return int(np.clip(min(_MOST_ENTRIES / entries, _MOST_WORK / len(term.data) ** 3), 50, 4000))
+    return int(np.clip(min(_MOST_ENTRIES / entries, _MOST_WORK / len(block.data) ** 3), 50, 4000))
 
 
 def _given_the_rest(
     calibration: Calibration, term: Term, draws: Array, parts: Sequence[Part]
 ) -> list[Misfit]:
     """In batches that fit in memory. Points where the model is infinite are dropped."""
-    step, batches = max(1, _MOST_ENTRIES // 4 // len(term.data) ** 2), []
+    block = calibration.block_of(term)
+    step, batches = max(1, _MOST_ENTRIES // 4 // len(block.data) ** 2), []
     for batch in np.split(draws, range(step, len(draws), step)):
-        misfit = term.likelihood.misfit(calibration.parameters.points(batch))
-        finite = np.asarray((np.abs(misfit.residuals / term.data.errors) < 1e120).all(axis=1))
-        batches.append(misfit.take(finite).given_the_rest([part.rows for part in parts]))
+        misfit = block.likelihood.misfit(calibration.parameters.points(batch))
+        finite = np.asarray((np.abs(misfit.residuals / block.data.errors) < 1e120).all(axis=1))
+        batches.append(misfit.take(finite).given_the_rest([block.rows(term)[part.rows] for part in parts]))
     return [Misfit(*map(np.concatenate, zip(*pieces, strict=True))) for pieces in zip(*batches, strict=True)]
 
 
@@ -137,7 +143,10 @@ def _refitted(fit: Fit, part: Part) -> Omission:
     p_value = np.nan
     if term is not None:
         (given,) = _given_the_rest(
-            calibration, term, without.draws(min(_affordable(term, [part]), 1000)), [part]
+            calibration,
+            term,
+            without.draws(min(_affordable(calibration.block_of(term), [part]), 1000)),
+            [part],
         )
         rng = np.random.default_rng(seed_for(fit.seed, part.label))
         p_value = _p_value(given, len(change.shift), rng) if len(given.residuals) else 0.0

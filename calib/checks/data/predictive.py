@@ -11,16 +11,21 @@ from calib.core.checks import ByExperiment, Check, Finding, Status
 from calib.core.data import Data
 from calib.core.errors import listing
 from calib.core.likelihood import Misfit
-from calib.core.prediction import Prediction
+from calib.fitting.blocks import Block
+from calib.fitting.conditioning import Conditioning, unmeasured_places, with_held_out
 from calib.fitting.curves import QUANTILES
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
-from calib.inference.likelihoods.gaussian import GaussianLikelihood, with_residuals
+from calib.fitting.truth import beyond_the_data, true_values
+from calib.inference.likelihoods.gaussian import GaussianLikelihood
+from calib.inference.likelihoods.sites import Sites
 
 WARN_BELOW = 0.01
 """A p-value: one sound study in a hundred is warned."""
 FITTED_WARN_BELOW = 0.05
 """Data that shaped the fit give a cautious p-value, which falls this low under 5% of the time."""
+TOO_CLOSE = 0.001
+"""The chance of so small a χ² below which the errors are in doubt."""
 FAIL_CHI2_PER_POINT = 25.0
 FAIL_PULL = 10.0
 """Misses of five errors throughout, or of ten on one point, come from a wrong sign or unit more often than not."""
@@ -38,10 +43,12 @@ class Agreement:
     """Measured minus predicted, over the error from data, model and discrepancy together."""
     chi2: float
     p_value: float
+    points: float
+    """How many of the measurements count. A limit does only where the prediction passes it."""
 
     def outliers(self) -> list[str]:
         """Pulls that would arise by chance in under 1% of data sets of this size, largest first."""
-        limit = -special.ndtri(WARN_BELOW / (2 * len(self.pulls)))
+        limit = -special.ndtri(WARN_BELOW / (2 * max(self.points, 1)))
         return [self.describe(row) for row in np.argsort(-np.abs(self.pulls)) if abs(self.pulls[row]) > limit]
 
     def describe(self, row: int) -> str:
@@ -55,12 +62,12 @@ class Agreement:
     def statement(self) -> str:
         largest = listing(self.outliers()) or self.describe(int(np.argmax(np.abs(self.pulls))))
         p_value = f"p = {self.p_value:.2g}" if self.p_value > 1e-6 else "p < 1e-6"
-        return f"χ² = {self.chi2:.1f} for {len(self.data)} points ({p_value}). Largest pull: {largest}."
+        return f"χ² = {self.chi2:.1f} for {self.points:.0f} points ({p_value}). Largest pull: {largest}."
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions(Finding):
-    """Bands hold the `QUANTILES` of each observable, with the model's own uncertainty."""
+    """Bands hold the `QUANTILES` of the model under the prior, and of the true value given the data."""
 
     observables: tuple[str, ...]
     """Fitted, then held out, then predicted without a measurement."""
@@ -71,9 +78,18 @@ class Predictions(Finding):
     data_range: Check | None
     mean: Array
     sd: Array
-    """Over the posterior, with the model's own uncertainty."""
+    """Of the true value: the model plus its error, given the fitted data."""
+    model_mean: Array
+    model_sd: Array
+    """Of the bare model, with an emulator's own uncertainty."""
     emulator_sd: Array
     """At the posterior's median."""
+    draws: Array
+    """Joint draws of the true values that were not fitted."""
+    unmeasured: Data
+    """Where the observables without a measurement lie."""
+    beyond: Mask
+    """Which observables lie beyond the range of the fitted ones."""
 
     def summary(self) -> dict[str, dict[str, Any]]:
         measured = {
@@ -87,19 +103,12 @@ class Predictions(Finding):
             if part
             for row, name in enumerate(part.data.observables)
         }
+        columns = {key: getattr(self, key) for key in ("mean", "sd", "model_mean", "model_sd", "emulator_sd")}
         return {
-            name: {
-                "role": "predicted",
-                "mean": mean,
-                "sd": sd,
-                "emulator_sd": own,
-                "measured": None,
-                "error": None,
-            }
+            name: {"role": "predicted", **{key: values[row] for key, values in columns.items()}}
+            | {"beyond_data": self.beyond[row], "measured": None, "error": None}
             | measured.get(name, {})
-            for name, mean, sd, own in zip(
-                self.observables, self.mean, self.sd, self.emulator_sd, strict=True
-            )
+            for row, name in enumerate(self.observables)
         }
 
     def verdicts(self) -> list[Check]:
@@ -109,6 +118,18 @@ class Predictions(Finding):
 
 @dataclass(frozen=True, eq=False)
 class AllPredictions(ByExperiment):
+    @property
+    def draws(self) -> dict[str, Array]:
+        """Joint draws of the true value of each observable that was not fitted."""
+        return {
+            f"{experiment}.{name}" if experiment and len(self.parts) > 1 else name: values
+            for experiment, part in self.parts.items()
+            if isinstance(part, Predictions)
+            for name, values in zip(
+                part.observables[len(part.observables) - part.draws.shape[1] :], part.draws.T, strict=True
+            )
+        }
+
     def summary(self) -> dict[str, Any]:
         return {
             f"{experiment}.{name}" if experiment and len(self.parts) > 1 else name: entry
@@ -130,22 +151,35 @@ def compare(fit: Fit, term: Term) -> Predictions:
     before, after, central = (
         term.forward.predict(points).select(term.observables) for points in (prior, posterior, median)
     )
-    return Predictions(
-        term.observables,
-        _bands(before, rng),
-        _bands(after, rng),
-        _fitted_agreement(term, posterior) if len(term.data) else None,
-        held_out_agreement(term, posterior) if len(term.held_out) else None,
-        check_data_range(term, prior, posterior) if len(term.data) else None,
-        after.mean.mean(axis=0),
-        np.sqrt(after.mean.var(axis=0) + np.mean(after.sd**2, axis=0)),
-        central.sd[0],
+    with np.errstate(invalid="ignore"):
+        truth, places = true_values(fit, term), unmeasured_places(term)
+        draws, further = truth.draw(rng), [beyond_the_data(term, each) for each in (term.held_out, places)]
+        return Predictions(
+            term.observables,
+            _bands(before.mean + before.sd * rng.standard_normal(before.mean.shape)),
+            _bands(draws),
+            _fitted_agreement(term, posterior) if len(term.data) else None,
+            held_out_agreement(term, posterior, fit.conditionings.get(term)) if len(term.held_out) else None,
+            check_data_range(term, prior, posterior) if len(term.data) else None,
+            truth.means.mean(axis=0),
+            truth.sd,
+            after.mean.mean(axis=0),
+            np.sqrt(after.mean.var(axis=0) + np.mean(after.sd**2, axis=0)),
+            central.sd[0],
+            draws[:, len(term.data) :],
+            places,
+            np.concatenate([np.zeros(len(term.data), dtype=bool), *further]),
+        )
+
+
+def _bands(draws: Array) -> Array:
+    finite = np.isfinite(draws)
+    # NumPy's quantiles that skip NaN take one column at a time.
+    return np.asarray(
+        np.quantile(draws, QUANTILES, axis=0)
+        if finite.all()
+        else np.nanquantile(np.where(finite, draws, np.nan), QUANTILES, axis=0)
     )
-
-
-def _bands(prediction: Prediction, rng: np.random.Generator) -> Array:
-    draws = prediction.mean + prediction.sd * rng.standard_normal(prediction.mean.shape)
-    return np.asarray(np.nanquantile(np.where(np.isfinite(draws), draws, np.nan), QUANTILES, axis=0))
 
 
 def _first(points: Points, observables: int) -> Points:
@@ -156,31 +190,42 @@ def _first(points: Points, observables: int) -> Points:
 
 def _fitted_agreement(term: Term, posterior: Points) -> Agreement:
     """The posterior predictive p-value: the chance that repeated measurements would fit worse."""
-    likelihood, few = term.likelihood, _first(posterior, len(term.data))
-    if type(likelihood) is GaussianLikelihood and likelihood.work(few) < len(term.data) ** 3 / 3:
+    likelihood, points = term.likelihood, _first(posterior, len(term.data))
+    if type(likelihood) is GaussianLikelihood and likelihood.work(points) < len(term.data) ** 3 / 3:
         # It needs no matrix for each point, so many data do not cost draws.
         points = _first(posterior, 1)
-        chi2 = np.sum(with_residuals(likelihood, points).residuals ** 2, axis=1)
-        residuals, variances = (
-            term.data.values - likelihood.predict(points).mean,
-            likelihood.variances(points),
-        )
-    else:
-        misfit = likelihood.misfit(few)
-        chi2, residuals, variances = misfit.chi2, misfit.residuals, np.einsum("pii->pi", misfit.covariances)
-    pulls = residuals.mean(axis=0) / np.sqrt(variances.mean(axis=0))
-    return Agreement(term.data, pulls, float(chi2.mean()), float(special.chdtrc(len(pulls), chi2).mean()))
+    (chi2, counts), variances = likelihood.chi_squared(points), likelihood.variances(points)
+    pulls = np.mean(likelihood.pulls(points) * np.sqrt(variances), axis=0) / np.sqrt(variances.mean(axis=0))
+    p_value = np.where(counts > 0, special.chdtrc(np.maximum(counts, 1), chi2), 0.5).mean()
+    return Agreement(term.data, pulls, float(chi2.mean()), float(p_value), float(counts.mean()))
 
 
-def held_out_agreement(term: Term, posterior: Points) -> Agreement:
+def held_out_agreement(term: Term, posterior: Points, conditioning: Conditioning | None = None) -> Agreement:
     """Given the fitted points that share their errors. The posterior's spread counts too, as they did not shape it."""
-    data = term.held_out
-    both = term.measured.select([*data.observables, *term.data.observables]) if term.measured else data
-    misfit = term.likelihood_of(both).misfit(_first(posterior, len(both)))
-    [(residuals, covariances)] = misfit.given_the_rest([np.arange(len(data))])
-    mean, covariance = residuals.mean(axis=0), covariances.mean(axis=0) + np.cov(residuals, rowvar=False)
-    chi2 = float(Misfit(mean[None], covariance[None]).chi2[0])
-    return Agreement(data, mean / np.sqrt(np.diag(covariance)), chi2, float(special.chdtrc(len(data), chi2)))
+    data, both, sites = term.held_out, with_held_out(term), Sites()
+    if term.distribution or not len(term.data):
+        misfit = term.likelihood_of(both).misfit(_first(posterior, len(both)))
+        [(residuals, covariances)] = misfit.given_the_rest([np.arange(len(term.data), len(both))])
+        mean, covariance = residuals.mean(axis=0), covariances.mean(axis=0) + np.cov(residuals, rowvar=False)
+    else:
+        bare, errors = term.forward.predict(posterior).select(data.observables).mean, term.errors.on(data)
+        given = (conditioning or Conditioning(Block((term,)), posterior)).given(
+            term, both, bare, measured=True
+        )
+        mean, covariance, sites = (
+            data.values + errors.offsets - given.means.mean(axis=0),
+            given.covariance,
+            errors.sites,
+        )
+    pulls = mean / np.sqrt(np.diag(covariance))
+    if len(sites):
+        pulls[sites.rows] = sites.apply(
+            "pull", mean[None, sites.rows], np.diag(covariance)[None, sites.rows]
+        )[0]
+    [chi2], [count] = sites.chi_squared(Misfit(mean[None], covariance[None]))
+    return Agreement(
+        data, pulls, float(chi2), float(special.chdtrc(count, chi2)) if count else 0.5, float(count)
+    )
 
 
 def check_goodness_of_fit(fit: Agreement) -> Check:
@@ -188,17 +233,22 @@ def check_goodness_of_fit(fit: Agreement) -> Check:
         "Check the units, signs and errors of the points named. If they are right, the model cannot describe "
         "them all: add a [discrepancy] term, or hold them out."
     )
-    if not (fit.chi2 <= FAIL_CHI2_PER_POINT * len(fit.data) and np.abs(fit.pulls).max() <= FAIL_PULL):
+    if not (fit.chi2 <= FAIL_CHI2_PER_POINT * max(fit.points, 1) and np.abs(fit.pulls).max() <= FAIL_PULL):
         return Check("goodness_of_fit", "fail", f"The model is far from the data: {fit.statement}", remedy)
     if fit.in_tension or fit.p_value < FITTED_WARN_BELOW:
         message = (
             f"The model is in tension with the data, so the intervals may be too narrow: {fit.statement}"
         )
         return Check("goodness_of_fit", "warn", message, remedy)
-    message = f"The model describes the data: {fit.statement}"
-    if fit.p_value > 0.999:
-        message += " A fit this close suggests that the errors are correlated or overstated."
-    return Check("goodness_of_fit", "pass", message)
+    if fit.p_value > 1 - TOO_CLOSE:
+        return Check(
+            "goodness_of_fit",
+            "warn",
+            f"The points scatter far less than their errors: {fit.statement} Errors that are given as independent may be "
+            "shared, and the intervals would then be too narrow.",
+            'Declare what is shared under `correlations`, or fit it: strength = "share", for a parameter from 0 to 1.',
+        )
+    return Check("goodness_of_fit", "pass", f"The model describes the data: {fit.statement}")
 
 
 def check_held_out(held_out: Agreement) -> Check:

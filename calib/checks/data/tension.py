@@ -36,14 +36,15 @@ def tension(
 
 
 def _data_sets(calibration: Calibration) -> Iterator[Part]:
+    several = len(calibration.fitted_terms) + len(calibration.quantities.further) > 1
     for term in calibration.terms:
         groups = dict.fromkeys(term.data.groups)
-        if groups and len(calibration.likelihood.terms) > 1:
+        if groups and several:
             yield Part(term.name or "the data table", term, np.arange(len(term.data)))
         for group in groups if len(groups) > 1 else ():
             rows = np.flatnonzero([label == group for label in term.data.groups])
             yield Part(term.qualified(group or "the points without a group"), term, rows)
-    if calibration.log_likelihood and len(calibration.likelihood.terms) > 1:
+    if calibration.log_likelihood and several:
         yield Part("the log-likelihood function", None, np.arange(0))
 
 

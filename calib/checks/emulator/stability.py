@@ -13,11 +13,12 @@ from calib.core.errors import InputError
 from calib.core.posterior import Posterior
 from calib.emulation.emulator import Emulator
 from calib.emulation.surrogate import Surrogate
+from calib.fitting.budget import EMULATOR, error_budget
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import SMALL_SHIFT, Change, named
 from calib.fitting.fit import Fit
 from calib.fitting.refits import fit_workers
-from calib.fitting.response import Budget, Response, error_budget
+from calib.fitting.response import Response
 from calib.fitting.term import Term
 from calib.runtime.parallel import Workers
 
@@ -45,6 +46,27 @@ class Refit:
     @property
     def severity(self) -> Array:
         return np.asarray(np.abs(self.change.shift) / self.allowed)
+
+
+@dataclass(frozen=True, eq=False)
+class Budget:
+    """The emulators' share of each variance."""
+
+    parameters: Mapping[str, float]
+    observables: Mapping[str, float]
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Budget":
+        budget, observables = error_budget(fit), dict[str, float]()
+        for term in fit.calibration.surrogates:
+            response = fit.response(term)
+            shares = np.diag(response.model_covariance(term.forward)) / response.total_variance
+            observables |= named(map(term.qualified, response.observables), shares)
+        shares_of = budget.shares if budget else {}
+        return cls(
+            {name: shares_of.get(name, {}).get(EMULATOR, 0.0) for name in fit.calibration.parameters.names},
+            observables,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +120,7 @@ def emulator_stability(
     workers = fit_workers(calibration, workers if thorough or not small else None)
     task = partial(_refit, fit, responses, workers)
     refits = tuple(refit for refit in workers.map(task, tasks, "Refitting the emulator") if refit)
-    budget = error_budget(calibration, responses)
+    budget = Budget.of(fit)
     return Stability(names, refits, budget, _verdict(names, refits, budget))
 
 

@@ -13,6 +13,7 @@ from calib.core.checks import Check, Finding, Skipped
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.refits import FALSE_ALARM, NOTHING_FITTED, fit_workers, seed_for, short_settings
+from calib.fitting.settling.stage import Fitter
 from calib.inference.sampling.sample import Earlier, sample
 from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.parallel import Workers
@@ -138,8 +139,11 @@ def _recover(
 ) -> list[Recovery]:
     recoveries = []
     for seed, mock in batch:
-        fit = sample(mock.parameters, mock.likelihood, settings, seed=seed, earlier=earlier)
-        at_truth = float(mock.likelihood.log_likelihood(mock.parameters.points(mock.truth[None]))[0])
+        likelihood = (
+            mock.likelihood or Fitter(earlier.seed, Workers(1)).declared_errors(mock.calibration).likelihood
+        )
+        fit = sample(mock.parameters, likelihood, settings, seed=seed, earlier=earlier)
+        at_truth = float(likelihood.log_likelihood(mock.parameters.points(mock.truth[None]))[0])
         recoveries.append(Recovery.of(fit, mock.truth, at_truth, np.random.default_rng(seed)))
     return recoveries
 

@@ -1,14 +1,16 @@
 """Mock studies with a known truth: made from the prior and the model, or from runs that the emulator never saw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from calib.checks.emulator.validation import validate_emulator
-from calib.core.arrays import Array, Indices, Mask, positions
+from calib.core.arrays import Array, Indices, Mask, Points, positions
+from calib.core.data import NO_DATA
 from calib.core.errors import InputError
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
@@ -20,6 +22,7 @@ from calib.fitting.calibration import Calibration
 from calib.fitting.term import Term
 from calib.runtime.composition import Composed
 from calib.runtime.parallel import Workers
+from calib.runtime.renaming import Renaming
 
 _RUNS_PER_STEP, _MOST_STEPS = 20, 5
 _FEWEST_VALUES = 10
@@ -27,24 +30,79 @@ _FEWEST_VALUES = 10
 
 @dataclass(frozen=True, eq=False)
 class Mock:
-    parameters: Parameters
-    likelihood: Likelihood
+    """A study of mock data, and the values of its free parameters that made them."""
+
+    calibration: Calibration
     truth: Array
+    likelihood: Likelihood | None = None
+    """The study's own likelihood with other values. None where its errors depend on them, and are settled anew."""
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.calibration.parameters
+
+
+def _follows(term: Term) -> bool:
+    """Whether mock data need errors of their own."""
+    return not term.distribution and (
+        term.errors.follows(term.data) or any(each.matters for each in term.errors.following)
+    )
+
+
+def _at_truth(term: Term, true: Array) -> Term:
+    """The term with every error that follows the values at the size that it has for the `true` ones."""
+    expected = dict(zip(term.data.observables, true.tolist(), strict=True))
+    return replace(term, errors=replace(term.errors, expected=expected, independent_weight=1.0))
+
+
+def _as_published(term: Term, values: Array, noise: Array | None = None) -> Term:
+    """The term with mock data, whose errors are computed from their values as an experimenter's would be."""
+    data = term.errors.remeasured(term.data, values, noise)
+    return replace(
+        term,
+        data=data,
+        measured=None,
+        held_out=NO_DATA,
+        predicted=(),
+        errors=replace(term.errors, expected={}),
+    )
 
 
 def prior_mocks(calibration: Calibration, count: int, rng: np.random.Generator) -> list[Mock]:
     """Truths at which a model is infinite are ruled out, here as in the fits."""
-    parameters, likelihoods = calibration.parameters, [term.likelihood for term in calibration.fitted_terms]
+    calibration = replace(calibration, log_likelihood=None, derived=None, curves={})
+    parameters, terms = calibration.parameters, calibration.fitted_terms
     truths = parameters.draw(10 * count, rng)
-    possible = np.isfinite(LikelihoodSum(tuple(likelihoods)).log_likelihood(parameters.points(truths)))
     mocks = []
-    for truth in truths[possible][:count]:
+    for truth in truths[np.isfinite(calibration.likelihood.log_likelihood(parameters.points(truths)))][
+        :count
+    ]:
         point = parameters.points(truth[None])
-        parts = tuple(
-            likelihood.with_values(likelihood.simulate(point, rng)[0]) for likelihood in likelihoods
-        )
-        mocks.append(Mock(parameters, LikelihoodSum(parts), truth))
+        if any(term.distribution for term in terms) or not any(map(_follows, terms)):
+            parts = (
+                block.likelihood.with_values(block.likelihood.simulate(point, rng)[0])
+                for block in calibration.blocks
+            )
+            mocks.append(Mock(calibration, truth, LikelihoodSum(tuple(parts))))
+        else:
+            # A truth that makes an error vanish could not have been published.
+            with suppress(InputError, np.linalg.LinAlgError):
+                mocks.append(Mock(_measured_at(calibration, point, rng), truth))
     return mocks
+
+
+def _measured_at(calibration: Calibration, point: Points, rng: np.random.Generator) -> Calibration:
+    terms = {term.name: term for term in calibration.fitted_terms}
+    true = replace(
+        calibration,
+        terms=tuple(_at_truth(term, term.likelihood.predict(point).mean[0]) for term in terms.values()),
+    )
+    for block in true.blocks:
+        values = block.likelihood.simulate(point, rng)[0]
+        terms |= {
+            term.name: _as_published(terms[term.name], values[block.rows(term)]) for term in block.terms
+        }
+    return replace(calibration, terms=tuple(terms.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,12 +232,23 @@ class RunMocks:
             truth = np.array([(drawn | known)[name] for name in parameters.names])
             # The run brings its noise with it, so only the other errors are drawn.
             the_run = term.observed(ConstantModel(outputs, runs.outputs[row, columns]))
-            values = term.distribution(the_run, data).simulate(drawn | known, rng)[0]
+            alone = replace(term, data=data, renaming=Renaming(), whole=None)
+            true = the_run.predict(drawn | known).select(data.observables).mean[0]
+            values = (
+                (_at_truth(alone, true) if _follows(alone) else alone)
+                .likelihood_about(the_run, data)
+                .simulate(drawn | known, rng)[0]
+            )
             model, scatter = term.observed(emulator.select(outputs)), of_run[np.ix_(columns, columns)]
             if isinstance(model, Composed):
                 slopes = model.jacobian(drawn | known)[positions(data.observables, model.observables)]
                 scatter = slopes @ scatter @ slopes.T
-            yield Mock(parameters, term.distribution(model, data).with_values(values, scatter), truth)
+            alone = replace(alone, model=emulator.select(outputs))
+            study = Calibration(parameters, (alone,), sampler=self.calibration.sampler)
+            if _follows(alone):
+                yield Mock(study.with_term(_as_published(alone, values, scatter)), truth)
+            else:
+                yield Mock(study, truth, alone.likelihood_about(model, data).with_values(values, scatter))
 
 
 def _without_fold(emulator: Surrogate, fold: int) -> Surrogate | None:

@@ -24,6 +24,19 @@ from calib.formats.tables.reader import TableSource, TextTable, notice, open_tab
 from calib.formats.tables.sources import MAX_POINTS, require_within
 from calib.formats.tables.uncertainties import ErrorKeys, read_errors, total_error
 
+HOLD_OUT = "hold_out"
+"""The column that marks held-out points. It is kept with the further columns, as 1 or 0."""
+_TRUTHS = {
+    "true": 1.0,
+    "yes": 1.0,
+    "1": 1.0,
+    "1.0": 1.0,
+    "false": 0.0,
+    "no": 0.0,
+    "0": 0.0,
+    "0.0": 0.0,
+    "": 0.0,
+}
 PLAIN_COLUMNS = ("observable", "value", "error")
 Limit = Literal["upper", "lower"]
 _LIMITS: dict[str, Limit] = {"upper": "upper", "<": "upper", "lower": "lower", ">": "lower"}
@@ -50,6 +63,8 @@ class Point:
     kept: Mapping[str, float] = field(default_factory=dict)
     published: bool = False
     """Whether it is from a HEPData table, which its user is not expected to correct."""
+    percentages: frozenset[str] = frozenset()
+    """The labels of the errors that are written as percentages."""
 
 
 def column_points(
@@ -88,6 +103,7 @@ def column_points(
             limits.get(sides[row]),
             unit,
             {"index": str(row + 1), "points": str(len(table))},
+            percentages=frozenset(errors.percentages),
         )
         for row, value in enumerate(table.numbers(name).tolist())
     ]
@@ -152,6 +168,8 @@ def table_points(
         texts = {key: ("",) * len(table) if name is None else table.text(name) for key, name in own.items()}
         x = table.numbers(own["x"]) if own["x"] else np.full(len(table), np.nan)
         kept = {name: table.numbers(name) for name in keys.keep if name in table}
+        if held := table.find(HOLD_OUT):
+            kept[HOLD_OUT] = _truths(table, held)
         for row, point in enumerate(column_points(table, value, errors, own["limit"], keys, notices)):
             name, group, label, unit = (texts[key][row] for key in ("name", "group", "label", "unit"))
             fields, unit = (
@@ -162,7 +180,7 @@ def table_points(
             points.append(
                 replace(point, name=name, group=group, label=label, unit=unit, bin=Bin(x[row]), fields=fields)
             )
-        used = {value, *kept, *own.values(), *(column.name for column in errors)}
+        used = {value, held, *kept, *own.values(), *(column.name for column in errors)}
     else:
         wide, used = _wide_columns(table), set()
         require_within(len(wide), MAX_POINTS, "measurements")
@@ -173,6 +191,42 @@ def table_points(
             used |= {name, limit, *(column.name for column in errors)}
     notices += [*table.notices, *_unused(table, [name for name in table.names if name and name not in used])]
     return points
+
+
+def _truths(table: TextTable, name: str) -> Array:
+    truths = np.array([_TRUTHS.get(cell.lower(), np.nan) for cell in table.text(name)])
+    table.refuse(np.isnan(truths), name, "this is neither true nor false", "Write true, false or nothing.")
+    return truths
+
+
+def unmeasured_points(table: TextTable, keep: Sequence[str]) -> list[Point]:
+    """The rows of a table that names observables and says where they lie, without values."""
+    if (named := _name_column(table)) is None:
+        raise InputError(
+            "there is no column 'observable'",
+            file=table.source,
+            remedy=did_you_mean("observable", table.names),
+        )
+    if table.find("value"):
+        remedy = "Put measurements into the data file, and hold them out there."
+        raise InputError(
+            "has a column 'value', but lists what was not measured", file=table.source, remedy=remedy
+        )
+    texts = {key: table.text(name) for key in ("group", "label", "unit") if (name := table.find(key))}
+    x = table.numbers(name) if (name := table.find("x")) else np.full(len(table), np.nan)
+    kept = {name: table.finite([name])[:, 0] for name in keep}
+    blank = Point(table.source, "", 0.0, {}, (), None, "", {})
+    return [
+        replace(
+            blank,
+            place=table.labels[row],
+            name=name,
+            bin=Bin(x[row]),
+            kept={key: column[row] for key, column in kept.items()},
+            **{key: cells[row] for key, cells in texts.items()},  # type: ignore[arg-type]
+        )
+        for row, name in enumerate(table.text(named))
+    ]
 
 
 def _unused(table: TextTable, names: Sequence[str]) -> list[Check]:

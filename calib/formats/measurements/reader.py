@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from os import PathLike
 from pathlib import Path
@@ -13,13 +14,14 @@ from pydantic import Field, model_validator
 
 from calib.core.arrays import Array, Mask
 from calib.core.checks import Check, Status
-from calib.core.data import Data, covariance_of, independent_errors
+from calib.core.components import Component, Scale, covariance_of, decomposed
+from calib.core.data import Data, independent_errors
 from calib.core.errors import InputError, collected, did_you_mean, listing, located, raise_together
 from calib.formats.measurements.covariance import MatrixKeys, read_covariance
 from calib.formats.measurements.files import read_points
-from calib.formats.measurements.points import Point, table_points
+from calib.formats.measurements.points import Point, table_points, unmeasured_points
 from calib.formats.measurements.selection import Selection
-from calib.formats.tables.reader import TableSource, notice, open_table
+from calib.formats.tables.reader import TableSource, notice, open_table, read_table
 from calib.formats.tables.recognise import BY_FILE, require_files
 from calib.formats.tables.sources import MAX_POINTS, files_on_disk, find_paths, require_within
 from calib.formats.tables.uncertainties import ErrorKeys, size
@@ -27,9 +29,6 @@ from calib.formats.tables.uncertainties import ErrorKeys, size
 MAX_LABELS = 1000
 _LARGEST = 1e150
 """Beyond this, a square is no longer finite."""
-
-_LOPSIDED = 0.3
-"""Of the whole error. Making such sides equal moves a mean by a quarter of that error."""
 
 
 class DataTable(Selection):
@@ -43,13 +42,19 @@ class DataSource(Selection, MatrixKeys):
 
     file: str | list[str] = Field(default_factory=list)
     tables: list[DataTable] = Field(default_factory=list)
+    covariance_scaling: Scale | None = None
+    """Whether the errors of a covariance matrix are shares of the true values, as `scale` says of a labelled error."""
 
     @model_validator(mode="after")
     def _require_a_file(self) -> Self:
         if not (self.file or self.tables):
             raise ValueError("the key 'file' is required")
         if not self.covariance:
-            for key in (key for key in MatrixKeys.model_fields if "covariance" in key and getattr(self, key)):
+            for key in (
+                key
+                for key in (*MatrixKeys.model_fields, "covariance_scaling")
+                if "covariance" in key and getattr(self, key)
+            ):
                 raise ValueError(f"{key} needs a covariance file")
             return self
         if self.covariance_of == [] and self.covariance_is == "correlation":
@@ -137,11 +142,19 @@ def _combine(
         _require_sound(points, errors, keys)
         groups, x = tuple(point.group for point in points), np.array([point.bin.x for point in points])
         replaced = keys.replaced(errors)
-        own = {label: sizes for label, sizes in errors.items() if label not in replaced}
-        covariance = covariance_of(own, keys.correlations, groups, x)
+        components = [
+            _component(label, shifts[label], points, keys) for label in errors if label not in replaced
+        ]
+        covariance = covariance_of(components, groups, x)
+    values = np.array([point.value for point in points])
     if matrices:
         covered = {label: sizes for label, sizes in errors.items() if label in replaced}
-        covariance += read_covariance(matrices, listed, covered, keys)
+        covariance += (matrix := read_covariance(matrices, listed, covered, keys))
+        if np.isfinite(matrix).all() and (np.diag(matrix) >= 0).all():
+            relative = keys.covariance_is == "relative"
+            components += decomposed(
+                matrix, values, groups, x, keys.covariance_scaling or ("relative" if relative else None)
+            )
         if covered:
             notices.append(
                 notice("pass", str(matrices[0]), f"stands for the errors {listing(map(repr, covered))}")
@@ -152,26 +165,54 @@ def _combine(
     correlated = replaced | {label for label in keys.correlations if keys.correlations[label].strength}
     sides = _sides(shifts, correlated, np.diag(covariance))
     one_sided = (sides == 0).any(axis=0) & (sides != 0).any(axis=0)
-    notices += _oddities(points, shifts, correlated, one_sided, np.sqrt(np.diag(covariance)))
+    notices += _oddities(points, shifts, correlated, one_sided)
     uneven = np.flatnonzero(~np.isclose(sides[0], sides[1], rtol=1e-9, atol=0) & ~one_sided).tolist()
     names = tuple(point.name for point in points)
     limits = {point.name: point.limit for point in points if point.limit}
     asymmetric = {names[row]: tuple(sides[:, row].tolist()) for row in uneven}
     return Data(
         names,
-        np.array([point.value for point in points]),
+        values,
         covariance,
         groups,
         x,
         source,
         limits=limits,
         asymmetric=asymmetric,
-        independent=independent_errors(errors, correlated, names, {*limits, *asymmetric}),
+        independent=independent_errors(components, names, {*limits, *asymmetric}),
+        components=tuple(components),
         labels={point.name: point.label for point in points if point.label},
         units={point.name: point.unit for point in points if point.unit},
         kept={point.name: point.kept for point in points if point.kept},
         notices=tuple(dict.fromkeys(notices)),
     )
+
+
+def _component(label: str, shifts: Array, points: Sequence[Point], keys: DataSource) -> Component:
+    """One labelled error. If it is shared and has unequal sides, it gets the mean and variance of a two-piece normal."""
+    sizes = size(shifts)
+    percentage = all(label in point.percentages for point in compress(points, sizes))
+    component = Component.declared(label, sizes, keys.correlations.get(label), percentage)
+    up, down = shifts
+    if component.correlation is None or not (uneven := (up * down <= 0) & (up != -down)).any():
+        return component
+    spread = np.copysign(np.sqrt((1 - 2 / np.pi) * (up + down) ** 2 + np.abs(up * down)), sizes)
+    offsets = np.sqrt(2 / np.pi) * (up + down)
+    return replace(component, sizes=np.where(uneven, spread, sizes), offsets=np.where(uneven, offsets, 0))
+
+
+def read_unmeasured(source: TableSource, keep: tuple[str, ...] = ()) -> Data:
+    """The observables that `source` lists for prediction, with their groups, `x` and the further columns `keep`.
+
+    Their values are zero and their errors one, and neither means anything.
+    """
+    table = read_table(source)
+    with located(table.source):
+        points = [
+            replace(point, shifts={"error": np.array([1.0, -1.0])})
+            for point in unmeasured_points(table, keep)
+        ]
+    return _combine(points, [], DataSource(file=table.source), [], table.source)
 
 
 def _sides(shifts: Mapping[str, Array], correlated: set[str], variances: Array) -> Array:
@@ -184,17 +225,13 @@ def _sides(shifts: Mapping[str, Array], correlated: set[str], variances: Array) 
 
 
 def _oddities(
-    points: Sequence[Point], shifts: Mapping[str, Array], correlated: set[str], one_sided: Mask, whole: Array
+    points: Sequence[Point], shifts: Mapping[str, Array], correlated: set[str], one_sided: Mask
 ) -> Iterator[Check]:
     """Where an error had to be made symmetric, or was empty."""
     up, down = np.reshape(list(shifts.values()), (-1, 2, len(points))).transpose(1, 0, 2)
     signs, shared = np.sign(up) * np.sign(down), np.isin(list(shifts), list(correlated))[:, None]
-    lone = (np.isnan(up) != np.isnan(down)) | ((signs == 0) & (up != down) & (shared | one_sided))
-    evened = shared & (signs <= 0) & (up != -down)
-    lopsided = evened & (np.abs(up + down) > _LOPSIDED * whole)
+    lone = (np.isnan(up) != np.isnan(down)) | ((signs == 0) & (up != down) & one_sided & ~shared)
     kinds: list[tuple[Status, str, Mask]] = [
-        ("pass", "correlated errors were made symmetric", evened & ~lopsided),
-        ("warn", "correlated errors were made symmetric, though their sides differ much", lopsided),
         ("warn", "both sides of an error have the same sign, and the larger was used", signs > 0),
         ("warn", "a one-sided error was used for both sides", lone),
         ("warn", "an empty error was taken as zero", np.isnan(up) & np.isnan(down)),

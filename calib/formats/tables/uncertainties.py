@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from calib.core.arrays import Array
-from calib.core.data import Correlation
+from calib.core.components import Correlation
 from calib.core.errors import InputError, listing
 from calib.core.settings import Settings
 from calib.formats.tables.cells import LEVEL, is_missing, says_percent, sigmas_at
@@ -47,6 +47,8 @@ class ErrorShifts(NamedTuple):
     negative: list[tuple[int, str]]
     """The first row, and the name, of each column with a negative size."""
     assumed: list[str]
+    percentages: set[str]
+    """The labels whose every size is written as a percentage."""
 
 
 def size(shifts: Array) -> Array:
@@ -70,12 +72,12 @@ def read_errors(
     keys: ErrorKeys | None = None,
 ) -> ErrorShifts:
     """The errors that `columns` give for the `owner`, which is a table and its column of values."""
-    keys, errors, values = keys or ErrorKeys(), ErrorShifts({}, [], []), owner[0].numbers(owner[1])
+    keys, errors, values = keys or ErrorKeys(), ErrorShifts({}, [], [], set()), owner[0].numbers(owner[1])
     for given in dict.fromkeys(column.label for column in columns):
         if not (label := keys.labels.get(given, given)):
             continue
         own = sorted((column for column in columns if column.label == given), key=lambda column: -column.side)
-        sizes, factors = np.stack(
+        sizes, factors, shares = np.stack(
             [_read(table, column, owner, values, given in keys.percent) for column in own], 1
         )
         if [column.side for column in own] not in ([0], [1, -1]):
@@ -104,6 +106,8 @@ def read_errors(
             table.refuse(taken & (size(shifts) != 0), own[0].name, "`labels` gives two errors the same label")
             shifts = np.where(taken, errors.shifts[label], shifts)
         errors.shifts[label] = shifts
+        if shares[np.nan_to_num(sizes) != 0].all():
+            errors.percentages.add(label)
     if len(errors.shifts) > 1:
         _count_once(table, columns, errors, keys)
     return errors
@@ -117,7 +121,7 @@ def _fault(table: TextTable, columns: Sequence[ErrorColumn], cause: str, remedy:
 def _read(
     table: TextTable, column: ErrorColumn, owner: tuple[TextTable, str], values: Array, percent: bool
 ) -> Array:
-    """The numbers as written, and the factors that give them the unit and, for a percentage, the sign of `values`."""
+    """The numbers as written, the factors that give them the unit and sign of `values`, and which are percentages."""
     sizes, marked = table.percentages(column.name)
     # In a file of errors, a column may have its value's name, and the factor of that name is the value's.
     key = column.name + "_error" * (column.name == owner[1])
@@ -173,7 +177,7 @@ def _read(
         sizes, scale = np.sqrt(sizes), scale and abs(scale) ** 0.5
     # A cell's own % needs no factor, except from another confidence level.
     share = values / 100 * np.where(marked & (sigmas in (0, 1)), 1, scale or 1)
-    return np.array([sizes, np.where(marked | percent, share, scale or follows)])
+    return np.array([sizes, np.where(marked | percent, share, scale or follows), marked | percent])
 
 
 def _units(table: TextTable, name: str) -> list[str]:

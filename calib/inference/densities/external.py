@@ -96,6 +96,11 @@ class ExternalLikelihood(Likelihood):
     notices: tuple[Check, ...] = ()
 
     @property
+    def moments(self) -> tuple[Array, Array]:
+        """The samples' mean and covariance."""
+        return self.envelope.mean, self.envelope.scale / _WIDENING
+
+    @property
     def _predicted(self) -> list[str]:
         return [name for name in self.density.names if self.derived and name in self.derived.observables]
 

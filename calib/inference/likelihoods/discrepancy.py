@@ -1,44 +1,34 @@
 """What a model may miss even at the true parameters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import field_validator, model_validator
 
-from calib.core.arrays import Array, Points, as_matrix, positions
-from calib.core.data import Correlation, Data
+from calib.core.arrays import Array
+from calib.core.components import Correlation
+from calib.core.data import Data
 from calib.core.errors import InputError, located
 from calib.core.settings import Settings
+from calib.inference.likelihoods.terms import ErrorTerm, Rows
 
 AUTO = "auto"
-
-
-class ErrorTerm(Protocol):
-    """Adds `size` squared times `shape` to the covariance. A name stands for a parameter."""
-
-    @property
-    def size(self) -> float | str: ...
-
-    @property
-    def length(self) -> str | None: ...
-
-    def shape(self, data: Data, lengths: Array | None = None) -> Array:
-        """For a size of one; with `lengths`, one matrix for each."""
 
 
 class Discrepancy(Settings):
     """What the model may miss even at the true parameters, as one more normal error on each observable.
 
     Args:
-        size: A standard deviation, or the name of the parameter that holds it. With "auto" the study tests
-            whether the data ask for one, and 0 keeps exactly the declared errors.
-        scale: The unit of `size`: that of the data, each measured value, or each measurement's error.
+        size: A standard deviation, or the name of the parameter that holds it. With "auto" the data
+            choose it, or none, and 0 keeps exactly the declared errors.
+        scale: The unit of `size`: that of the data, each predicted value, or each measurement's error.
         power: The size grows as each point's `x` to this power.
         column: A column of the data that holds a further factor on the size.
         correlation: Between the points; by default, none.
         length: The parameter that holds the correlation's length, if that is fitted.
+        inputs: Columns of the data, such as N and Z, over which it is a smooth function. Each gets a fitted length.
     """
 
     size: float | str = AUTO
@@ -47,6 +37,7 @@ class Discrepancy(Settings):
     column: str | None = None
     correlation: Correlation | None = None
     length: str | None = None
+    inputs: tuple[str, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -65,60 +56,78 @@ class Discrepancy(Settings):
 
     @model_validator(mode="after")
     def _require_a_size_for_a_shape(self) -> "Discrepancy":
-        if self.size == AUTO and (shaped := sorted(self.model_fields_set - {"size"})):
-            raise ValueError(f"{shaped[0]} needs a size: a number, or the name of a parameter")
+        allowed = {"size", "inputs", "scale"} if self.inputs else {"size"}
+        if (self.size == AUTO or self.inputs) and (shaped := sorted(self.model_fields_set - allowed)):
+            raise ValueError(
+                f"{shaped[0]} does not go with inputs, whose correlation is fitted"
+                if self.inputs
+                else f"{shaped[0]} needs a size: a number, or the name of a parameter"
+            )
+        if len(set(self.inputs)) < len(self.inputs):
+            raise ValueError("inputs names a column twice")
+        if self.correlation and isinstance(self.correlation.strength, str):
+            raise ValueError("a discrepancy's strength is a number. To fit it, give two terms a size each")
+        if self.correlation and (self.correlation.within == "study" or self.correlation.scale):
+            raise ValueError(
+                "a discrepancy belongs to one experiment, and its `scale` stands beside `correlation`"
+            )
         return self
 
-    def shape(self, data: Data, lengths: Array | None = None) -> Array:
-        unit = {"absolute": np.ones(len(data)), "relative": np.abs(data.values), "errors": data.errors}[
-            self.scale
-        ]
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.size, self.length) if isinstance(name, str) and name != AUTO)
+
+    def term(self, rows: Rows, independent: bool = False) -> ErrorTerm:
+        # The term at some measurements, without any `inputs`. A point without a measurement may lack x and columns.
+        data, unit = rows.data, self.unit(rows)
+        correlation = None if independent else self.correlation or (Correlation() if self.length else None)
         with located(data.source, "discrepancy"):
-            if (self.power or self.length) and np.isnan(data.x).any():
+            if (self.power or self.length or (correlation and correlation.length)) and np.isnan(
+                data.x[~rows.unmeasured]
+            ).any():
                 raise InputError("a power or a correlation length needs an `x` for every point")
-            if self.power:
-                unit = unit * np.abs(data.x) ** self.power
-            if self.column:
-                unit = unit * [data.kept.get(name, {}).get(self.column, np.nan) for name in data.observables]
-                if not np.isfinite(unit).all():
-                    raise InputError(
-                        f"the discrepancy needs a number in the column {self.column!r} for every point"
-                    )
-            correlation = self.correlation or (
-                Correlation(strength=1.0, length=None) if self.length else None
-            )
-            matrix = correlation.matrix(data.groups, data.x) if correlation else np.eye(len(data))
-        if lengths is not None:
-            matrix = matrix * np.exp(-0.5 * ((data.x[:, None] - data.x) / lengths[:, None, None]) ** 2)
-        return np.asarray(matrix * np.outer(unit, unit))
+            for name in columns_of([self]):
+                if not np.isfinite(input_column(rows, name)[~rows.unmeasured]).all():
+                    raise InputError(f"the discrepancy needs a number in the column {name!r} for every point")
+        if self.power:
+            unit = unit * np.abs(_filled(data.x)) ** self.power
+        if self.column:
+            unit = unit * _filled(rows.column(self.column))
+        sizes = unit if isinstance(self.size, str) else self.size * unit
+        return ErrorTerm(
+            "discrepancy",
+            sizes**2,
+            partial(_covariance, correlation, data, sizes) if correlation else None,
+            of_model=True,
+            parameter=self.size if isinstance(self.size, str) else "",
+            length=(self.length, data.x) if self.length else None,
+        )
+
+    def unit(self, rows: Rows) -> Array:
+        return {
+            "absolute": np.ones(len(rows.data)),
+            "relative": np.abs(rows.expected),
+            "errors": rows.errors,
+        }[self.scale]
 
 
-@dataclass(frozen=True, eq=False)
-class FittedModelError:
-    """The term that the check `model_error` adds: in units of each measurement's error."""
-
-    size: str
-    observables: Sequence[str]
-    correlation: Array
-    length = None
-
-    def shape(self, data: Data, lengths: Array | None = None) -> Array:
-        rows = positions(data.observables, self.observables)
-        return np.asarray(self.correlation[np.ix_(rows, rows)] * np.outer(data.errors, data.errors))
+def _filled(values: Array) -> Array:
+    """A point that was never measured, and has no number, is taken to be typical."""
+    known = np.isfinite(values)
+    return np.where(known, values, np.median(values[known]) if known.any() else 1.0)
 
 
-def parameters_of(terms: Sequence[ErrorTerm]) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(name for term in terms for name in (term.size, term.length) if isinstance(name, str))
-    )
+def _covariance(correlation: Correlation, data: Data, sizes: Array) -> Array:
+    matrix, placed = correlation.matrix(data.groups, _filled(data.x)), np.isfinite(data.x)
+    if correlation.length:
+        matrix *= np.outer(placed, placed) | np.eye(len(data), dtype=bool)
+    return np.asarray(matrix * np.outer(sizes, sizes))
 
 
-def covariance_of(term: ErrorTerm, data: Data, points: Points) -> Array:
-    """Shaped (points, observables, observables), where one point may stand for all."""
-    size = as_matrix(points, [term.size])[:, 0] if isinstance(term.size, str) else np.array([term.size])
-    lengths = as_matrix(points, [term.length])[:, 0] if term.length else None
-    return np.asarray(size[:, None, None] ** 2 * term.shape(data, lengths))
+def input_column(rows: Rows, name: str) -> Array:
+    return rows.data.x if name == "x" else rows.column(name)
 
 
 def columns_of(terms: Sequence[Discrepancy]) -> tuple[str, ...]:
-    return tuple(term.column for term in terms if term.column)
+    """The further columns of the data that these terms read."""
+    return tuple(dict.fromkeys(name for term in terms for name in (term.column, *term.inputs) if name))

@@ -1,7 +1,7 @@
 """The normal log density of a batch of residuals, and its derivatives.
 
-The covariance at each point is `fixed` + `excess` * `shape` + the model's own, where `excess` is the
-square of a sampled discrepancy size. Both classes give the same numbers; `LowRank` is the faster.
+The covariance at each point is `fixed` + the model's own + each of `shapes` times its `excess`, which is the factor that
+a sampled size gives it, shaped (points, shapes). Both classes give the same numbers; `LowRank` is the faster.
 """
 
 from dataclasses import dataclass
@@ -47,13 +47,19 @@ class Correction(NamedTuple):
     matrices: Array
 
 
-def factorise(fixed: Array, shape: Array | None, model: ModelCovariance) -> "LowRank | Dense":
+def factorise(fixed: Array, shapes: Array, model: ModelCovariance) -> "LowRank | Dense":
     """Do once the work that is the same for every prediction of one model."""
-    if model is None:
-        return LowRank.build(fixed, shape, np.empty((len(fixed), 0)))
-    if isinstance(model, FactoredCovariance) and model.scale is None and model.basis.shape[1] < len(fixed):
-        return LowRank.build(fixed + model.constant, shape, model.basis)
-    return Dense(fixed, shape)
+    if len(shapes) <= 1:
+        shape = shapes[0] if len(shapes) else None
+        if model is None:
+            return LowRank.build(fixed, shape, np.empty((len(fixed), 0)))
+        if (
+            isinstance(model, FactoredCovariance)
+            and model.scale is None
+            and model.basis.shape[1] < len(fixed)
+        ):
+            return LowRank.build(fixed + model.constant, shape, model.basis)
+    return Dense(fixed, shapes)
 
 
 class _Reduced(NamedTuple):
@@ -100,7 +106,8 @@ class LowRank:
             stretch, vectors = linalg.eigh(
                 (shape / np.outer(sd, sd)).T, correlation.T, overwrite_a=True, overwrite_b=True
             )
-            stretch, whitening = np.maximum(stretch, 0), vectors.T
+            # A fitted strength adds only off the diagonal, and so shrinks some directions.
+            stretch, whitening = np.maximum(stretch, 0 if shape.diagonal().any() else -1 + 1e-12), vectors.T
         whitening /= sd
         basis = whitening @ basis
         return cls(whitening, stretch, basis, basis.T @ basis, float(constant))
@@ -133,7 +140,7 @@ class LowRank:
             by_variances += 0.5 * np.vecdot(along @ correction.matrices, along)
             if self.stretch is not None:
                 by_excess += 0.5 * np.vecdot(solutions @ correction.matrices, solutions) @ self.stretch
-        return Slopes(log_density, Cotangent(self._times(solved), by_variances), by_excess)
+        return Slopes(log_density, Cotangent(self._times(solved), by_variances), by_excess[:, None])
 
     def log_pointwise(self, residuals: Array, model: ModelCovariance, excess: Array) -> Array:
         """Of each residual given the others, which needs only the diagonal of the inverse covariance."""
@@ -164,7 +171,7 @@ class LowRank:
     def draw(self, model: ModelCovariance, excess: Array, rng: np.random.Generator) -> Array:
         white = rng.standard_normal((len(excess), len(self.basis)))
         if self.stretch is not None:
-            white *= np.sqrt(1 + excess[:, None] * self.stretch)
+            white *= np.sqrt(1 + excess * self.stretch)
         if isinstance(model, FactoredCovariance):
             white += rng.normal(0, np.sqrt(model.variances)) @ self.basis.T
         if self.whitening.ndim == 1:
@@ -210,7 +217,7 @@ class LowRank:
         white = self._times(residuals, transposed=True)
         precision, gram = np.ones(white.shape[1]), self.gram
         if self.stretch is not None:
-            precision = 1 / (1 + excess[:, None] * self.stretch)
+            precision = 1 / (1 + excess * self.stretch)
             gram = self._gram(precision)
         sd = np.sqrt(model.variances) if isinstance(model, FactoredCovariance) else white[:, :0]
         inner = gram * np.einsum("pi,pj->pij", sd, sd)
@@ -243,7 +250,7 @@ class Dense:
     """One factorisation a point, in blocks small enough to stay in the processor's cache."""
 
     fixed: Array
-    shape: Array | None
+    shapes: Array
 
     @property
     def work(self) -> float:
@@ -256,13 +263,12 @@ class Dense:
         self, residuals: Array, model: ModelCovariance, excess: Array, rows: Indices
     ) -> Conditional:
         """From the end of a Cholesky factor in which `rows` come last."""
-        assert model is not None
         order = np.concatenate([np.delete(np.arange(len(self.fixed)), rows), rows])
         square = np.ix_(order, order)
-        ordered = Dense(self.fixed[square], None if self.shape is None else self.shape[square])
+        ordered = Dense(self.fixed[square], self.shapes[:, order[:, None], order])
         others = residuals[:, order]
         others[:, len(order) - len(rows) :] = 0
-        rest, ends = ordered._leading(others, model.select(order), excess, len(order) - len(rows))
+        rest, ends = ordered._leading(others, model and model.select(order), excess, len(order) - len(rows))
         products = ends @ ends[:, :-1].mT
         return Conditional(rest, products[:, -1] + residuals[:, rows], products[:, :-1])
 
@@ -288,11 +294,18 @@ class Dense:
     def slopes(
         self, residuals: Array, model: ModelCovariance, excess: Array, correction: Correction | None = None
     ) -> Slopes:
-        assert isinstance(model, FactoredCovariance)
         count, size = residuals.shape
+        model = model or FactoredCovariance(
+            np.zeros_like(self.fixed), np.empty((size, 0)), np.empty((count, 0))
+        )
+        assert isinstance(model, FactoredCovariance)
         scale = np.ones_like(residuals) if model.scale is None else model.scale
         by_mean, by_scale = np.empty((2, count, size))
-        by_variances, (volume, by_excess) = np.empty_like(model.variances), np.zeros((2, count))
+        by_variances, volume, by_excess = (
+            np.empty_like(model.variances),
+            np.zeros(count),
+            np.zeros(excess.shape),
+        )
         for rows in self._blocks(count):
             total, inner = self._total(model, excess, rows)
             inverse, volume[rows] = _invert(total)
@@ -305,8 +318,7 @@ class Dense:
             by_scale[rows] = ((twice * inner) @ scale[rows, :, None])[:, :, 0]
             basis = scale[rows, :, None] * model.basis
             by_variances[rows] = 0.5 * np.einsum("pik,pik->pk", twice @ basis, basis)
-            if self.shape is not None:
-                by_excess[rows] = 0.5 * twice.reshape(len(twice), -1) @ self.shape.ravel()
+            by_excess[rows] = 0.5 * np.tensordot(twice, self.shapes, ([1, 2], [1, 2]))
         log_density = -volume - 0.5 * ((residuals * by_mean).sum(axis=1) + size * _LOG_TWO_PI)
         sensitivity = Cotangent(by_mean, by_variances, None if model.scale is None else by_scale)
         return Slopes(log_density, sensitivity, by_excess)
@@ -317,8 +329,9 @@ class Dense:
 
     def _total(self, model: ModelCovariance, excess: Array, rows: slice) -> tuple[Array, Array]:
         """The whole covariance at some of the points, and the model's part before it is scaled."""
-        assert model is not None
-        if isinstance(model, DenseCovariance):
+        if model is None:
+            inner = np.zeros((len(excess[rows]), 1, 1))
+        elif isinstance(model, DenseCovariance):
             inner = model.matrices[rows]
         elif model.basis.size:
             inner = (model.basis * model.variances[rows, None, :]) @ model.basis.T
@@ -331,8 +344,8 @@ class Dense:
             total += self.fixed
         else:
             total = inner + self.fixed
-        if self.shape is not None:
-            total += excess[rows, None, None] * self.shape
+        if len(self.shapes):
+            total += np.tensordot(excess[rows], self.shapes, 1)
         return total, inner
 
 

@@ -12,7 +12,7 @@ from calib.core.posterior import Quantity
 from calib.fitting.curves import CurveBands, Curves
 from calib.report.blocks import Plot
 from calib.report.options import BandOptions
-from calib.report.parts.predictions import draw_measurements, measured_points
+from calib.report.parts.predictions import draw_measurements, hatch_beyond, measured_points
 from calib.report.style import GREY, INK, axis_label, frame, legend_entries, plain, typeset
 
 SIZE = (6.0, 3.8)
@@ -44,6 +44,8 @@ def overlaid_curves(
     def plot(name: str) -> Plot:
         shown = {label: curves.get(name) for label, curves in results.items()}
         caption = f"{name}: the median and the central 68% and 95% bands, each taken at one x."
+        if any(bands.model is not None for bands in filter(None, shown.values())):
+            caption += " They are of the true value: the model plus its error, given the fitted data."
         if any(bands.defined.min() < 1 for bands in filter(None, shown.values())):
             caption += " Some draws have no value at some x. A band shows the others, and ends where they are under half."
         return Plot(
@@ -77,6 +79,12 @@ def draw_bands(axes: Axes, name: str, results: Mapping[str, CurveBands | None], 
             draws = bands.draws[np.linspace(0, len(bands.draws) - 1, count).astype(int)]
             plot(x, draws[:, order].T, color=line["color"], linewidth=0.4, alpha=0.5)
         plot(x, quantiles[2], linewidth=1.2, gid=_BANDS, label=None if alone else typeset(label), **line)
+        if alone and bands.model is not None:
+            plot(
+                x, bands.model[2, order], color=line["color"], linewidth=1, linestyle="--", label="bare model"
+            )
+        if alone and bands.beyond is not None:
+            hatch_beyond(axes, x, bands.beyond[order], swap)
     if name in options.truths:
         plot(*options.truths[name], color=INK, linestyle=":", label="truth")
     log = first.log or name in options.log

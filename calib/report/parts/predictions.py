@@ -12,7 +12,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from calib.checks.data.predictive import Predictions
-from calib.core.arrays import Array, positions
+from calib.core.arrays import Array, Mask, positions
 from calib.core.data import Data
 from calib.core.errors import InputError, did_you_mean
 from calib.core.patterns import matches
@@ -45,6 +45,10 @@ class PredictedPoint:
     limit: str = ""
     label: str = ""
     unit: str = ""
+    model: tuple[float, ...] = ()
+    """The bare model's mean and sd, where the true value differs from it."""
+    beyond: bool = False
+    """Whether it lies beyond the range of the fitted data."""
 
 
 Panels = dict[str, list[PredictedPoint]]
@@ -82,10 +86,28 @@ def predicted_points(comparison: Predictions) -> list[PredictedPoint]:
         if agreement
         for point, pull in zip(measured_points(agreement.data), agreement.pulls.tolist(), strict=True)
     }
-    bands = comparison.prior_bands.T.tolist(), comparison.posterior_bands.T.tolist()
+    measured |= {
+        point.name: replace(
+            point, value=np.nan, below=np.nan, above=np.nan, group=point.group * bool(np.isfinite(point.x))
+        )
+        for point in measured_points(comparison.unmeasured)
+    }
+    differs = not np.allclose(
+        [comparison.mean, comparison.sd],
+        [comparison.model_mean, comparison.model_sd],
+        0,
+        0.5 * comparison.model_sd + 1e-300,
+        True,
+    )
     return [
-        replace(measured.get(name) or PredictedPoint(name), prior=tuple(prior), posterior=tuple(posterior))
-        for name, prior, posterior in zip(comparison.observables, *bands, strict=True)
+        replace(
+            measured[name],
+            prior=tuple(comparison.prior_bands[:, row].tolist()),
+            posterior=tuple(comparison.posterior_bands[:, row].tolist()),
+            model=(float(comparison.model_mean[row]), float(comparison.model_sd[row])) * differs,
+            beyond=bool(comparison.beyond[row]),
+        )
+        for row, name in enumerate(comparison.observables)
     ]
 
 
@@ -93,9 +115,12 @@ def prediction_blocks(comparison: Predictions, options: PredictionOptions | None
     points, chosen = predicted_points(comparison), options or PredictionOptions()
     groups = prediction_panels(points, chosen)
     shown = dict(list(groups.items())[:_MOST_PANELS])
+    bare = any(point.model for point in points)
     caption = (
-        f"Predictions with the model's own uncertainty ({'prior: 95%; ' * chosen.prior}posterior: 68% and 95%) "
-        "against the data."
+        f"Predictions of the true values ({'prior: 95%; ' * chosen.prior}posterior: 68% and 95%) against the data."
+        + " They are the model plus its error, given the fitted data; the dashes are the bare model." * bare
+        + " Hatching marks what lies beyond the fitted data, where nothing has tested them."
+        * any(point.beyond and np.isfinite(point.x) for point in points)
     )
     if any(point.limit for point in points):
         caption += " An arrow is a one-sided limit."
@@ -107,9 +132,10 @@ def prediction_blocks(comparison: Predictions, options: PredictionOptions | None
         (
             point.name,
             point.unit,
-            point.role,
+            point.role + ", beyond the data" * point.beyond,
             _measured(point),
             with_interval(point.posterior[2], (point.posterior[1], point.posterior[3])),
+            *([with_errors(point.model[0], point.model[1], point.model[1])] if point.model else []),
             f"{point.pull:+z.1f}".replace("-", "−") if np.isfinite(point.pull) else "–",
         )
         for point in points
@@ -118,7 +144,7 @@ def prediction_blocks(comparison: Predictions, options: PredictionOptions | None
     def draw(figure: Figure) -> None:
         draw_predictions(figure, None, shown, {"posterior": points}, chosen)
 
-    header = ("observable", "unit", "role", "measured", "predicted, 68%", "pull")
+    header = ("observable", "unit", "role", "measured", "predicted, 68%", *["bare model"] * bare, "pull")
     plots = [Plot("predictions", caption, draw, predictions_size(len(shown)))] if shown else []
     return [*plots, Table(header, rows, "Each observable's prediction.")]
 
@@ -252,6 +278,11 @@ def _panel(
         band(at, posterior[0], posterior[4], width, color=color, alpha=0.25, zorder=2, label=typeset(label))
         band(at, posterior[1], posterior[3], width, color=color, alpha=0.45, zorder=2)
         shown += [posterior[0], posterior[4]]
+        if all(point.model for point in own):
+            shown.append(bare := np.array([point.model[0] for point in own]))
+            top.plot(
+                at, bare, "--" if along_x else "_", color=color, lw=1, ms=10, zorder=2.5, label="bare model"
+            )
         for role, ink, marker in _ROLES:
             pull = np.array([point.pull if point.role == role else np.nan for point in own])
             pulls += np.abs(pull).tolist()
@@ -259,6 +290,8 @@ def _panel(
                 bottom.plot(
                     at, pull, marker, color=color if len(results) > 1 else ink, ms=3 * _weight(len(x))
                 )
+    if along_x:
+        hatch_beyond(top, x, np.array([point.beyond for point in points]))
     prior = np.array([point.prior for point in points]).T
     if options.prior:
         band(x, prior[0], prior[4], 0.7, color=GREY, alpha=0.25, zorder=1, label="prior")
@@ -278,6 +311,23 @@ def _panel(
         ends, prior if options.prior else ends, title in options.log
     ):
         top.set_ylim(limits)
+
+
+def hatch_beyond(axes: Axes, x: Array, beyond: Mask, swap: bool = False) -> None:
+    """Mark the stretches of an ordered `x` that lie beyond the data."""
+    span = axes.axhspan if swap else axes.axvspan
+    for start, end in np.flatnonzero(np.diff(np.r_[0, beyond, 0])).reshape(-1, 2):
+        ends = x[max(start - 1, 0)], x[min(end, len(x) - 1)]
+        span(
+            *ends,
+            facecolor="none",
+            edgecolor=GREY,
+            hatch="//",
+            linewidth=0,
+            alpha=0.5,
+            zorder=0.5,
+            label="beyond the data",
+        )
 
 
 def draw_measurements(

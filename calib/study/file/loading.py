@@ -175,6 +175,7 @@ class _Loader:
                     "hold_out": data.hold_out,
                     "ignore": data.ignore,
                     "dof": data.dof,
+                    "predict": data.predict and self._locate(data.predict),
                 }
                 self.files += data.files(self.folder)
         settings = EmulatorSettings()

@@ -94,6 +94,7 @@ class ModelSpec(Settings):
 class DataSpec(DataSource):
     hold_out: Patterns = ()
     ignore: Patterns = ()
+    predict: str | None = None
     distribution: Literal["normal", "student"] = "normal"
     dof: float | None = Field(None, ge=1)
 
@@ -143,11 +144,14 @@ class CurveSpec(FunctionSpec):
     unit: str = ""
     log: bool = False
     data: Patterns = ()
+    observable: bool | None = None
 
     def build(self, function: Callable[..., Any]) -> Curve:
         axis = self.x
         x = axis.values or np.linspace(axis.low or 0, axis.high or 0, axis.points)
-        return Curve(function, x, self.label, self.unit, axis.label, axis.unit, self.log, self.data)
+        return Curve(
+            function, x, self.label, self.unit, axis.label, axis.unit, self.log, self.data, self.observable
+        )
 
 
 class QuantitySpec(Settings):

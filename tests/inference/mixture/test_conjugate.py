@@ -9,7 +9,7 @@ from scipy.spatial.distance import jensenshannon
 from calib import InputError, Normal, NormalInverseWishart, Parameters, SamplerSettings, sample
 from calib.core.scalar_mixture import ScalarMixture
 from calib.core.student import StudentT
-from calib.inference.likelihoods.gaussian import FunctionLikelihood
+from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.inference.mixture.comparison import distances
 from calib.runtime.functions import BoundFunction
 

@@ -1,0 +1,200 @@
+"""Fitting a study: a first fit settles its errors, and the problem with those errors is then sampled."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from calib.core.arrays import Array
+from calib.core.files import content_hash
+from calib.core.posterior import Posterior
+from calib.fitting.calibration import Calibration
+from calib.fitting.fit import Fit
+from calib.fitting.refits import fit_workers, seed_for
+from calib.fitting.settling.links import links_at, overlaps
+from calib.fitting.settling.mistakes import likely_mistake
+from calib.fitting.settling.settlement import (
+    Settlement,
+    Settler,
+    prepared,
+    size_name,
+    tested_terms,
+    with_sizes,
+)
+from calib.fitting.settling.verdicts import model_error_finding, scale_finding
+from calib.inference.sampling.sample import Earlier, sample
+from calib.inference.sampling.settings import SamplerSettings
+from calib.runtime.parallel import Workers
+
+_PILOT_ESS, _COMPARED_ESS = 200, 490
+"""Effective draws for a first fit, and for a fit that the report sets beside the result. Both count as rough."""
+_PILOT_DRAWS = 400
+_PILOT_SIZES = (0.1, 1e5)
+"""The ends of the prior on the first fit's own model error, in the data's errors."""
+_ELSEWHERE = 3.0
+"""A posterior that lies this many standard deviations from the first fit has found what that one missed."""
+
+
+def needs_pilot(calibration: Calibration) -> bool:
+    """Whether a `prepared` problem's declared errors depend on where its posterior lies."""
+    terms = [term for term in calibration.fitted_terms if not term.distribution]
+    return (
+        any(
+            term.errors.follows(term.data) or any(each.inputs for each in term.errors.sized) for term in terms
+        )
+        or any(len(block.terms) > 1 for block in calibration.blocks)
+        or bool(overlaps(calibration))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """Samples the problems that lead to one study's result."""
+
+    seed: int
+    workers: Workers
+    cache: Path | None = None
+    """A folder for checkpoints, which the caller removes."""
+
+    def briefly(
+        self, problem: Calibration, task: str, ess: int = _PILOT_ESS, earlier: Posterior | None = None
+    ) -> Posterior:
+        own = problem.sampler
+        changes = {
+            "ess": min(ess, own.ess),
+            "r_hat": 1.05,
+            "evidence": False,
+            "max_evaluations": min(own.max_evaluations, 10**6),
+        }
+        return sample(
+            problem.parameters,
+            problem.likelihood,
+            SamplerSettings(frugal=own.frugal).model_copy(update=changes),
+            seed=seed_for(self.seed, task),
+            earlier=Earlier(self.seed, earlier.points if earlier else {}),
+        )
+
+    def fully(self, problem: Calibration, earlier: Posterior | None = None, first: bool = False) -> Posterior:
+        name = (
+            "checkpoint.nc" if first else f"checkpoint-{content_hash(problem.pilot, problem.added)[:16]}.nc"
+        )
+        return sample(
+            problem.parameters,
+            problem.likelihood,
+            problem.sampler,
+            seed=self.seed,
+            workers=fit_workers(problem, self.workers),
+            checkpoint=self.cache and self.cache / name,
+            earlier=Earlier(self.seed, earlier.points) if earlier else None,
+        )
+
+    def pilot(self, declared: Calibration, tested: Collection[str]) -> Posterior:
+        """A first fit that no error can mislead: all that follows the values is independent, and may be far too small."""
+        terms = [
+            replace(
+                term,
+                errors=replace(term.errors, provisional=size_name(declared, term) * (term.name in tested)),
+            )
+            for term in declared.terms
+        ]
+        first = with_sizes(replace(declared, terms=tuple(terms)), dict.fromkeys(tested, _PILOT_SIZES))
+        if any(len(block.terms) > 1 for block in first.blocks):
+            first = replace(
+                first, links=links_at(declared, declared.parameters.points(_some(declared, None)))
+            )
+        return self.briefly(first, "first fit")
+
+    def settled(
+        self, declared: Calibration, first: Posterior, tested: Collection[str]
+    ) -> tuple[Settler, Settlement, Posterior]:
+        """The errors by the `first` fit; or by a second, if the models bend too much for the first to be a guide."""
+        found = (settler := Settler(declared, _some(declared, first))).settle(tested)
+        changed = found.calibration.added or needs_pilot(declared)
+        if changed and not settler.linear.holds_for(found.regressions):
+            first = self.briefly(found.calibration, "second fit", earlier=first)
+            found = (settler := Settler(declared, _some(declared, first))).settle(tested)
+        return settler, found, first
+
+    def declared_errors(self, calibration: Calibration) -> Calibration:
+        """The problem with its declared errors settled, and no model error added."""
+        declared = prepared(calibration)
+        if not needs_pilot(declared):
+            return declared
+        return self.settled(declared, self.pilot(declared, ()), ())[1].calibration
+
+    def fit(self, calibration: Calibration, thorough: bool = False) -> Fit:
+        """The fit to report, with the findings `model_error` and `error_scale`."""
+        declared = prepared(calibration)
+        terms = tested_terms(declared)
+        tested, free = [term.name for term in terms], [term.name for term in terms if not term.pinned]
+        # With a misfit, a fit runs to where an emulator knows least, or takes most points for outliers.
+        probe = declared.parameters.points(_some(declared, None)[:1])
+        misled = any(
+            term.forward.predict(probe).covariance
+            or term.errors.dof
+            or any(each.inputs for each in term.errors.discrepancies)
+            for term in terms
+        )
+        plain = None if needs_pilot(declared) or misled else self.fully(declared, first=True)
+        if plain and not tested:
+            return Fit(declared, plain, self.seed, self.workers, thorough)
+        first = plain or self.pilot(declared, tested)
+        for attempt in range(2):
+            settler, found, first = self.settled(declared, first, tested)
+            mistakes = {
+                term.name: likely_mistake(
+                    settler, found, term, lambda other: _some(other, self.pilot(other, tested))
+                )
+                for term in terms
+            }
+            allowed = [] if any(mistakes.values()) else free
+            problem = adopted(settler, found, allowed)
+            if plain and not problem.added:
+                problem, posterior = declared, plain
+                break
+            posterior = self.fully(problem, first if problem.added else None, first=not (plain or attempt))
+            if (
+                not (problem.added or needs_pilot(declared))
+                or settler.linear.distance_to(declared.free_draws(posterior)) < _ELSEWHERE
+            ):
+                break
+            first = posterior
+        without = with_term = posterior
+        if problem.added:
+            without = plain or self.briefly(
+                settler.settle().calibration, "declared", _COMPARED_ESS, posterior
+            )
+        if len(found.calibration.added) > len(problem.added) and not any(mistakes.values()):
+            with_term = self.briefly(found.calibration, "model error", _COMPARED_ESS, posterior)
+        findings = {
+            "model_error": model_error_finding(declared, found, without, with_term, mistakes)
+            if terms
+            else None,
+            "error_scale": scale_finding(settler, found),
+        }
+        fit = Fit(problem, posterior, self.seed, self.workers, thorough)
+        return fit.with_findings({name: finding for name, finding in findings.items() if finding})
+
+
+def adopted(settler: Settler, found: Settlement, allowed: Collection[str]) -> Calibration:
+    """The problem with those of the model errors in `found` that are `allowed`."""
+    asking = {name for name, weighing in found.weighings.items() if weighing.weight}
+    return found.calibration if asking <= set(allowed) else settler.settle(allowed).calibration
+
+
+def repeated(calibration: Calibration, pilot: Array | None, widened: bool) -> Calibration:
+    """The problem that `Fitter.fit` sampled, from its `pilot` draws and whether a model error `widened` it."""
+    declared = prepared(calibration)
+    if pilot is None:
+        return declared
+    settler, terms = Settler(declared, pilot), tested_terms(declared)
+    free = [term.name for term in terms if not term.pinned] if widened else []
+    return adopted(settler, settler.settle([term.name for term in terms]), free)
+
+
+def _some(declared: Calibration, posterior: Posterior | None) -> Array:
+    """Draws of the declared parameters; without a posterior, from the prior."""
+    if posterior is None:
+        return declared.parameters.draw(_PILOT_DRAWS, np.random.default_rng(0))
+    return declared.free_draws(posterior, max(_PILOT_DRAWS, 20 * len(declared.parameters.names)))
