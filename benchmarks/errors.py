@@ -118,6 +118,9 @@ MISFITS = {
         **LINE | {"points": 10}, groups=4, misfit=lambda x, y, rng: y * rng.normal(0, 0.03, 4)[each_group(x)]
     ),
     "scatter": Kind(**LINE, misfit=lambda x, y, rng: rng.normal(0, 0.04, len(x))),
+    "scatter of 2 errors on 12 points": Kind(
+        **LINE | {"points": 12}, misfit=lambda x, y, rng: rng.normal(0, 0.02, len(x))
+    ),
     "a wave of 100 errors": Kind(
         **LINE | {"own": constant(3e-4)}, misfit=lambda x, y, rng: 0.03 * wave(x, rng)
     ),

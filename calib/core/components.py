@@ -15,7 +15,7 @@ Scale: TypeAlias = Literal["relative", "absolute"]
 
 
 class Correlation(Settings):
-    """How one source of error is correlated between points: `strength` exp(-dx^2 / 2 `length`^2).
+    """How one source of error is correlated between points: strength × exp(-dx^2 / 2 length^2).
 
     Args:
         strength: The share of its variance that points have in common, or the name of the parameter that holds it.

@@ -30,7 +30,7 @@ _MOST_ENTRIES = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class ModelLink:
     """The correlation between the errors of several experiments' models, where the posterior lies."""
 
     experiments: tuple[str, ...]
@@ -105,11 +105,11 @@ def _through_sd(prediction: Prediction, by_mean: Array, by_sd: Array) -> Cotange
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class TermBlock:
     """Terms whose errors are independent of all others'. In a block of several, observables go by qualified names."""
 
     terms: tuple[Term, ...]
-    link: Link | None = None
+    link: ModelLink | None = None
 
     def prefix(self, term: Term) -> str:
         return term.qualified("") if len(self.terms) > 1 else ""
@@ -195,11 +195,11 @@ def few_of(points: Points, observables: int) -> dict[str, Array]:
     return {name: np.broadcast_to(values, count)[rows].astype(float) for name, values in points.items()}
 
 
-def blocks_of(terms: Sequence[Term], links: Sequence[Link]) -> list[Block]:
+def blocks_of(terms: Sequence[Term], links: Sequence[ModelLink]) -> list[TermBlock]:
     """Join the terms that a link or a labelled error ties together."""
     groups = tied(terms, [link.experiments for link in links])
     return [
-        Block(
+        TermBlock(
             group, next((link for link in links if {*link.experiments} & {term.name for term in group}), None)
         )
         for group in groups

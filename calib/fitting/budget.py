@@ -10,7 +10,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.checks import Finding
 from calib.core.components import Correlation
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.fit import Fit
 from calib.fitting.response import Response, solved
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
@@ -64,7 +64,7 @@ def error_budget(fit: Fit) -> ErrorBudget | None:
     return ErrorBudget(by_parameter, shifts)
 
 
-def _shares(block: Block, response: Response, own: Array | None) -> Iterator[tuple[str, Array]]:
+def _shares(block: TermBlock, response: Response, own: Array | None) -> Iterator[tuple[str, Array]]:
     likelihood, [total] = block.likelihood, response.misfit.covariances
     if not isinstance(likelihood, GaussianLikelihood):
         yield "data", response.share_of(total - (0 if own is None else own))
@@ -85,7 +85,7 @@ def _shares(block: Block, response: Response, own: Array | None) -> Iterator[tup
             )
 
 
-def _shifts(block: Block, response: Response) -> Iterator[tuple[str, Shift]]:
+def _shifts(block: TermBlock, response: Response) -> Iterator[tuple[str, Shift]]:
     """One for each set of points that share a labelled error. Where it varies among them, this is its mean."""
     likelihood, ([residuals], [total]) = block.likelihood, response.misfit
     if not isinstance(likelihood, GaussianLikelihood):

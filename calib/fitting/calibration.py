@@ -13,7 +13,7 @@ from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.prediction import ForwardModel
 from calib.emulation.surrogate import Surrogate
-from calib.fitting.blocks import Block, Link, blocks_of
+from calib.fitting.blocks import ModelLink, TermBlock, blocks_of
 from calib.fitting.curves import BoundCurve
 from calib.fitting.given import Quantities
 from calib.fitting.term import Term
@@ -38,7 +38,7 @@ class Calibration:
     curves: Mapping[str, BoundCurve] = field(default_factory=dict)
     solvers: tuple[Pointwise, ...] = ()
     """The functions that are called one point at a time."""
-    links: tuple[Link, ...] = ()
+    links: tuple[ModelLink, ...] = ()
     """The errors that the experiments' emulators share."""
     pilot: Array | None = None
     """The draws by which its errors were settled, without the `added` parameters."""
@@ -57,10 +57,10 @@ class Calibration:
         return LikelihoodSum((*(block.likelihood for block in self.blocks), *self.quantities.likelihoods))
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[TermBlock]:
         return blocks_of(self.fitted_terms, self.links)
 
-    def block_of(self, term: Term) -> Block:
+    def block_of(self, term: Term) -> TermBlock:
         return next(block for block in self.blocks if term in block.terms)
 
     @cached_property

@@ -11,7 +11,7 @@ from calib.core.arrays import Array, Indices, Points, as_matrix, point_count, po
 from calib.core.components import Component
 from calib.core.data import Data, stacked
 from calib.core.prediction import ForwardModel
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.term import Term
 from calib.inference.likelihoods.terms import UNMEASURED
 
@@ -19,7 +19,7 @@ _MOST_WORK, _MOST_BINS = 2e10, 48
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class ConditionalNormal:
     """A normal distribution of some observables at each draw. The draws of one bin have the same covariance."""
 
     means: Array
@@ -60,7 +60,7 @@ class Conditioning:
     A factorisation at each draw would take too long, so draws with like sizes of the errors borrow that of the middle one.
     """
 
-    block: Block
+    block: TermBlock
     points: Points
 
     @cached_property
@@ -116,7 +116,7 @@ class Conditioning:
 
     def given(
         self, term: Term, data: Data, means: Array, *, measured: bool = False, of_model: bool = True
-    ) -> Conditional:
+    ) -> ConditionalNormal:
         """The distribution of some observables, given the fitted data.
 
         Args:
@@ -145,7 +145,7 @@ class Conditioning:
             variances[rows] = np.maximum(covariance[own, own] - np.sum(cross**2, axis=0), 0)
             last = slice(len(own) - further, None)
             bins.append((rows, covariance[np.ix_(own[last], own[last])] - cross[:, last].T @ cross[:, last]))
-        return Conditional(means, variances, bins)
+        return ConditionalNormal(means, variances, bins)
 
 
 def with_held_out(term: Term) -> Data:

@@ -10,7 +10,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.checks import Finding
 from calib.core.posterior import Posterior
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
 from calib.fitting.conditioning import Conditioning
@@ -117,7 +117,7 @@ class Fit:
         return self.responses[block].of_term(block, term)
 
     @cached_property
-    def responses(self) -> dict[Block, Response]:
+    def responses(self) -> dict[TermBlock, Response]:
         return {
             block: Response.of(self.calibration, block, self.posterior) for block in self.calibration.blocks
         }

@@ -10,7 +10,7 @@ from calib.core.arrays import Array, Points, as_matrix, as_points, positions
 from calib.core.files import content_hash
 from calib.core.likelihood import Likelihood
 from calib.core.prediction import DenseCovariance, ForwardModel, Prediction
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.term import Term
 from calib.inference.densities.external import ExternalLikelihood
 from calib.runtime.composition import Composed, Joined
@@ -23,7 +23,7 @@ _MOST_ENTRIES = 4_000_000
 class _GivenData:
     """Some `observables` of one term's model, given the data of its block."""
 
-    block: Block
+    block: TermBlock
     term: Term
     observables: tuple[str, ...]
 
@@ -134,7 +134,7 @@ class Quantities:
     """The models' observables and the derived quantities, as outside results and the posterior take them."""
 
     terms: Sequence[Term]
-    blocks: Sequence[Block]
+    blocks: Sequence[TermBlock]
     derived: ForwardModel | None
     further: Sequence[Likelihood]
     """The study's likelihoods besides those of its data."""

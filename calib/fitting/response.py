@@ -8,7 +8,7 @@ from calib.core.arrays import Array, Points
 from calib.core.likelihood import Misfit
 from calib.core.posterior import Posterior
 from calib.core.prediction import ForwardModel
-from calib.fitting.blocks import Block, few_of
+from calib.fitting.blocks import TermBlock, few_of
 from calib.fitting.calibration import Calibration
 from calib.fitting.linear import Linearised
 from calib.fitting.term import Term
@@ -30,7 +30,7 @@ class Response:
     """(draws, observables)"""
 
     @classmethod
-    def of(cls, calibration: Calibration, block: Block, posterior: Posterior) -> "Response":
+    def of(cls, calibration: Calibration, block: TermBlock, posterior: Posterior) -> "Response":
         # The checks call a solver at a thousand draws anyway.
         most = 1000 if calibration.solvers else int(np.clip(_MOST_PREDICTIONS // len(block.data), 1000, 4000))
         draws = calibration.free_draws(posterior, most)
@@ -45,7 +45,7 @@ class Response:
             block.data.observables, few_of(points, len(block.data)), slopes, misfit, linear.predictions
         )
 
-    def of_term(self, block: Block, term: Term) -> "Response":
+    def of_term(self, block: TermBlock, term: Term) -> "Response":
         """The part for one of the block's terms, under its own names."""
         rows, (residuals, covariances) = block.rows(term), self.misfit
         misfit = Misfit(residuals[:, rows], covariances[:, rows[:, None], rows])

@@ -9,7 +9,7 @@ from calib.core.arrays import Array, Mask
 from calib.core.components import Component
 from calib.core.data import Data, stacked
 from calib.fitting.blocks import few_of
-from calib.fitting.conditioning import Conditional, unmeasured_places, with_held_out, with_unmeasured
+from calib.fitting.conditioning import ConditionalNormal, unmeasured_places, with_held_out, with_unmeasured
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.inference.likelihoods.shapes import prior_spreads
@@ -30,7 +30,7 @@ def all_points(fit: Fit, term: Term, means: Array) -> Data:
     return with_unmeasured(term, measured, unmeasured_places(term), means[len(measured) :], spreads)
 
 
-def true_values(fit: Fit, term: Term) -> Conditional:
+def true_values(fit: Fit, term: Term) -> ConditionalNormal:
     """All of the term's observables, at `fit.posterior_points`."""
     bare, draws = term.forward.predict(fit.posterior_points).select(term.observables), fit.posterior_points
     if term in fit.conditionings and (has_model_error(term) or bare.covariance is not None):
@@ -46,7 +46,7 @@ def true_values(fit: Fit, term: Term) -> Conditional:
         errors = term.errors.on(_unfitted(term, bare.mean.mean(axis=0)))
         missed = errors.mean_covariance(draws, [each for each in errors.terms if each.of_model])
         variances, covariance = variances + missed.diagonal(), covariance + missed
-    return Conditional(bare.mean, variances, [(np.arange(len(bare.mean)), covariance)])
+    return ConditionalNormal(bare.mean, variances, [(np.arange(len(bare.mean)), covariance)])
 
 
 def _unfitted(term: Term, means: Array) -> Data:

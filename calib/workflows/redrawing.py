@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from calib.checks.findings import Findings
 from calib.checks.table import CHECKS
 from calib.core.checks import Finding
+from calib.core.data import NO_DATA
 from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
@@ -30,7 +31,7 @@ from calib.runtime.plugins import forget_outdated_code
 from calib.study.base import BaseStudy, Context
 from calib.study.calibration import Study
 from calib.study.entries import probe_points
-from calib.study.sources import Runs
+from calib.study.sources import Runs, built
 
 _REPEATED = (
     "modes",
@@ -179,18 +180,23 @@ def _with_earlier_emulators(
 
     The posterior is therefore compared with what the present runs and settings give for the earlier observables.
     """
-    for experiment, term in zip(study.experiments, calibration.terms, strict=True):
-        earlier = origin.emulated.get(term.name)
-        if isinstance(experiment.model, Runs) and earlier and earlier != term.model.observables:
-            # A table that has lost a column is compared as it is.
-            with suppress(InputError):
-                source, bare = (
-                    replace(experiment.model, observables=earlier),
-                    replace(experiment, data=None, hold_out=(), transform=None),
+    earlier = {term: origin.emulated.get(term.name, term.model.observables) for term in calibration.terms}
+    if all(names == term.model.observables for term, names in earlier.items()):
+        return calibration
+    # A table that has lost a column is compared as it is.
+    with suppress(InputError):
+        opened = []
+        for experiment, (term, names) in zip(study.experiments, earlier.items(), strict=True):
+            if isinstance(experiment.model, Runs):
+                bare = replace(experiment, data=None, hold_out=(), predict=None, transform=None)
+                source = replace(experiment.model, observables=names)
+                unfitted = source.open(
+                    bare, study.binding.files, probe_points(calibration.parameters), []
+                ).surrogate
+                assert unfitted
+                term = replace(
+                    term, model=unfitted.refit(unfitted.runs.select(names)), held_out=NO_DATA, predicted=()
                 )
-                opened = source.open(bare, study.binding.files, probe_points(calibration.parameters), [])
-                assert opened.surrogate
-                unfitted = opened.surrogate.refit(opened.surrogate.runs.select(earlier))
-                emulator = source.build(replace(opened, model=unfitted), context).model
-                calibration = calibration.with_term(replace(term, model=emulator))
+            opened.append(term)
+        return replace(calibration, terms=built(study.experiments, opened, context))
     return calibration

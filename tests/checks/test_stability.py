@@ -6,7 +6,7 @@ from checks import cases
 
 import calib
 from calib import Skipped, emulator_stability
-from calib.fitting.response import Response, error_budget
+from calib.fitting.budget import error_budget
 
 
 def test_a_sound_emulator_passes(emulator):
@@ -48,14 +48,13 @@ def test_refits_that_do_not_converge_give_no_pass(emulator):
 def test_the_budget_matches_the_linear_closed_form():
     data = cases.measured(np.zeros(6), 0.1)
     study = cases.linear_study(data, cases.Linear(variance=0.03))
-    response = Response.of(study, study.terms[0], cases.exact_posterior(data, 0.03))
-    budget = error_budget(study, {"": response})
+    shares = error_budget(calib.Fit(study, cases.exact_posterior(data, 0.03))).shares
     covariance = cases.exact(data, 0.03)[1]
     gain = covariance @ cases.SLOPES.T / 0.04
-    assert list(budget.parameters.values()) == pytest.approx(
+    assert [each["emulator"] for each in shares.values()] == pytest.approx(
         0.03 * np.diag(gain @ gain.T) / np.diag(covariance), rel=0.12
     )
-    assert list(budget.observables.values()) == pytest.approx([0.75] * 6)
+    assert [each["emulator"] / each["error"] for each in shares.values()] == pytest.approx([3] * len(shares))
 
 
 def test_an_exact_model_is_skipped():

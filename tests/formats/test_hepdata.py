@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import yaml
+from scipy import stats
 
 from calib import DataSource, InputError, read_data
 from calib.core.settings import parse
@@ -52,7 +53,8 @@ def test_every_encoding_of_an_error(read):
     assert data.observables == ("v2_2toinf", "v2_1to2", "v2_0to1")
     assert data.values.tolist() == [10, 20, 30]
     np.testing.assert_equal(data.x, [np.nan, 1.4, 0.5])
-    np.testing.assert_allclose(data.covariance, np.diag([0.16, 1, 1]) + np.outer([1, -2, 3], [1, -2, 3]))
+    shared = [1, -2, stats.halfnorm(scale=3).std()]
+    np.testing.assert_allclose(data.covariance, np.diag([0.16, 1, 1]) + np.outer(shared, shared))
     assert "dropped: v2_-1to0" in warnings(data)
     assert "one-sided" in warnings(data)
     assert "independent" not in warnings(data)

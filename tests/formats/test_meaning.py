@@ -280,11 +280,12 @@ def test_a_file_of_errors_follows_the_scale_of_its_values_once(runs, save):
 
 
 @pytest.mark.parametrize(
-    ("sides", "shift"), [("-2,2", -2), ("-2,-2", -2), ("0,2", -2), ("2,-2", 2), ("2,2", 2)]
+    ("sides", "shift"),
+    [("-2,2", -2), ("-2,-2", -2), ("0,2", -2 * (1 - 2 / np.pi) ** 0.5), ("2,-2", 2), ("2,2", 2)],
 )
 def test_two_sided_correlated_errors_keep_their_sign(read, sides, shift):
     text = f"observable,value,stat,sys_plus,sys_minus\na,1,1,3,-3\nb,1,1,{sides}\n"
-    close(read(text, correlations={"sys": {}}).covariance, [[10, 3 * shift], [3 * shift, 5]])
+    close(read(text, correlations={"sys": {}}).covariance, [[10, 3 * shift], [3 * shift, 1 + shift**2]])
 
 
 @pytest.mark.parametrize(("name", "ids"), [("name", ["soft", "mid", "stiff"]), ("seed", [11, 12, 13])])
@@ -368,7 +369,7 @@ def test_limits_asymmetric_errors_labels_and_units(read):
     assert not [notice for notice in data.notices if "symmetri" in notice.message]
     shared = read(text, correlations={"sys": {}})
     assert not shared.asymmetric
-    assert "correlated errors were made symmetric" in said(shared)
+    assert sum(part.offsets for part in shared.components)[0] > 0
     wide = read("K,K_error_plus,K_error_minus,K_limit,R,R_error,R_limit\n-190,390,120,,13,1,upper\n")
     assert (wide.asymmetric, wide.limits, wide.errors[0]) == ({"K": (120, 390)}, {"R": "upper"}, 255)
     sides = {"value": 1, "errors": [{"asymerror": {"plus": -1, "minus": 3}}]}

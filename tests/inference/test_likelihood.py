@@ -20,7 +20,7 @@ from calib import (
 from calib.core.arrays import as_points
 from calib.core.likelihood import LikelihoodSum
 from calib.core.settings import parse
-from calib.inference.likelihoods import nongaussian
+from calib.inference.likelihoods import nongaussian, sites
 from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.inference.likelihoods.gaussian import with_residuals
 from calib.inference.sampling.target import Target
@@ -189,12 +189,12 @@ def test_errors_that_are_all_but_normal_give_the_normal_density(model, kind):
     near = {name: (0.9999 * sd, sd) for name, sd in zip(data.observables, data.errors, strict=True)}
     normal = GaussianLikelihood(model, data, DISCREPANCIES[kind])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nongaussian, "_SYMMETRIC", 0)
+        patch.setattr(sites, "_SYMMETRIC", 0)
         uneven = {name: near[name] for name, tied in zip(near, shared, strict=True) if not tied}
         other = nongaussian.NonGaussianLikelihood(
             model, replace(data, asymmetric=uneven), DISCREPANCIES[kind]
         )
-    assert len(other._errors) == len(data) - 2
+    assert len(other.errors.sites) == len(data) - 2
     assert other.log_likelihood(points) == pytest.approx(normal.log_likelihood(points), rel=1e-3, abs=1e-3)
     squares = [np.sum(with_residuals(each, points).residuals ** 2, axis=1) for each in (other, normal)]
     assert squares[0] == pytest.approx(squares[1], rel=1e-2)

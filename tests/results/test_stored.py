@@ -49,7 +49,7 @@ def test_a_loaded_result_is_the_saved_one(line):
 
 
 def test_no_file_can_clean_a_verdict(line):
-    line.measure([1.2, 1.4, 1.6, 1.8, 2.0, -22.0])
+    line.measure([1.2, 1.4, 1.6, 1.8, 2.0, -2.2])
     assert line.run("--jobs", 1).returncode == 3
     summary = line.summary()
     line.write("out/summary.json", json.dumps(summary | {"status": "pass", "checks": []}))

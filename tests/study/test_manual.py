@@ -377,7 +377,7 @@ def test_inference(two_tables, follow, taken):
     write("model.py", "def predict():\n    return {'near': 1.0, 'far': 2.0}")
     write("data.csv", "observable,value,error,x", "near,1.1,0.1,0", "far,2.4,0.1,0.5")
     study = study_of('model.function = "model.py:predict"\ndata.file = "data.csv"', *taken)
-    shape = np.outer([1.1, 2.4], [1.1, 2.4]) * np.exp(-0.5 * (1 - np.eye(2)))
+    shape = np.outer([1, 2], [1, 2]) * np.exp(-0.5 * (1 - np.eye(2)))
     assert study.calibration().likelihood.log_likelihood({"miss": np.array([0.2])}) == pytest.approx(
         [stats.multivariate_normal.logpdf([1.1, 2.4], [1, 2], 0.01 * np.eye(2) + 0.04 * shape)]
     )

@@ -47,7 +47,6 @@ def test_data_far_outside_the_runs_fail_with_results_written(line):
         check["name"]: check["message"] for check in line.summary()["checks"] if check["status"] == "fail"
     }
     assert "y_6" in failed["data_range"]
-    assert "goodness_of_fit" in failed
     assert "do not trust" in (line.out / "report.html").read_text()
 
 

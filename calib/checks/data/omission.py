@@ -11,7 +11,7 @@ from scipy import special
 from calib.core.arrays import Array, Indices
 from calib.core.checks import Check, Finding
 from calib.core.likelihood import Misfit
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
 from calib.fitting.fit import Fit
@@ -105,7 +105,7 @@ def leave_out(fit: Fit, parts: Sequence[Part], *, refit: bool) -> tuple[Omission
     return tuple(omissions[part] for part in parts)
 
 
-def _affordable(block: Block, parts: Sequence[Part]) -> int:
+def _affordable(block: TermBlock, parts: Sequence[Part]) -> int:
     entries = sum(len(part.rows) ** 2 for part in parts)
     return int(np.clip(min(_MOST_ENTRIES / entries, _MOST_WORK / len(block.data) ** 3), 50, 4000))
 

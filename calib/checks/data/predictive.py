@@ -11,7 +11,7 @@ from calib.core.checks import ByExperiment, Check, Finding, Status
 from calib.core.data import Data
 from calib.core.errors import listing
 from calib.core.likelihood import Misfit
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.conditioning import Conditioning, unmeasured_places, with_held_out
 from calib.fitting.curves import QUANTILES
 from calib.fitting.fit import Fit
@@ -31,6 +31,7 @@ FAIL_PULL = 10.0
 """Misses of five errors throughout, or of ten on one point, come from a wrong sign or unit more often than not."""
 _OUT_OF_RANGE, _FAR_OUT_OF_RANGE = 3, 5
 """Errors by which a point may lie beyond all that the model gives: the usual limits for evidence and discovery."""
+_MOST_EXCUSED = 0.1
 _MATRIX_ENTRIES = 20_000_000
 
 
@@ -209,7 +210,7 @@ def held_out_agreement(term: Term, posterior: Points, conditioning: Conditioning
         mean, covariance = residuals.mean(axis=0), covariances.mean(axis=0) + np.cov(residuals, rowvar=False)
     else:
         bare, errors = term.forward.predict(posterior).select(data.observables).mean, term.errors.on(data)
-        given = (conditioning or Conditioning(Block((term,)), posterior)).given(
+        given = (conditioning or Conditioning(TermBlock((term,)), posterior)).given(
             term, both, bare, measured=True
         )
         mean, covariance, sites = (
@@ -276,8 +277,12 @@ def check_data_range(term: Term, prior: Points, posterior: Points) -> Check:
     gaps = np.maximum(
         np.where(side == "lower", 0, low - data.values), np.where(side == "upper", 0, data.values - high)
     )
-    widest = {name: np.quantile(np.asarray(posterior[name]), 0.95) for name in term.nuisance}
+    widest = {name: float(np.quantile(np.asarray(posterior[name]), 0.95)) for name in term.nuisance}
     errors = np.sqrt(np.diag(term.likelihood.error_covariance(widest)))
+    if fitted := {each.parameter: 0.0 for each in term.errors.shaped if each.name == "model_error"}:
+        # A fitted model error grows to whatever the data ask, so it excuses only a miss that is small beside the observable.
+        declared = np.sqrt(np.diag(term.likelihood.error_covariance(widest | fitted)))
+        errors = np.minimum(errors, np.hypot(declared, _MOST_EXCUSED * np.maximum(np.abs(low), np.abs(high))))
     where = "the range of the runs" if emulator else "the range that the prior predicts"
     outside: Mask = gaps > _OUT_OF_RANGE * errors
     if not outside.any():

@@ -9,11 +9,13 @@ import numpy as np
 from scipy import special
 
 from calib.core.arrays import Array, Indices
-from calib.fitting.settling.regression import Regression, Spectrum
+from calib.fitting.settling.regression import LinearProblem, Spectrum
 from calib.inference.likelihoods.shapes import Places, Shape, Unit
 
 SMALLEST, LARGEST = 0.3, 1000.0
 """The ends of the log-uniform prior on a shape's size, in the data's errors. A larger misfit moves the upper one."""
+_USUAL = 10.0
+"""The size beyond which the prior falls off as its square root. Most misfits are smaller, and hard to see."""
 FULLY_ASKED = float(np.log(4))
 """The log Bayes factor from which the term counts in full. From zero up to there it is faded in, so that no result jumps."""
 _UNITS: tuple[Unit, ...] = ("errors", "relative", "constant")
@@ -28,10 +30,10 @@ _MOST_SUSPECTS = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class ErrorTrial:
     """One experiment's data in a regression, ready to be given any further error."""
 
-    regression: Regression
+    regression: LinearProblem
     rows: Indices
     """Where the experiment's observables stand in the regression."""
     places: Places
@@ -135,11 +137,12 @@ class Trial:
                         residuals**2, np.where(sizes, sizes, 1), (sizes / self.places.rows.own) ** 2
                     )
                     high = float(np.clip(_LARGEST_WAVE * seen / unit, 2 * SMALLEST, largest))
-                log_evidence, size = self.spectrum({shape: 1.0}).averaged(unit * SMALLEST, unit * high)
-                share = np.log(high / SMALLEST) / np.log(largest / SMALLEST)
-                yield shape, log_evidence + np.log(prior * share), size**2
+                log_evidence, size = self.spectrum({shape: 1.0}).averaged(
+                    unit * SMALLEST, unit * high, unit * _USUAL
+                )
+                yield shape, log_evidence + np.log(prior), size**2
 
-    def weigh(self, priors: Mapping[Shape, float], further: Mapping[Shape, float]) -> "Weighing":
+    def weigh(self, priors: Mapping[Shape, float], further: Mapping[Shape, float]) -> "ErrorWeighing":
         """`priors` decide whether there is an error, and the `further` shapes join them in saying what it is like."""
         found, none = list(self._weighed(priors)), float(self.regression.posterior.log_integral)
         # The points that were not tried hold the rest of their kind's probability, and would add nothing.
@@ -155,7 +158,7 @@ class Trial:
         odds = odds**2 / (odds + _UNLIKELY)
         odds /= odds.sum()
         order = [index for index in np.argsort(-odds) if odds[index] > 1e-3]
-        return Weighing(
+        return ErrorWeighing(
             self,
             none,
             factor,
@@ -165,10 +168,10 @@ class Trial:
 
 
 @dataclass(frozen=True, eq=False)
-class Weighing:
+class ErrorWeighing:
     """What one experiment's data say of its model's error."""
 
-    trial: Trial
+    trial: ErrorTrial
     log_evidence: float
     """Without any."""
     log_bayes_factor: float

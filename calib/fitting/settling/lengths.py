@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from calib.core.arrays import Array, Indices
 from calib.core.errors import InputError
-from calib.fitting.settling.family import Trial, with_lengths
+from calib.fitting.settling.family import ErrorTrial, with_lengths
 from calib.inference.likelihoods.discrepancy import AUTO, Discrepancy, input_column
 from calib.inference.likelihoods.shapes import Shape, Unit
 
@@ -18,7 +18,7 @@ _FEW = 400
 """With fewer points the lengths are uncertain, and their neighbours are averaged over."""
 
 
-def shapes_over_inputs(trial: Trial, declared: Discrepancy) -> dict[Shape, float]:
+def shapes_over_inputs(trial: ErrorTrial, declared: Discrepancy) -> dict[Shape, float]:
     """The likeliest shape first, each with its prior probability."""
     rows = trial.places.rows
     places = np.column_stack([input_column(rows, name) for name in declared.inputs])
@@ -61,7 +61,7 @@ def shapes_over_inputs(trial: Trial, declared: Discrepancy) -> dict[Shape, float
     return dict.fromkeys(neighbours, 1 / len(neighbours))
 
 
-def _fitted(trial: Trial, start: Shape, rows: Indices, places: Array) -> tuple[float, Shape]:
+def _fitted(trial: ErrorTrial, start: Shape, rows: Indices, places: Array) -> tuple[float, Shape]:
     """The log evidence of some `rows` at its peak, and the shape there."""
     regression, sizes = trial.regression.take(trial.rows[rows]), start.sizes(trial.places)[rows]
     spans, groups = np.ptp(places, axis=0), trial.places.groups[rows]

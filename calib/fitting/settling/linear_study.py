@@ -9,10 +9,10 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.core.likelihood import Misfit
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.linear import Linearised, leading_directions
-from calib.fitting.settling.regression import Knowledge, Regression
+from calib.fitting.settling.regression import Knowledge, LinearProblem
 from calib.fitting.term import Term
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
 
@@ -110,12 +110,12 @@ class LinearStudy:
     def _model_covariances(self) -> dict[tuple[str, ...], Array | None]:
         return {_key(block): block.model_covariance(self.points) for block in self.calibration.blocks}
 
-    def regression(self, block: Block) -> Regression:
+    def regression(self, block: TermBlock) -> LinearProblem:
         """The data of a block of this study, whose terms may have other errors, with the prior alone."""
         slopes = np.vstack([self._planes[term.name][1][:, : len(term.data)].T for term in block.terms])
         if not isinstance(likelihood := block.likelihood, GaussianLikelihood):
             [residuals], [covariance] = block.typical_misfit(self.points)
-            return Regression(self.prior, np.column_stack([slopes, residuals]), covariance)
+            return LinearProblem(self.prior, np.column_stack([slopes, residuals]), covariance)
         errors, own = likelihood.errors, self._model_covariances[_key(block)]
         centre = np.concatenate([self._planes[term.name][0][: len(term.data)] for term in block.terms])
         residuals = block.data.values + errors.offsets - centre
@@ -131,9 +131,9 @@ class LinearStudy:
             normal = errors.sites.as_normal(misfit)
             covariance = covariance + np.diag((normal.covariances - misfit.covariances)[0].diagonal())
             residuals, log_ratio = normal.residuals[0], float(errors.sites.log_ratio(misfit, normal)[0])
-        return Regression(self.prior, np.column_stack([slopes, residuals]), covariance, log_ratio)
+        return LinearProblem(self.prior, np.column_stack([slopes, residuals]), covariance, log_ratio)
 
-    def posterior(self, regressions: Mapping[Block, Regression]) -> Knowledge:
+    def posterior(self, regressions: Mapping[TermBlock, LinearProblem]) -> Knowledge:
         known = self.prior
         for regression in regressions.values():
             known = known.updated(*regression.information)
@@ -150,7 +150,7 @@ class LinearStudy:
             )
         )
 
-    def holds_for(self, regressions: Mapping[Block, Regression]) -> bool:
+    def holds_for(self, regressions: Mapping[TermBlock, LinearProblem]) -> bool:
         """Whether the models are still linear, within these errors, across the posterior that they give."""
         known, parameters, count = (
             self.posterior(regressions),
@@ -172,7 +172,7 @@ class LinearStudy:
             ).clip(-1e100, 1e100)
             # The bends of the first fit count too: they must not excuse a misfit.
             misses = np.vstack([misses, regression.columns[:, count:-1].T])
-            found = Regression(self.prior, misses.T, regression.covariance).information[0].diagonal()
+            found = LinearProblem(self.prior, misses.T, regression.covariance).information[0].diagonal()
             squares += found[: len(kept)] + found[len(kept) :].sum()
         return bool(len(kept) and np.median(squares) < 1)
 
@@ -191,5 +191,5 @@ def _predicted(term: Term, points: dict[str, Array]) -> Array:
     return np.broadcast_to(mean, (len(next(iter(points.values()))), mean.shape[1]))
 
 
-def _key(block: Block) -> tuple[str, ...]:
+def _key(block: TermBlock) -> tuple[str, ...]:
     return tuple(term.name for term in block.terms)

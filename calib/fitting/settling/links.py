@@ -11,7 +11,7 @@ from calib.core.arrays import Array, Points, arrays, positions
 from calib.emulation.joint import Overlap, correlation_between, joint_correlation
 from calib.emulation.surrogate import Surrogate
 from calib.emulation.uncertainty import as_correlation
-from calib.fitting.blocks import Link, few_of, tied
+from calib.fitting.blocks import ModelLink, few_of, tied
 from calib.fitting.calibration import Calibration
 from calib.fitting.term import Term
 
@@ -32,7 +32,7 @@ def _emulators(terms: Sequence[Term]) -> dict[Term, Surrogate]:
     return {term: term.whole or term.surrogate for term in terms if term.surrogate and not term.distribution}
 
 
-def links_at(calibration: Calibration, points: Points) -> tuple[Link, ...]:
+def links_at(calibration: Calibration, points: Points) -> tuple[ModelLink, ...]:
     """One link for each group of experiments that share an error and have an uncertain model, at draws of a posterior."""
     pairs, points = overlaps(calibration), {name: values[:_DRAWS] for name, values in arrays(points).items()}
     groups = tied(calibration.fitted_terms, [(first.name, second.name) for first, second in pairs])
@@ -40,7 +40,9 @@ def links_at(calibration: Calibration, points: Points) -> tuple[Link, ...]:
     return tuple(filter(None, links))
 
 
-def _link(terms: Sequence[Term], pairs: Mapping[tuple[Term, Term], Overlap], points: Points) -> Link | None:
+def _link(
+    terms: Sequence[Term], pairs: Mapping[tuple[Term, Term], Overlap], points: Points
+) -> ModelLink | None:
     paired = [term for term in terms if any(term in pair for pair in pairs)]
     covariances, names = [_shared_covariance(paired, pairs, points)] if paired else [], list[str]()
     for term in (*paired, *(term for term in terms if term not in paired)):
@@ -53,7 +55,7 @@ def _link(terms: Sequence[Term], pairs: Mapping[tuple[Term, Term], Overlap], poi
         names += map(term.qualified, term.forward.observables) if own or term in paired else []
     if not covariances:
         return None
-    return Link(
+    return ModelLink(
         tuple(term.name for term in terms), tuple(names), as_correlation(linalg.block_diag(*covariances))
     )
 

@@ -14,8 +14,8 @@ from calib.core.arrays import Array, Mask
 from calib.core.data import Data
 from calib.core.errors import InputError, listing
 from calib.fitting.calibration import Calibration
-from calib.fitting.settling.family import Trial
-from calib.fitting.settling.regression import Regression
+from calib.fitting.settling.family import ErrorTrial
+from calib.fitting.settling.regression import LinearProblem
 from calib.fitting.settling.settlement import Settlement, Settler
 from calib.fitting.term import Term
 from calib.inference.likelihoods.shapes import Shape
@@ -81,25 +81,25 @@ def likely_mistake(
     return ""
 
 
-def _with_scatter(trial: Trial) -> float:
+def _with_scatter(trial: ErrorTrial) -> float:
     """The log evidence with the declared errors, or with an independent error added."""
     weighing = trial.weigh(_SCATTER, {})
     return float(weighing.log_evidence + np.logaddexp(0, weighing.log_bayes_factor) - np.log(2))
 
 
-def _guess(trial: Trial, centre: Array, data: Data, slip: _Slip) -> float:
+def _guess(trial: ErrorTrial, centre: Array, data: Data, slip: _Slip) -> float:
     """The slip's log evidence in the linearised study, with independent errors."""
     rows = np.flatnonzero(~np.isin(data.observables, list(data.limits)))
     factors, columns = np.where(slip.rows, slip.factor, 1.0)[rows], trial.regression.columns[trial.rows[rows]]
     columns[:, -1] = factors * data.values[rows] - centre[rows]
     errors = data.errors[rows] * (np.abs(factors) if slip.with_errors else 1)
-    spectrum = Regression(trial.regression.prior, columns, np.diag(errors**2)).with_error(
+    spectrum = LinearProblem(trial.regression.prior, columns, np.diag(errors**2)).with_error(
         np.arange(len(rows)), errors
     )
     return spectrum.averaged(0.1, 1e6)[0] + slip.log_odds
 
 
-def _slips(trial: Trial, data: Data) -> Iterator[_Slip]:
+def _slips(trial: ErrorTrial, data: Data) -> Iterator[_Slip]:
     """A factor on everything, one group or one point; and the sign of all that is negative, or positive."""
     usable = ~np.isin(data.observables, list(data.limits))
     groups, index = np.array(data.groups, dtype=object), np.arange(len(data))

@@ -56,7 +56,7 @@ class Knowledge:
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class LinearProblem:
     """Residuals that are linear in the coefficients, with errors of this `covariance`."""
 
     prior: Knowledge
@@ -66,8 +66,8 @@ class Regression:
     log_ratio: float = 0.0
     """What the evidence gains where normal errors hold the place of others."""
 
-    def take(self, rows: Indices) -> "Regression":
-        return Regression(self.prior, self.columns[rows], self.covariance[np.ix_(rows, rows)])
+    def take(self, rows: Indices) -> "LinearProblem":
+        return LinearProblem(self.prior, self.columns[rows], self.covariance[np.ix_(rows, rows)])
 
     @cached_property
     def _whitening(self) -> Array:
@@ -128,7 +128,7 @@ class Regression:
 class Spectrum:
     """A regression in the coordinates in which a further error is diagonal too, so that each size costs little."""
 
-    regression: Regression
+    regression: LinearProblem
     variances: Array
     along: Array
     rest: Array
@@ -139,8 +139,8 @@ class Spectrum:
         log_scale = self.regression.information[1] - 0.5 * np.log(stretch).sum(axis=1)
         return self.regression.prior.updated(gram, log_scale).log_integral
 
-    def averaged(self, low: float, high: float) -> tuple[float, float]:
-        """Under a log-uniform prior on the size: the log evidence, and the size's geometric mean."""
+    def averaged(self, low: float, high: float, knee: float = np.inf) -> tuple[float, float]:
+        """The log evidence and the size's geometric mean, under a prior that is log-uniform up to the `knee`."""
         nodes = np.linspace(np.log(low), np.log(high), 25)
         logs = self.log_evidences(np.exp(nodes))
         for _ in range(3):
@@ -155,8 +155,9 @@ class Spectrum:
                 np.append(nodes, finer)[order],
                 np.append(logs, self.log_evidences(np.exp(finer)))[order],
             )
-        heights = np.exp(logs - logs.max())
+        prior = (1 + np.exp(nodes) / knee) ** -0.5
+        heights = np.exp(logs - logs.max()) * prior
         area = np.trapezoid(heights, nodes)
-        return float(logs.max() + np.log(area / np.log(high / low))), float(
+        return float(logs.max() + np.log(area / np.trapezoid(prior, nodes))), float(
             np.exp(np.trapezoid(heights * nodes, nodes) / area)
         )

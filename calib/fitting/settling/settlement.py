@@ -10,18 +10,18 @@ from scipy import special
 
 from calib.core.arrays import Array
 from calib.core.priors import LogUniform
-from calib.fitting.blocks import Block
+from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.conditioning import unmeasured_places
-from calib.fitting.settling.family import Trial, Weighing
+from calib.fitting.settling.family import ErrorTrial, ErrorWeighing
 from calib.fitting.settling.lengths import shapes_over_inputs
 from calib.fitting.settling.linear_study import LinearStudy
 from calib.fitting.settling.links import links_at
-from calib.fitting.settling.regression import Regression
+from calib.fitting.settling.regression import LinearProblem
 from calib.fitting.term import Term
 from calib.inference.likelihoods.discrepancy import AUTO
 from calib.inference.likelihoods.following import Following, independent_weight
-from calib.inference.likelihoods.shapes import Layout, Shape, ShapedError, prior_spreads
+from calib.inference.likelihoods.shapes import Placement, Shape, ShapedError, prior_spreads
 
 MODEL_ERROR = "model_error"
 _SETTLED = 0.02
@@ -77,11 +77,11 @@ def with_sizes(calibration: Calibration, ends: Mapping[str, tuple[float, float]]
 
 class Settlement(NamedTuple):
     calibration: Calibration
-    weighings: Mapping[str, Weighing]
+    weighings: Mapping[str, ErrorWeighing]
     """By experiment, for those that were tested."""
     likely: Calibration
     """The problem with each model error at its likely size, and not sampled."""
-    regressions: Mapping[Block, Regression]
+    regressions: Mapping[TermBlock, LinearProblem]
     """That problem, linearised."""
 
 
@@ -119,7 +119,7 @@ class Settler:
         ):
             # Without a first guess at the misfit, every point would pass for an outlier.
             state = self._with_shaped(state, term.name, (*base[term.name], self._first_guess(state, term)))
-        weighings: dict[str, Weighing] = {}
+        weighings: dict[str, ErrorWeighing] = {}
         several, regressions = len(state.fitted_terms) > 1, self.regressions(state)
         for turn in range(_MOST_PASSES):
             found = {
@@ -153,11 +153,11 @@ class Settler:
                 break
         return Settlement(self._sampled(state, weighings), weighings, state, regressions)
 
-    def regressions(self, state: Calibration) -> dict[Block, Regression]:
+    def regressions(self, state: Calibration) -> dict[TermBlock, LinearProblem]:
         return {block: self.linear.regression(block) for block in state.blocks}
 
     def _with_expected(
-        self, state: Calibration, regressions: Mapping[Block, Regression] | None
+        self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem] | None
     ) -> Calibration:
         known = None if regressions is None else self.linear.posterior(regressions)
         for term in state.fitted_terms:
@@ -178,11 +178,11 @@ class Settler:
     def trial(
         self,
         state: Calibration,
-        regressions: Mapping[Block, Regression],
+        regressions: Mapping[TermBlock, LinearProblem],
         term: Term,
         kept: int = 0,
         alone: bool = False,
-    ) -> tuple[Layout, Trial]:
+    ) -> tuple[Placement, ErrorTrial]:
         """The data of `term` with only the first `kept` of its shaped errors: `alone`, or given all other data."""
         block, rows = state.block_of(term), term.errors.rows(term.data)
         regression, own = regressions[block], block.rows(term)
@@ -211,10 +211,10 @@ class Settler:
         groups = {
             name: group for data in parts for name, group in zip(data.observables, data.groups, strict=True)
         }
-        layout = Layout.of(rows, weights, groups, prior)
-        return layout, Trial(regression, own, layout.place(rows), weights)
+        layout = Placement.of(rows, weights, groups, prior)
+        return layout, ErrorTrial(regression, own, layout.place(rows), weights)
 
-    def _shapes_over(self, trial: Trial, term: Term, index: int) -> dict[Shape, float]:
+    def _shapes_over(self, trial: ErrorTrial, term: Term, index: int) -> dict[Shape, float]:
         """They are fitted once, since that takes long and the turns hardly change them."""
         if (term.name, index) not in self._input_shapes:
             self._input_shapes[term.name, index] = shapes_over_inputs(trial, term.errors.discrepancies[index])
@@ -252,15 +252,20 @@ class Settler:
         return ShapedError(MODEL_ERROR, layout, {Shape("independent", "errors"): max(float(excess), 1e-6)})
 
     def _weigh(
-        self, state: Calibration, regressions: Mapping[Block, Regression], term: Term, kept: int, alone: bool
-    ) -> tuple[Layout, Weighing]:
+        self,
+        state: Calibration,
+        regressions: Mapping[TermBlock, LinearProblem],
+        term: Term,
+        kept: int,
+        alone: bool,
+    ) -> tuple[Placement, ErrorWeighing]:
         layout, trial = self.trial(state, regressions, term, kept, alone)
         for index, each in enumerate(term.errors.discrepancies):
             if each.inputs and each.size == AUTO:
                 return layout, trial.weigh(self._shapes_over(trial, term, index), {})
         return layout, trial.weigh(trial.family(bool(term.errors.dof)), trial.further_shapes())
 
-    def _sampled(self, state: Calibration, weighings: Mapping[str, Weighing]) -> Calibration:
+    def _sampled(self, state: Calibration, weighings: Mapping[str, ErrorWeighing]) -> Calibration:
         """The problem with the size of each model error as a parameter."""
         ends = {}
         for term in state.fitted_terms:

@@ -65,7 +65,7 @@ class Places:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Placement:
     """How an experiment's observables are placed. It is fixed by the fitted ones, and extends to any others."""
 
     axes: Mapping[str, Axis]
@@ -79,7 +79,7 @@ class Layout:
     """The mean spread in each group that has an x."""
 
     @classmethod
-    def of(cls, fitted: Rows, weights: Array, groups: Mapping[str, str], prior: Array) -> "Layout":
+    def of(cls, fitted: Rows, weights: Array, groups: Mapping[str, str], prior: Array) -> "Placement":
         """`groups` has all observables, with the fitted ones first, and `prior` their predictions across the prior."""
         names, data = list(groups), fitted.data
         spreads, axes, likeness, constants = prior_spreads(prior), {}, dict[str, Array](), {}
@@ -185,7 +185,7 @@ class ShapedError:
     """An error of the model whose shape the data have chosen: a sum of shapes, times the square of a size."""
 
     name: str
-    layout: Layout
+    layout: Placement
     variances: Mapping[Shape, float] = field(default_factory=dict)
     parameter: str = ""
     """The size, if it is sampled."""

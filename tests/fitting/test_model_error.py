@@ -34,11 +34,12 @@ def verdict(result, name):
 def test_the_reported_posterior_is_that_with_the_term():
     values = 1 + 0.2 * X + MISS
     result = run(experiment(values))
-    shape = result.summary()["model_error"]["experiments"]["model"]["shape"]
-    correlation = SHAPES[shape](np.abs(np.subtract.outer(X, X)) / 11)
+    [term] = result.findings.calibration.likelihood.terms[0].errors.sampled
+    shape, ends = term.shape(12), result.findings.calibration.parameters.priors["model_error"].bounds
+    assert np.mean(np.diag(shape)) == pytest.approx(0.01, rel=0.01)
     design, weights, moments = np.column_stack([np.ones(12), X]), [], []
-    for size in np.geomspace(0.3, 30, 400):
-        covariance = 0.01 * (np.eye(12) + size**2 * correlation)
+    for size in np.geomspace(*ends, 400):
+        covariance = 0.01 * np.eye(12) + size**2 * shape
         spread = np.linalg.inv(design.T @ np.linalg.solve(covariance, design))
         best = spread @ design.T @ np.linalg.solve(covariance, values)
         weights.append(
@@ -113,7 +114,7 @@ def test_a_held_out_point_is_judged_given_those_that_share_its_error():
 
 
 def test_a_change_in_a_combination_of_parameters_counts():
-    values = 1 + 0.04 * np.random.default_rng(1).standard_normal(12)
+    values = 1 + 0.04 * stats.norm.ppf((np.arange(12) + 0.5) / 12)
     experiment = calib.Experiment(
         lambda a, b: dict.fromkeys(NAMES, a + b), calib.Data.from_errors(NAMES, values, 0.01)
     )
@@ -132,7 +133,7 @@ def test_the_evidence_allows_for_a_model_error_that_moves_no_parameter():
         return calib.Study(parameters={"a": calib.Uniform(0, 2)}, experiments=[fixing, missing]).run(jobs=1)
 
     near, far = fitted(0), fitted(0.6)
-    assert near.posterior.names == ("a",)
+    assert list(near.verdicts.status["model_error"]) == ["pass", "pass"]
     assert near.posterior.evidence.log > far.posterior.evidence.log
 
 
