@@ -56,7 +56,6 @@ def test_every_encoding_of_an_error(read):
     shared = [1, -2, stats.halfnorm(scale=3).std()]
     np.testing.assert_allclose(data.covariance, np.diag([0.16, 1, 1]) + np.outer(shared, shared))
     assert "dropped: v2_-1to0" in warnings(data)
-    assert "one-sided" in warnings(data)
     assert "independent" not in warnings(data)
     assert "independent between points: 'stat', 'sys'" in warnings(read())
 

@@ -62,14 +62,14 @@ class NonGaussianLikelihood(GaussianLikelihood):
             others[:, sites.rows] = 0
             rest = super()._whiten(others, prediction, points)
             rest = rest._replace(log_density=rest.log_density + np.log(2 * np.pi * variances).sum(axis=1) / 2)
-            logs = sites.apply("log_density", left, variances)
+            logs, guide = sites.apply("log_density", left, variances), left / np.sqrt(variances)
         else:
             density, model, excess = self._normal(prediction, points)
             rest, *given = density.given_the_rest(residuals, model, excess, sites.rows)
             logs = (found := sites.filter(*given)).by_site(found.moments[0])
-            # The turns differ from point to point, and a guide must be smooth.
-            left, variances = given[0], np.einsum("pii->pi", given[1])
-        guide = np.where(sites.limits, np.sqrt(2 * np.abs(logs)), left / np.sqrt(variances))
+            # The turns differ from point to point, and a guide must be smooth. Limits come last, and touch no other.
+            guide = np.linalg.solve(np.linalg.cholesky(given[1]), given[0][..., None])[..., 0]
+        guide = np.where(sites.limits, np.sqrt(2 * np.abs(logs)), guide)
         return Whitened(rest.log_density + logs.sum(axis=1), np.hstack([rest.residuals, guide]))
 
     def _slopes(self, residuals: Array, prediction: Prediction, points: Points) -> Slopes:

@@ -77,6 +77,8 @@ class Placement:
     """How much each observable varies across the prior, which is a scale that any change of units carries along."""
     constants: Mapping[str, float]
     """The mean spread in each group that has an x."""
+    fitted: Mapping[str, str]
+    """The group of each fitted observable."""
 
     @classmethod
     def of(cls, fitted: Rows, weights: Array, groups: Mapping[str, str], prior: Array) -> "Placement":
@@ -95,7 +97,14 @@ class Placement:
                 likeness |= {names[row]: ranks[row] / span for row in members}
         placed = np.isin(data.groups, list(axes))
         common = Axis.over(data.x[placed], weights[placed]) if len(axes) > 1 else None
-        return cls(axes, common, likeness, dict(zip(names, spreads.tolist(), strict=True)), constants)
+        return cls(
+            axes,
+            common,
+            likeness,
+            dict(zip(names, spreads.tolist(), strict=True)),
+            constants,
+            dict(zip(data.observables, data.groups, strict=True)),
+        )
 
     def place(self, rows: Rows) -> Places:
         data = rows.data
@@ -193,13 +202,37 @@ class ShapedError:
 
     def term(self, rows: Rows) -> ErrorTerm:
         places = self.layout.place(rows)
-        variances = np.sum(
-            [weight * shape.sizes(places) ** 2 for shape, weight in self.variances.items()], axis=0
+        untested = self._untested(places)
+        variances = sum(
+            (weight * shape.sizes(places) ** 2 for shape, weight in self.variances.items()), untested
         )
         diagonal = all(shape.kind == "independent" for shape in self.variances)
         return ErrorTerm(
-            self.name, variances, None if diagonal else partial(self.covariance, places), True, self.parameter
+            self.name,
+            variances,
+            None if diagonal else partial(self._covariance, places, untested),
+            True,
+            self.parameter,
         )
 
-    def covariance(self, places: Places) -> Array:
-        return np.asarray(sum(weight * shape.covariance(places) for shape, weight in self.variances.items()))
+    def _covariance(self, places: Places, untested: Array) -> Array:
+        return sum(
+            (weight * shape.covariance(places) for shape, weight in self.variances.items()), np.diag(untested)
+        )
+
+    def _untested(self, places: Places) -> Array:
+        """Where one fitted point or group of n is missed, one that was not fitted may be too, with a chance of 1 / n."""
+        data, fitted, variances = places.rows.data, self.layout.fitted, np.zeros(len(places.groups))
+        for shape, weight in self.variances.items():
+            if shape.observable is not None or shape.group is not None:
+                asked, seen = (
+                    (data.observables, {*fitted})
+                    if shape.group is None
+                    else (data.groups, {*fitted.values()})
+                )
+                # A chance well under 5% does not reach a 95% interval.
+                share = 1 / len(seen) / (1 + (0.05 * len(seen)) ** 2)
+                variances += (
+                    share * weight * places.units[shape.unit] ** 2 * [name not in seen for name in asked]
+                )
+        return variances
