@@ -6,6 +6,8 @@ import typer
 
 from calib.commands import emulator, flow, qmd, simulate, study, suggest
 from calib.core.errors import InputError
+from calib.runtime.processes import POSIX
+from calib.runtime.supervisor import supervise
 
 app = typer.Typer(
     help="Bayesian calibration of expensive physics models.",
@@ -21,8 +23,16 @@ for _module in (study, emulator, simulate, suggest, flow, qmd):
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its status."""
+    # Once NumPy is loaded, this is part of another program, which must not be forked.
+    if POSIX and "numpy" not in sys.modules:
+        supervise()
     try:
         app()
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError as error:
+        remedy = "Look for a very large number among the settings, such as points, walkers or draws."
+        print(f"error: {InputError(f'there is not enough memory. {error}', remedy=remedy)}", file=sys.stderr)
         sys.exit(2)

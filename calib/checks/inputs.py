@@ -32,7 +32,7 @@ def check_failed_calls(fit: Fit) -> Check | None:
     lost = np.isinf(calibration.likelihood.log_likelihood(fit.prior_points))
     needed = {"", *_needed_outputs(calibration)}
     causes = [
-        f"{origin_of(solver)} ({failures[0]})"
+        f"{origin_of(solver, short=True)} ({failures[0]})"
         for solver in calibration.solvers
         if (failures := [cause for name, cause in solver.failures.items() if name in needed])
     ]

@@ -25,7 +25,10 @@ def simulate(
         Path | None, typer.Option(metavar="POINTS.csv", help="Add this table's points to the campaign.")
     ] = None,
     accept_edits: Annotated[
-        bool, typer.Option("--accept-edits", help="Keep finished runs though the simulator's files changed.")
+        bool, typer.Option("--accept-edits", help="Keep finished runs though the simulator has changed.")
+    ] = False,
+    no_repeat: Annotated[
+        bool, typer.Option("--no-repeat", help="Do not repeat a finished batch to test the simulator.")
     ] = False,
     tables_only: Annotated[
         bool, typer.Option("--tables-only", help="Run nothing; write the tables from what has finished.")
@@ -44,6 +47,7 @@ def simulate(
             workers=Workers(jobs, scheduler),
             add=add,
             accept_edits=accept_edits,
+            repeat=not no_repeat,
             tables_only=tables_only,
             local=local,
             say=say,

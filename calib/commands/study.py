@@ -135,6 +135,7 @@ def compare(
     from calib.core.checks import worst
     from calib.core.errors import located
     from calib.results import averaging
+    from calib.results.publishing import retire
     from calib.results.result import require_room_for_result
     from calib.workflows.comparison import load_variants, require_averageable, run_variants, save_comparison
 
@@ -145,6 +146,8 @@ def compare(
         require_room_for_result(out / "average", next(iter(studies.values())).provenance)
     results = run_variants(studies, out, seed=seed, jobs=jobs, restart=restart)
     lines = [f"{name}: {result.status}" for name, result in results.items()]
+    if (out / "average").is_dir() and average is None and (earlier := retire(out / "average")):
+        lines.append(f"The average of an earlier comparison has moved to {earlier}")
     try:
         if average is not None:
             with located(study):

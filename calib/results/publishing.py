@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ from calib.core.files import file_hash, write_text
 _LIST = ".calib-outputs"
 _ENTRY = re.compile(r"(?:(?P<hash>[0-9a-f]{64})  )?(?P<name>.+)")
 _PARTIAL = re.compile(r"\.partial-[a-z0-9_]{8}(-.+)?")
+_occupied: set[tuple[int, int, Path]] = set()
+"""The folders that a process and thread hold already."""
 
 
 def require_room(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
@@ -46,7 +49,6 @@ def publishing(folder: Path, marker: str) -> Iterator[Path]:
     Earlier results move to `earlier/N`. If the file `marker` is unchanged, this is a repeat of the same run,
     and its files are simply replaced. A user's file stays, and ours goes beside it as `NAME.new.EXT`.
     """
-    folder.mkdir(parents=True, exist_ok=True)
     with occupying(folder), tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
         staging = Path(temporary)
         yield staging
@@ -54,7 +56,7 @@ def publishing(folder: Path, marker: str) -> Iterator[Path]:
         ours = _unedited(folder)
         places = {name: _free_place(folder, name, ours) for name in sorted(new)}
         repeat = ours.get(Path(marker)) == new[Path(marker)] and ours.keys() <= set(places.values())
-        earlier = next(path for n in itertools.count(1) if not (path := folder / "earlier" / str(n)).exists())
+        earlier = _next_earlier(folder)
         for name in ours:
             if repeat:
                 (folder / name).unlink()
@@ -71,22 +73,58 @@ def publishing(folder: Path, marker: str) -> Iterator[Path]:
                 )
 
 
+def retire(folder: Path) -> Path | None:
+    """Move a folder's results to `earlier/N`, and return that. None if it holds none."""
+    with occupying(folder):
+        ours, earlier = _unedited(folder), _next_earlier(folder)
+        for name in ours:
+            _move(folder / name, earlier / name)
+    return earlier if ours else None
+
+
 @contextmanager
 def occupying(folder: Path) -> Iterator[None]:
-    """Mark a folder as being written to. If nobody else has, first remove what a killed run has left."""
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            descriptor = os.open(folder, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                for path in (*folder.glob(".partial-*"), *folder.glob("cache/.partial-*")):
-                    if _PARTIAL.fullmatch(path.name):
-                        (shutil.rmtree if path.is_dir() else os.unlink)(path)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+    """Keep other runs out of a folder, and remove what a killed one has left there."""
+    if (key := (os.getpid(), threading.get_ident(), folder.resolve())) in _occupied:
         yield
+        return
+    with ExitStack() as stack:
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        # Windows and some network file systems have no such locks.
+        with suppress(ImportError, OSError):
+            _lock(folder, stack)
+            for path in (*folder.glob(".partial-*"), *folder.glob("cache/.partial-*")):
+                if _PARTIAL.fullmatch(path.name):
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)
+        stack.callback(_remove_if_empty, made)
+        _occupied.add(key)
+        stack.callback(_occupied.remove, key)
+        yield
+
+
+def _lock(folder: Path, stack: ExitStack) -> None:
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        remedy = "Wait for it or stop it, or choose another --out."
+        raise InputError("another run is using this folder", file=folder, remedy=remedy) from None
+    # Closing alone would leave it locked by any process that users' code has forked.
+    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
+
+
+def _next_earlier(folder: Path) -> Path:
+    return next(path for n in itertools.count(1) if not (path := folder / "earlier" / str(n)).exists())
 
 
 def _unedited(folder: Path) -> dict[Path, str | None]:

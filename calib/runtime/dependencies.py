@@ -1,10 +1,12 @@
 """The files that a user's code depends on: its modules, what it reads, and the programs that it starts.
 
-Python's audit hooks report them as they are used. Campaigns, checkpoints and workers all compare these records.
+Python's audit hooks report them as they are used, and the kernel lists the libraries that a process has loaded.
+Campaigns, checkpoints and workers all compare these records.
 """
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -12,41 +14,29 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash, file_hash
+from calib.runtime.mirror import find_original
 
 Hashes: TypeAlias = dict[Path, str]
 
 SCRIPTS = frozenset((".py", ".sh", ".jl", ".R", ".pl", ".m", ".C", ".wls", ".jar"))
 _SYSTEM = (
-    "/proc",
-    "/sys",
-    "/dev",
-    "/etc",
-    "/bin",
-    "/lib",
-    "/usr/bin",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/share",
+    *("/proc", "/sys", "/dev", "/etc", "/bin", "/sbin", "/lib", "/lib64"),
+    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share"),
+    *("/System", "/Library", "/private/etc", "/opt/homebrew", "/usr/local/Cellar", "/opt/local"),
 )
+_CACHES = (".cache", ".config", ".matplotlib", "Library/Caches", "Library/Fonts")
 _LIBRARY_PARTS = ("site-packages", "dist-packages", "__pycache__", ".dist-info", ".egg-info", ".nbi", ".nbc")
 _EVENTS = frozenset(
-    (
-        "open",
-        "os.listdir",
-        "os.scandir",
-        "os.rename",
-        "ctypes.dlopen",
-        "subprocess.Popen",
-        "os.system",
-        "calib.absent",
-    )
+    ("open", "os.listdir", "os.scandir", "os.rename", "ctypes.dlopen", "subprocess.Popen", "os.system")
 )
+_MAPPED_CODE = re.compile(rb"^\S+ ..x. \S+ \S+ \S+ +(/.*?)(?: \(deleted\))?$", re.MULTILINE)
 # File times come from a clock that ticks every few milliseconds, or on some file systems every second.
 _COARSEST_TICK_NS = 2 * 10**9
 _CLOCK_REALTIME_COARSE = 5
@@ -68,8 +58,19 @@ def _is_installed(name: str) -> bool:
 
 @cache
 def _installed_folders() -> list[Path]:
-    caches = (Path(f"~/{name}").expanduser() for name in (".cache", ".config", ".matplotlib"))
-    return [*map(Path, (*_SYSTEM, sysconfig.get_path("stdlib"))), Path(__file__).parents[1], *caches]
+    caches = (Path(f"~/{name}").expanduser() for name in _CACHES)
+    python = (sysconfig.get_path("stdlib"), *(f"{prefix}/lib" for prefix in (sys.prefix, sys.base_prefix)))
+    windows = filter(None, [os.environ.get("SYSTEMROOT")])
+    return [*map(Path, (*_SYSTEM, *python, *windows)), Path(__file__).parents[1], *caches]
+
+
+def loaded_libraries() -> set[Path]:
+    """The compiled libraries in this process, without the installed ones. Only Linux lists them."""
+    if sys.platform != "linux":
+        return set()
+    with unrecorded():
+        names = map(os.fsdecode, set(_MAPPED_CODE.findall(Path("/proc/self/maps").read_bytes())))
+    return {Path(name) for name in names if not _is_installed(name)}
 
 
 def users_program(name: str, search_path: str | None = None) -> Path | None:
@@ -108,24 +109,21 @@ def changed(files: Mapping[Path, str]) -> list[Path]:
     return [path for path, was in files.items() if current_hash(path) != was]
 
 
+@dataclass(eq=False)
 class Dependencies:
     """What some code has read, each file as it was when first read. What the code writes is not its input."""
 
-    def __init__(self) -> None:
-        self.files: Hashes = {}
-        self.written: set[Path] = set()
-        self.edited: set[Path] = set()
-        """Files that were read in two versions."""
-        self._absent: set[Path] = set()
-        self._started = 0
+    files: Hashes = field(default_factory=dict)
+    written: set[Path] = field(default_factory=set)
+    edited: set[Path] = field(default_factory=set)
+    """Files that were read in two versions."""
+    shared: set[Path] = field(default_factory=set)
+    """Scratch files for which calls had to take turns."""
+    _started: int = 0
 
     def begin(self) -> None:
         """The code is about to run."""
-        self._started, self._absent = _file_clock(), set()
-
-    def still_absent(self) -> list[Path]:
-        """What the code has looked for in vain since it began, and has not made itself."""
-        return [path for path in self._absent - self.written if not os.path.lexists(path)]
+        self._started = file_clock()
 
     def note(self, path: Path, *, written: bool) -> None:
         if not is_installed(path):
@@ -147,6 +145,7 @@ class Dependencies:
         for path in other.written - self.written:
             self._wrote(path)
         self.edited |= other.edited - self.written
+        self.shared |= other.shared
         for path, version in other.files.items():
             self._add(path, version)
 
@@ -157,15 +156,21 @@ class Dependencies:
                 remedy="Run again, and leave it alone until the run has ended.",
             )
 
+    def about_turns(self) -> list[str]:
+        """A warning, if calls had to take turns."""
+        warning = (
+            f"calls had to run one at a time, because each writes {listing(sorted(self.shared))}. Name scratch "
+            "files by relative paths, which are each call's own, or put them in a temporary folder"
+        )
+        return [warning] if self.shared else []
+
     def _add(self, path: Path, version: str) -> None:
         if path not in self.written and self.files.setdefault(path, version) != version:
             self.edited.add(path)
 
     def _read(self, path: Path) -> None:
-        if not path.exists():
-            self._absent.add(path)
         # What appeared during the call was written for it, by a program or by compiled code.
-        elif (path in self.files or path.stat().st_ctime_ns < self._started) and (now := current_hash(path)):
+        if (path in self.files or path.stat().st_ctime_ns < self._started) and (now := current_hash(path)):
             self._add(path, now)
 
     def _wrote(self, path: Path) -> None:
@@ -220,7 +225,7 @@ def require_current_imports() -> None:
 def _note_imports(module_count: int) -> None:
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not name.startswith(("__", "calib_user_")) and not _is_installed(file):
+        if isinstance(file, str) and not name.startswith("__") and not _is_installed(file):
             _imported.setdefault(Path(file), current_hash(Path(file)))
 
 
@@ -238,14 +243,20 @@ def unrecorded() -> Iterator[None]:
         _thread.paused = before
 
 
+def paused() -> bool:
+    """Whether this thread is inside `unrecorded`."""
+    return _thread.paused
+
+
 def await_next_tick() -> None:
     """After this, no file that exists already can seem to be newer than a recording."""
     now = time.time_ns()
-    while 0 <= now - _file_clock() < _COARSEST_TICK_NS:
+    while 0 <= now - file_clock() < _COARSEST_TICK_NS:
         time.sleep(0.001)
 
 
-def _file_clock() -> int:
+def file_clock() -> int:
+    """The time that a file would get if it were written now."""
     return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE) if sys.platform == "linux" else time.time_ns()
 
 
@@ -281,5 +292,9 @@ def _note(names: Iterable[Any], *, written: bool) -> None:
     # An error in an audit hook would abort the user's own operation.
     with unrecorded(), suppress(OSError, TypeError, ValueError):
         for name in names:
+            path, output = Path(os.fsdecode(name)).absolute(), written
+            if found := find_original(str(path)):
+                mirror, real = found
+                path, output = Path(real), written or mirror.was_written(real)
             for dependencies in _recording:
-                dependencies.note(Path(os.fsdecode(name)).absolute(), written=written)
+                dependencies.note(path, written=output)

@@ -12,7 +12,7 @@ from calib.core.errors import InputError, did_you_mean, located
 from calib.core.files import content_hash
 from calib.core.prediction import ForwardModel, Prediction
 from calib.runtime.plugins import UserFunction
-from calib.runtime.pointwise import Pointwise, origin_of
+from calib.runtime.pointwise import Pointwise, call, origin_of
 
 PREDICTED = "predicted"
 """The argument that takes the predicted observables, by name."""
@@ -108,7 +108,7 @@ class BoundFunction:
         if self.mapping:
             arguments[self.mapping] = view(copies(outputs))
         leading = [x] if x is not None else [arguments.pop(FIRST)] if self.mapping == FIRST else []
-        return self.function(*leading, **arguments), count
+        return call(self.function, *leading, **arguments), count
 
     def column(self, answer: Any, count: int, what: str, failed: float = np.inf) -> Array:
         """Check that an answer holds one number a point."""

@@ -3,9 +3,10 @@
 Every task runs with one BLAS thread, so its numbers do not depend on the number of workers.
 """
 
-import ctypes
 import os
 import queue
+import re
+import secrets
 import signal
 import sys
 import threading
@@ -22,15 +23,17 @@ from typing import Any, TypeAlias, TypeVar
 
 from calib.core.errors import InputError, require_extra
 from calib.runtime.dependencies import Dependencies, collecting, report_use, require_current_imports
+from calib.runtime.isolation import isolated
 from calib.runtime.plugins import forget_outdated_code
+from calib.runtime.processes import die_with_parent, ending, private_folder, take_children_along
 from calib.runtime.progress import progress
+from calib.runtime.supervisor import is_watched
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 _Report: TypeAlias = tuple[int, Result, float, Dependencies]
 """A task's index, result and CPU seconds, and what users' code has read for it."""
 
-_PR_SET_PDEATHSIG = 1
 _IDLE_SECONDS = 300
 _ONE_THREAD = {
     **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")},
@@ -39,10 +42,21 @@ _ONE_THREAD = {
 
 
 class WorkerLost(OSError):
-    """A worker process died under a task."""
+    """A worker process died under a task, with this exit `status` if it is known."""
+
+    def __init__(self, status: int | None = None) -> None:
+        super().__init__(status)
+        self.status = status
 
     def __str__(self) -> str:
-        return "a worker process died, perhaps for lack of memory. Try fewer --jobs."
+        if self.status is None:
+            return "a worker process died. Its own log may say why."
+        if self.status == -9:
+            return "a worker process was killed, perhaps for lack of memory. Try fewer --jobs."
+        return (
+            f"a worker process died: {ending(self.status)}. A model's compiled code has probably stopped or crashed. "
+            "With vectorised = false in a study file, only the point at which this happens is lost."
+        )
 
 
 class _ThreadState(threading.local):
@@ -57,6 +71,13 @@ _worker_seconds = 0.0
 def cpu_seconds() -> float:
     """This process's CPU time, plus all that its workers have spent on mapped tasks."""
     return time.process_time() + _worker_seconds
+
+
+def add_cpu_seconds(seconds: float) -> None:
+    """Count the CPU time that another process has spent for this thread."""
+    global _worker_seconds
+    _worker_seconds += seconds
+    _thread.reported_seconds -= seconds
 
 
 @dataclass(frozen=True)
@@ -111,7 +132,6 @@ class Workers:
     def _results(
         self, function: Callable[[Item], Result], items: Sequence[Item]
     ) -> Generator[tuple[int, Result], None, None]:
-        global _worker_seconds
         if self.scheduler and items and not _thread.is_worker:
             reports = _on_cluster(function, items, self)
         elif (processes := self.processes(len(items))) > 1:
@@ -122,26 +142,16 @@ class Workers:
         with closing(reports):
             for index, result, seconds, used in reports:
                 report_use(used)
-                _worker_seconds += seconds
+                add_cpu_seconds(seconds)
                 yield index, result
 
 
-def die_with_parent(parent: int) -> None:
-    """Tie this process to its parent, whose id is given, and leave Ctrl-C for the parent to handle."""
+def _start_worker(parent: int) -> None:
+    """Tie this process and its programs to the parent, whose id is given, and leave Ctrl-C for that to handle."""
     signal.signal(signal.SIGINT, lambda *_: None)
-    if sys.platform == "linux":
-        # Unlike a watching thread, the kernel acts even while compiled code holds the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
-    else:
-        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
-
-
-def _watch(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+    die_with_parent(parent)
+    take_children_along()
+    is_watched()
 
 
 @lru_cache(maxsize=1)
@@ -157,12 +167,12 @@ def _single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
         return function(item)
 
 
-def _work(function: Callable[[Item], Result], index: int, item: Item) -> _Report[Result]:
+def _work(function: Callable[[Item], Result], index: int, item: Item, turns: Path) -> _Report[Result]:
     _thread.is_worker = True
     forget_outdated_code()
     require_current_imports()
     with collecting() as used:
-        result = _single_threaded(function, item)
+        result = isolated(lambda: _single_threaded(function, item), turns)
     # Counted from the last report, so that start-up and imports are included.
     before, _thread.reported_seconds = _thread.reported_seconds, time.thread_time()
     return index, result, _thread.reported_seconds - before, used
@@ -186,7 +196,7 @@ class _Pool:
             self._executor = ProcessPoolExecutor(
                 least,
                 timeout=_IDLE_SECONDS,
-                initializer=die_with_parent,
+                initializer=_start_worker,
                 initargs=(os.getpid(),),
                 env=_ONE_THREAD,
             )
@@ -215,19 +225,22 @@ def _on_cores(
     # A map that begins before this one has ended gets other workers.
     pool, _pools.own, left = _pools.own, _Pool(), len(items)
     executor, finished = pool.executor(processes, most), queue.SimpleQueue[Any]()
-    waiting, sent = enumerate(items), set[Any]()
+    waiting, sent, turns = enumerate(items), set[Any](), private_folder() / secrets.token_hex(8)
     try:
         while left:
             # No more than loky's own queue holds. It would run all of them before the interpreter could exit.
             for index, item in islice(waiting, 2 * processes - len(sent)):
-                sent.add(future := executor.submit(_work, function, index, item))
+                sent.add(future := executor.submit(_work, function, index, item, turns))
                 future.add_done_callback(finished.put)
             sent.remove(future := finished.get())
             report, left = future.result(), left - 1
             yield report
     except BrokenExecutor as error:
-        raise WorkerLost from error
+        # loky gives the status only in its message, as in {SIGSEGV(-11)}.
+        status = re.search(r"\{\w+\((-?\d+)\)", str(error))
+        raise WorkerLost(int(status[1]) if status else None) from error
     finally:
+        turns.unlink(missing_ok=True)
         if left:
             # loky's thread crashes if it is stopped before it has queued a task.
             due = time.monotonic() + 1
@@ -251,10 +264,12 @@ def _on_cluster(
             remedy="Check that it is running, and give its address as tcp://HOST:PORT.",
         ) from error
 
+    turns = private_folder() / "cluster"
+
     # A closure, because dask would search a bare item for keys and tasks of its own.
     def bound(index: int) -> Callable[[], _Report[Result]]:
         item = items[index]
-        return lambda: _work(function, index, item)
+        return lambda: _work(function, index, item, turns)
 
     with client:
         finished: queue.SimpleQueue[Any] = queue.SimpleQueue()

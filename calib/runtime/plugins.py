@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from calib.core.errors import InputError, did_you_mean, listing
+from calib.runtime.calls import Exited
 from calib.runtime.dependencies import changed
-from calib.runtime.usercode import UserCode
+from calib.runtime.usercode import Rebuilt, UserCode
 
 _THIS_PROCESS = secrets.token_hex(8)
 _loaded: dict[tuple[object, ...], UserCode] = {}
@@ -56,11 +57,13 @@ class UserFunction:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         code = self._code()
         function = self._find(code)
-        with code.active():
-            try:
+        try:
+            with code.active(f"{self.file}:{self.name}"):
                 return function(*args, **keywords)
-            except Exception as error:
-                raise _user_error(error, self.file) from error
+        except Rebuilt:
+            raise
+        except Exception as error:
+            raise _user_error(error, self.file) from error
 
     def _code(self) -> UserCode:
         key = self.file, self.loaded_by, self.loaded_with
@@ -109,6 +112,8 @@ def forget_outdated_code() -> None:
 def _run_file(path: Path) -> UserCode:
     try:
         return UserCode(path)
+    except Rebuilt:
+        raise
     except Exception as error:
         raise _user_error(error, path) from error
 
@@ -117,6 +122,9 @@ def _user_error(error: Exception, file: Path) -> InputError:
     lines = [
         frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
     ]
-    return InputError(
-        f"{type(error).__name__}: {error}", file=file, place=f"line {lines[-1]}" if lines else ""
-    )
+    return InputError(described(error), file=file, place=f"line {lines[-1]}" if lines else "")
+
+
+def described(error: BaseException) -> str:
+    """An exception of users' code, in words."""
+    return str(error) if isinstance(error, Exited | InputError) else f"{type(error).__name__}: {error}"

@@ -2,24 +2,34 @@
 
 import inspect
 import math
+import secrets
+import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from calib.core.arrays import as_matrix
 from calib.core.errors import InputError
 from calib.core.files import content_hash
-from calib.runtime.parallel import Workers
-from calib.runtime.plugins import UserFunction
+from calib.runtime.calls import calling
+from calib.runtime.host import Crashed, Progress, in_host
+from calib.runtime.parallel import WorkerLost, Workers
+from calib.runtime.plugins import UserFunction, described
+from calib.runtime.processes import POSIX, private_folder
 
 FAILURES = (ValueError, ArithmeticError, RuntimeError)
 """What solvers raise when they find no solution. Any other exception is a fault in the code."""
 _SECONDS_A_TASK, _SECONDS_BEFORE_WORKERS = 0.05, 2.0
 _MOST_REMEMBERED = 1_000_000
+_ROWS_A_REQUEST = 2000
+
+_Answer: TypeAlias = tuple[Any, dict[str, str]]
+"""A point's result or None, and its entries for `Pointwise.failures`."""
 
 
 @dataclass(eq=False)
@@ -38,6 +48,9 @@ class Pointwise:
     _example: Any = field(default=None, init=False, repr=False)
     _seconds: float = field(default=0.0, init=False, repr=False)
     _timed: int = field(default=0, init=False, repr=False)
+    _turns: Path = field(
+        default_factory=lambda: private_folder() / secrets.token_hex(8), init=False, repr=False
+    )
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -71,23 +84,24 @@ class Pointwise:
         if len(self._answers) > _MOST_REMEMBERED:
             self._answers.clear()
         new = {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in self._answers}
-        answers = self._evaluate(partial(_answer, self.function, shared, list(columns)), list(new.values()))
+        answers = self._evaluate(
+            _Solver(self.function, shared, list(columns), self._turns), list(new.values())
+        )
         for key, (answer, failures) in zip(new, answers, strict=True):
             self._answers[key], self.failures = answer, failures | self.failures
             self._example = self._example if answer is None else answer
         return self._stacked([self._answers[key] for key in keys])
 
-    def _evaluate(self, answer: Callable[[list[float]], Any], rows: list[list[float]]) -> list[Any]:
+    def _evaluate(self, solver: "_Solver", rows: list[list[float]]) -> list[_Answer]:
         """Timing decides only where the points run, never what they give."""
         size = max(1, int(_SECONDS_A_TASK * self._timed / self._seconds)) if self._seconds else len(rows)
         expected = self._seconds * (1 + len(rows) / max(self._timed, 1))
         if expected > _SECONDS_BEFORE_WORKERS and len(rows) > size:
             tasks = [rows[start : start + size] for start in range(0, len(rows), size)]
-            done = self.workers.map(lambda task: [answer(row) for row in task], tasks, "Solving")
-            return [result for results in done for result in results]
-        start = perf_counter()
-        results = [answer(row) for row in rows]
-        self._seconds, self._timed = self._seconds + perf_counter() - start, self._timed + len(rows)
+            done = self.workers.map(solver.answers, tasks, "Solving")
+            return [result for results, _ in done for result in results]
+        results, seconds = solver.answers(rows)
+        self._seconds, self._timed = self._seconds + seconds, self._timed + len(rows)
         return results
 
     def _stacked(self, answers: list[Any]) -> Any:
@@ -107,13 +121,60 @@ class Pointwise:
         }
 
 
+@dataclass(frozen=True)
+class _Solver:
+    """Answers rows of arguments. A function from a file runs in a host, where it cannot end the run."""
+
+    function: Callable[..., Any]
+    shared: tuple[Any, ...]
+    places: list[tuple[str, str | None]]
+    turns: Path
+
+    def answers(self, rows: list[list[float]]) -> tuple[list[_Answer], float]:
+        """The answer for each row, and the seconds that they took."""
+        if not (POSIX and isinstance(self.function, UserFunction)):
+            start = perf_counter()
+            return [
+                _answer(self.function, self.shared, self.places, row) for row in rows
+            ], perf_counter() - start
+        found: dict[int, _Answer] = {}
+        index, seconds = 0, 0.0
+        while index < len(rows):
+            last = min(index + _ROWS_A_REQUEST, len(rows))
+            end = next((crashed for crashed in range(index, last) if crashed in found), last)
+            try:
+                answers, spent = in_host(partial(self._some, rows[index:end]), self.turns)
+            except Crashed as crash:
+                # Being killed says nothing about the point.
+                if crash.step < 0 or -crash.status in (signal.SIGKILL, signal.SIGTERM):
+                    raise WorkerLost(crash.status) from crash
+                found[index + crash.step] = None, {"": f"it ended its process: {crash}"}
+            else:
+                found.update(enumerate(answers, index))
+                seconds += spent
+            while index in found:
+                index += 1
+        return [found[index] for index in range(len(rows))], seconds
+
+    def _some(self, rows: list[list[float]], progress: Progress) -> tuple[list[_Answer], float]:
+        """The first few answers, so that a crash takes little finished work with it."""
+        assert isinstance(self.function, UserFunction)
+        self.function.resolve()
+        answers, start = list[_Answer](), perf_counter()
+        for step, row in enumerate(rows):
+            progress.reach(step)
+            answers.append(_answer(self.function, self.shared, self.places, row))
+            if perf_counter() - start > _SECONDS_A_TASK:
+                break
+        return answers, perf_counter() - start
+
+
 def _answer(
     function: Callable[..., Any],
     shared: tuple[Any, ...],
     places: list[tuple[str, str | None]],
     row: list[float],
-) -> tuple[Any, dict[str, str]]:
-    """The result or None, and its entries for `Pointwise.failures`."""
+) -> _Answer:
     arguments: dict[str, Any] = {}
     for (name, key), value in zip(places, row, strict=True):
         if key is None:
@@ -122,12 +183,12 @@ def _answer(
             arguments.setdefault(name, {})[key] = value
     try:
         leading = [arguments.pop("")] if "" in arguments else map(np.array, shared)
-        answer = function(*leading, **arguments)
+        answer = call(function, *leading, **arguments)
     except FAILURES as error:
         cause = error.__cause__ if isinstance(function, UserFunction) else error
         if not isinstance(cause, FAILURES):
             raise
-        return None, {"": f"{type(cause).__name__}: {cause}"}
+        return None, {"": described(cause)}
     if answer is None:
         return None, {"": "it returned None"}
     try:
@@ -140,10 +201,18 @@ def _answer(
     return answer, {"": "it returned NaN"} if np.isnan(answer).any() and not shared else {}
 
 
-def origin_of(function: Callable[..., Any]) -> str:
-    """Names a function in messages."""
+def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call any of the users' functions, with the precautions that those from files take by themselves."""
+    if isinstance(function, UserFunction | Pointwise):
+        return function(*arguments, **keywords)
+    with calling(origin_of(function)):
+        return function(*arguments, **keywords)
+
+
+def origin_of(function: Callable[..., Any], *, short: bool = False) -> str:
+    """A function's name in messages. The `short` one, for reports, shows nobody's folders."""
     if isinstance(function, Pointwise):
-        return origin_of(function.function)
+        return origin_of(function.function, short=short)
     if isinstance(function, UserFunction):
-        return f"{function.file}:{function.name}"
+        return f"{function.file.name if short else function.file}:{function.name}"
     return f"the function {getattr(function, '__name__', function)}"

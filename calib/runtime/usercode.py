@@ -3,14 +3,19 @@
 import importlib
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
+
+import numpy as np
 
 from calib.core.errors import InputError
 from calib.core.files import content_hash
+from calib.runtime.calls import calling
 from calib.runtime.dependencies import (
     Dependencies,
     Hashes,
@@ -18,17 +23,22 @@ from calib.runtime.dependencies import (
     changed,
     current_hash,
     is_installed,
+    loaded_libraries,
     note_read,
     report_use,
     unrecorded,
 )
 
-# Compiled libraries read these, unseen by audit hooks, so their names are looked for in the code.
-_COMPILED_FORMATS = (".h5", ".hdf5", ".hdf", ".nc", ".root", ".parquet", ".feather", ".sqlite", ".db")
-
 # `sys.modules` and `sys.path` belong to the whole process, so its threads take turns.
 _turn = threading.RLock()
-_extensions: Hashes = {}
+_first_builds: Hashes = {}
+_libraries: dict[Path, set[Path]] = {}
+"""The compiled libraries that each file's code has brought into this process, where they stay."""
+_last_owner: dict[str, "UserCode"] = {}
+
+
+class Rebuilt(InputError):
+    """Compiled code has changed on disk, while this process holds its earlier build."""
 
 
 class UserCode:
@@ -37,17 +47,24 @@ class UserCode:
     def __init__(self, file: Path) -> None:
         self.file, self.dependencies = file, Dependencies()
         version = current_hash(file)
-        self.module = ModuleType(f"calib_user_{content_hash(file, version)[:12]}")
+        self.module = ModuleType(_module_name(file, version))
         self.module.__file__ = str(file)
         self._path = [str(file.parent), *sys.path]
         self._modules = {self.module.__name__: self.module}
         self._names = {self.module.__name__}
         self._beside = {path.name.partition(".")[0] for path in file.parent.glob("[!_]*")}
+        self._folder: str | None = None
+        """The directory that the file has changed to on loading, if any."""
+        self._numpy_errors: dict[str, Any] = {}
+        self._filters, self._calls = list(warnings.filters), 0
         importlib.invalidate_caches()
         await_next_tick()
         self.dependencies.files[file] = version
-        with self.active():
+        with self.active(str(file)):
+            folder, errors = Path.cwd(), np.geterr()
             exec(_SourceLoader(self.module.__name__, str(file)).get_code(""), vars(self.module))
+            self._folder = None if Path.cwd() == folder else str(Path.cwd())
+            self._numpy_errors = dict(np.geterr().items() - errors.items())
         self.loaded_with = {file: version, **self.dependencies.files}
 
     def outdated(self) -> bool:
@@ -56,21 +73,53 @@ class UserCode:
         return bool(changed({path: files[path] for path in files.keys() - self.loaded_with.keys()}))
 
     @contextmanager
-    def active(self) -> Iterator[None]:
-        with _turn:
+    def active(self, origin: str) -> Iterator[None]:
+        """Run the block with this code's modules, search path, directory and treatment of warnings."""
+        with calling(origin, self._folder), np.errstate(**self._numpy_errors), _turn:
+            # Listing them takes a millisecond, and nearly all are loaded by the first call.
+            libraries = loaded_libraries() if self._calls.bit_count() <= 1 else None
+            self._take_names()
             hidden = {name: sys.modules.pop(name) for name in self._namesakes()}
             sys.modules.update(self._modules)
             outer_path, sys.path = sys.path, self._path
+            outer_filters, warnings.filters = warnings.filters, self._filters
             sys.meta_path.insert(0, self)
             try:
                 with self.dependencies.recording():
                     yield
+                    if libraries is not None:
+                        self._note_libraries(libraries)
+                    self._calls += 1
             finally:
                 sys.meta_path.remove(self)
                 self._path, sys.path = sys.path, outer_path
+                warnings.filters = outer_filters
                 self._modules = {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
                 sys.modules.update(hidden)
         report_use(self.dependencies)
+
+    def _note_libraries(self, before: set[Path]) -> None:
+        loaded, own = loaded_libraries(), _libraries.setdefault(self.file, set())
+        own |= loaded - before
+        with unrecorded():
+            if loaded - own:
+                own |= loaded & {path.resolve() for path in self.dependencies.files}
+        for path in filter(Path.exists, own):
+            note_read(path)
+            # Other workers may be building again a library that the code builds for itself.
+            if path in self.dependencies.files or not self._calls:
+                with unrecorded():
+                    _require_first_build(path)
+
+    def _take_names(self) -> None:
+        """joblib keeps its workers, and with them the modules that other code has had under the same names."""
+        others = [name for name in self._names if _last_owner.setdefault(name, self) is not self]
+        _last_owner.update(dict.fromkeys(others, self))
+        if others and "joblib" in sys.modules:
+            from joblib.externals.loky import get_reusable_executor
+
+            with unrecorded():
+                get_reusable_executor(reuse=True).shutdown()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -117,19 +166,18 @@ class UserCode:
 class _SourceLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         """Without the bytecode cache, which misses an edit made within the same second."""
-        code = compile(Path(self.path).read_bytes(), self.path, "exec", dont_inherit=True)
-        for text in _texts(code):
-            if text.endswith(_COMPILED_FORMATS):
-                note_read(Path(self.path).parent / text)
-        return code
+        return compile(Path(self.path).read_bytes(), self.path, "exec", dont_inherit=True)
 
 
-def _texts(code: CodeType) -> Iterator[str]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _texts(constant)
-        elif isinstance(constant, str):
-            yield constant
+def _module_name(file: Path, version: str) -> str:
+    """The name by which a script would import it, and so a pool's processes or numba's cache, unless that is taken."""
+    name = file.stem
+    with unrecorded():
+        other = getattr(sys.modules.get(name), "__spec__", None) or PathFinder.find_spec(name)
+    taken = name in sys.stdlib_module_names or name.startswith("__") or (other and not _is_users(other))
+    if taken or "." in name or file.suffix != ".py":
+        return f"calib_user_{content_hash(file, version)[:12]}"
+    return name
 
 
 def _is_users(spec: ModuleSpec) -> bool:
@@ -138,8 +186,8 @@ def _is_users(spec: ModuleSpec) -> bool:
 
 
 def _require_first_build(path: Path) -> None:
-    if _extensions.setdefault(path, current_hash(path)) != current_hash(path):
-        raise InputError(
+    if _first_builds.setdefault(path, current_hash(path)) != current_hash(path):
+        raise Rebuilt(
             "was rebuilt, and Python cannot load it a second time",
             file=path,
             remedy="Restart Python, and any dask workers.",

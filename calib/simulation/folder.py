@@ -22,6 +22,8 @@ from calib.simulation.spec import DesignSpec, Number
 from calib.simulation.watch import STATE_FOLDER, Watched
 
 FORMAT = 1
+TURNS = "turns"
+"""The file under work/ by which a function's calls take turns."""
 _LOCK_PATIENCE = 1.0
 
 
@@ -56,6 +58,22 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
+def save_record(path: Path, record: Record) -> None:
+    with atomic(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as file:
+        for key, array in record.items():
+            with file.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def load_record(path: Path) -> Record | None:
+    """A stored record, or None if it is absent or damaged: either way the batch has to be run."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile, zlib.error):
+        return None
+
+
 @dataclass(frozen=True)
 class Folder:
     out: Path
@@ -75,6 +93,10 @@ class Folder:
     @property
     def work(self) -> Path:
         return self.root / "work"
+
+    @property
+    def starts(self) -> Path:
+        return self.root / "starts"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -102,6 +124,7 @@ class Folder:
                     time.sleep(0.05)
             for partial in (*self.root.glob(".partial-*"), *self.records.glob(".partial-*")):
                 partial.unlink(missing_ok=True)
+            (self.work / TURNS).unlink(missing_ok=True)
             yield
 
     def load_state(self) -> State | None:
@@ -124,7 +147,8 @@ class Folder:
         state = parse(State, stored, self.state_file)
         for note in sorted(self._notes.glob("[!.]*.json")):
             name, file = json.loads(note.read_bytes())
-            state.files.setdefault(name, parse(Watched, file, note))
+            if name not in state.files or state.files[name].may_grow:
+                state.files[name] = parse(Watched, file, note)
         return state
 
     def save_state(self, state: State) -> None:
@@ -139,6 +163,9 @@ class Folder:
             write_text(note, text)
         return note.read_text(encoding="utf-8") == text
 
+    def is_noted(self, name: str) -> bool:
+        return (self._notes / f"{digest(name)}.json").exists()
+
     @property
     def _notes(self) -> Path:
         return self.root / "used"
@@ -147,21 +174,10 @@ class Folder:
         return {path.name for path in self.records.glob("[!.]*.npz")}
 
     def save_record(self, name: str, record: Record) -> None:
-        with (
-            atomic(self.records / name) as temporary,
-            zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as file,
-        ):
-            for key, array in record.items():
-                with file.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+        save_record(self.records / name, record)
 
     def load_record(self, name: str) -> Record | None:
-        """None if it is absent or damaged: either way the batch has to be run."""
-        try:
-            with (self.records / name).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                return dict(arrays)
-        except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile, zlib.error):
-            return None
+        return load_record(self.records / name)
 
     def check_ours(self, name: str) -> None:
         """Refuse to replace a table that this campaign did not write, or that was edited since."""

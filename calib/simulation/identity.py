@@ -8,7 +8,7 @@ from calib.core.errors import InputError, listing, located
 from calib.simulation.folder import Folder, State, batch_size, digest
 from calib.simulation.simulators.building import Simulation
 from calib.simulation.spec import Campaign, CommandSpec
-from calib.simulation.watch import IN_PWD, Watcher
+from calib.simulation.watch import Watcher
 
 
 def _fresh_state(
@@ -66,12 +66,10 @@ def open_state(
             remedy="Undo the change, or choose a new --out folder.",
         )
     if edited and not accept_edits:
-        moved = any(name.startswith(IN_PWD) for name in edited)
-        action = "Start from the same directory as before, or choose" if moved else "Choose"
         raise InputError(
             f"{listing(edited)} has changed since the results in {folder.out} were made",
             file=campaign.file,
-            remedy=f"{action} a new --out folder. If finished runs would come out the same, add --accept-edits. "
+            remedy="Choose a new --out folder. If finished runs would come out the same, add --accept-edits. "
             "If it is no input, list it under unwatch in [simulator].",
         )
     if edited:

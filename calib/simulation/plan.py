@@ -94,6 +94,16 @@ def jobs_of(run: PlannedRun, state: State) -> list[BatchJob]:
     return jobs
 
 
+def first_batches(campaign: Campaign, state: State) -> list[BatchJob]:
+    """The first batch of every run that the folder knows, even of those that are no longer in the design."""
+    return [
+        jobs_of(PlannedRun(number, test, campaign.complete(run.point), seed, 1), state)[0]
+        for test, runs in ((False, state.runs), (True, state.tests))
+        for number, run in enumerate(runs, 1)
+        for seed in [run_seed(campaign.seed, number, test=test)]
+    ]
+
+
 def batch_of(record: str) -> str:
     """The part of a record's name that says which batch it is."""
     return record.rsplit(".", 2)[0]

@@ -8,14 +8,14 @@ from pathlib import Path
 from calib.core.errors import InputError
 from calib.core.simulator import Batch, Record
 from calib.formats.tables.reader import TextTable, read_table
+from calib.runtime.host import close_host
 from calib.simulation.folder import Folder, batch_size
 from calib.simulation.plan import batch_count
 from calib.simulation.points import as_given
 from calib.simulation.rows import Columns, RunRow, columns_of
 from calib.simulation.seeds import batch_seed
 from calib.simulation.simulators.building import Runner, prepare
-from calib.simulation.simulators.hosted import close_host
-from calib.simulation.simulators.processes import RunFailed
+from calib.simulation.simulators.failures import RunFailed
 from calib.simulation.spec import Campaign, Point, load_campaign
 
 _MOST_SKIPPED_BATCHES = 10
@@ -71,7 +71,7 @@ def _records(runner: Runner, point: Point, seed: int, size: int | None, wanted: 
                 records.append(
                     runner.run(
                         Batch(point, batch_seed(seed, index), size),
-                        Path(scratch, str(index)),
+                        Path(scratch, "run", str(index)),
                         "",
                         lambda used: None,
                     )

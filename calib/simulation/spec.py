@@ -169,7 +169,14 @@ class QueueSpec(Settings):
         for key, value in (self.model_extra or {}).items():
             if key in ("processes", "nanny", "n_workers"):
                 raise ValueError(f"leave out {key}: each of the `jobs` runs a batch on each of its `cores`")
-            if key.startswith(("job_script_", "job_extra_", "worker_extra_")) and not isinstance(value, list):
+            if (self.kind, key) == ("htcondor", "job_extra_directives"):
+                if not isinstance(value, dict):
+                    raise ValueError(
+                        f'for HTCondor, {key} must be a table, such as {{ "+MaxRuntime" = 28800 }}'
+                    )
+            elif key.startswith(("job_script_", "job_extra_", "worker_extra_")) and not isinstance(
+                value, list
+            ):
                 raise ValueError(f"{key} must be a list of lines")
         return self
 

@@ -21,8 +21,6 @@ TABLES = ("runs.csv", "test.csv", "failures.csv")
 STATE_FOLDER = "campaign-state"
 _ON_PATH = "$PATH/"
 """Starts the name of a program that is looked up afresh, since another `PATH` may find another version."""
-IN_PWD = "$PWD/"
-"""Starts a second name for what a function has read, since another working directory may hold a namesake."""
 _QUOTED = re.compile(r"""(?<!>)(?<!> )(?:"([^"\n]+)"|'([^'\n]+)')""")
 _WORD = re.compile(r"""(>\s*["']?)?(\{here\}[^\s;|&<>()=:,"'`]*|(?:(?!\{here\})[^\s;|&<>()=:,"'`])+)""")
 _PLACES = ("PATH", "PYTHONPATH", "HOME", "TMPDIR", "TMP", "TEMP")
@@ -33,7 +31,6 @@ _MOST_FILES, _MOST_BYTES = 1000, 10**9
 
 class Watched(Settings):
     sha256: str
-    """Empty for a file that was looked for in vain."""
     size: int
     may_grow: bool
     """A data file named in the command may be a log. A folder may get files from the program."""
@@ -61,7 +58,7 @@ class Watcher:
     def declared(self, loaded: Iterable[Path]) -> dict[str, Watched]:
         """All that is known before anything runs. `loaded` is what a function's file has read."""
         spec, here = self.campaign.simulator, self.campaign.here
-        may_grow = {name: False for path in loaded for name in self._names(path)}
+        may_grow = {self._name(path): False for path in loaded}
         if isinstance(spec, CommandSpec):
             for name, path in self._mentioned(spec).items():
                 # What starts empty is taken for a log, or a folder of outputs.
@@ -101,42 +98,36 @@ class Watcher:
         return {
             name: Watched(sha256=sha256, size=0, may_grow=False)
             for path, sha256 in files.items()
-            for name in self._names(path)
+            if self._counts(name := self._name(path))
         }
 
     def changed(self, files: Mapping[str, Watched], *, running: bool = False) -> list[str]:
         """While the campaign is `running`, a new file is taken for the program's own."""
         found: dict[Path, str] = {}
-        for name, was in sorted(files.items(), key=lambda item: item[0].startswith(IN_PWD)):
+        for name, was in files.items():
             if (
                 (path := self._path(name))
-                and not (running and (not was.sha256 or (was.may_grow and path.is_dir())))
+                and not (running and was.may_grow and path.is_dir())
                 and was.sha256 != current_hash(path, was.size if was.may_grow else None)
-                and self._counts(self._name(path) if name.startswith(IN_PWD) else name)
+                and self._counts(name)
             ):
                 found.setdefault(path.resolve(), name)
         return list(found.values())
 
     def anew(self, files: Mapping[str, Watched]) -> dict[str, Watched]:
         """As they are now, without those that have gone."""
-        return {
-            name: now
-            for name, was in files.items()
-            if (now := self._now(name, was.may_grow)).sha256 or not was.sha256
-        }
+        return {name: now for name, was in files.items() if (now := self._now(name, was.may_grow)).sha256}
+
+    def sizes(self, files: Mapping[str, Watched]) -> dict[str, int]:
+        """The present size of each file that may be a log."""
+        return {name: self._size(name) for name, was in files.items() if was.may_grow and was.size}
 
     def grown(self, files: Mapping[str, Watched]) -> list[str]:
-        return [name for name, was in files.items() if was.may_grow and self._size(name) > was.size]
+        return [name for name, size in self.sizes(files).items() if size > files[name].size]
 
-    def after_running(self, before: Mapping[str, Watched]) -> dict[str, Watched]:
-        """Runs show what the program writes: what may grow, but is as it was `before` them, is an input."""
-        settled = {}
-        for name, now in self.anew(before).items():
-            if (self.campaign.here / name).is_dir():
-                settled[name] = now
-            elif now == before[name]:
-                settled[name] = now.model_copy(update={"may_grow": False})
-        return settled
+    def folders_now(self, files: Mapping[str, Watched]) -> dict[str, Watched]:
+        """The watched folders, with the files that the program has put there."""
+        return self.anew({name: was for name, was in files.items() if was.may_grow and not was.size})
 
     @property
     def _search_path(self) -> str | None:
@@ -172,22 +163,12 @@ class Watcher:
                 return paths
         return None
 
-    def _names(self, path: Path) -> Iterator[str]:
-        """Of a file that was read. A program starts in its own folder, and modules are not found from it."""
-        if self._counts(name := self._name(path)):
-            yield name
-            hosted = not isinstance(self.campaign.simulator, CommandSpec)
-            if hosted and path.suffix != ".py" and path.is_relative_to(Path.cwd()):
-                yield f"{IN_PWD}{path.relative_to(Path.cwd())}"
-
     def _name(self, path: Path) -> str:
         bases = (self.campaign.here, self.campaign.here.resolve())
         return str(next((path.relative_to(base) for base in bases if path.is_relative_to(base)), path))
 
     def _path(self, name: str) -> Path | None:
-        """None for a program that only the workers can find, or a file without a namesake here."""
-        if name.startswith(IN_PWD):
-            return path if (path := Path.cwd() / name.removeprefix(IN_PWD)).exists() else None
+        """Where a name leads, or None for a program that only the workers can find."""
         if not name.startswith(_ON_PATH):
             return self.campaign.here / name
         found = shutil.which(name.removeprefix(_ON_PATH), path=self._search_path)

@@ -1,5 +1,6 @@
 """What every kind of study shares: its name and seed, and how it is run."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -106,13 +107,33 @@ class BaseStudy(ABC):
         scheduler: str | None = None,
         restart: bool = False,
     ) -> Result:
-        """Calibrate and check. With `out`, results are saved there, and an interrupted run resumes."""
-        seed = self.chosen_seed(seed)
-        if out is not None:
-            require_room_for_result(Path(out), self.provenance)
-        context = Context(
-            seed, Workers(jobs, scheduler), validate, None if out is None else Path(out) / "cache"
-        )
+        """Calibrate and check.
+
+        Args:
+            out: The folder in which the results are saved. With it, an interrupted run resumes.
+            seed: In place of the study's own.
+            validate: Add the costly checks: closure, stability and sensitivity.
+            jobs: Local processes; by default one per core.
+            scheduler: The address of a dask scheduler to work on.
+            restart: Discard the checkpoint of an interrupted run.
+
+        Returns:
+            The posterior with its checks.
+        """
+        seed, folder = self.chosen_seed(seed), None if out is None else Path(out)
+        context = Context(seed, Workers(jobs, scheduler), validate, folder and folder / "cache")
+        if folder:
+            require_room_for_result(folder, self.provenance)
+        with occupying(folder) if folder else nullcontext():
+            result = self._result(context, restart)
+            if folder:
+                result.save(folder)
+            with located(self.provenance.file):
+                result.findings.raise_if_aborted()
+            context.remove_checkpoints()
+        return result
+
+    def _result(self, context: Context, restart: bool) -> Result:
         forget_outdated_code()
         # Threaded BLAS is no faster on matrices this small, and its sums depend on the number of cores.
         with located(self.provenance.file), threadpool_limits(1), context.timer("total"):
@@ -121,14 +142,11 @@ class BaseStudy(ABC):
                 study.check_report()
                 if restart:
                     context.remove_checkpoints()
-                with nullcontext() if out is None else occupying(Path(out)):
-                    findings = study.analyse(context)
+                findings = study.analyse(context)
             used.require_unedited()
+        for warning in used.about_turns():
+            print(f"note: {warning}", file=sys.stderr)
         provenance = self.provenance.with_files(used.files)
-        result = Result(findings, self.description, self.report, provenance, seed, dict(context.seconds))
-        if out is not None:
-            result.save(out)
-        with located(self.provenance.file):
-            findings.raise_if_aborted()
-        context.remove_checkpoints()
-        return result
+        return Result(
+            findings, self.description, self.report, provenance, context.seed, dict(context.seconds)
+        )

@@ -1,5 +1,6 @@
 """Running the variants of a study, and setting their results side by side."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,6 +62,9 @@ def run_variants(
     require_room(out, _MAIN_FILES, [path for study in studies.values() for path in study.provenance.inputs])
     for name, study in studies.items():
         require_room_for_result(folders[name], study.provenance)
+    for summary in sorted(out.glob("*/summary.json")):
+        if summary.parent not in (*folders.values(), out / "average"):
+            print(f"note: {summary.parent} is from an earlier run, and is not compared", file=sys.stderr)
     return {
         name: study.run(folders[name], seed=seed, jobs=jobs, restart=restart)
         for name, study in studies.items()

@@ -185,7 +185,10 @@ def test_what_a_killed_run_left_is_removed_unless_it_is_still_running(one):
     theirs.mkdir(parents=True)
     with occupying(one.out):
         (left / "figures").mkdir(parents=True)
-        one.run()
+        done = subprocess.run(
+            [sys.executable, "-m", "calib", "run", one.study, "--out", one.out], capture_output=True
+        )
+        assert (done.returncode, b"another run is using this folder" in done.stderr) == (2, True)
         assert left.exists()
     one.run()
     assert list(one.out.glob(".partial-*")) == [theirs]

@@ -116,9 +116,10 @@ def test_another_working_directory_must_hold_the_same_files(space, monkeypatch):
     for name, text in {"A/s": "1", "B/s": "2", "C/s": "1"}.items():
         put(space, name, text)
     space.function("def run(a): return {'y': a * float(open('s').read())}", "runs = 2")
-    for folder, status, words in (("A", 0, "to run: 2"), ("B", 2, "same directory"), ("C", 0, "to run: 0")):
+    for folder, status, words in (("A", 0, "to run: 2"), ("B", 2, "has changed"), ("C", 0, "to run: 1")):
         monkeypatch.chdir(space.folder / folder)
         assert words in space.run(status=status)
+        space.write("runs = 3", 'function = "model.py:run"')
 
 
 @pytest.mark.parametrize("as_program", [False, True])
@@ -137,7 +138,8 @@ def test_an_optional_file_that_appears_is_noticed(space, as_program):
     space.run()
     assert "to run: 0;" in space.run()
     put(space, "local", "")
-    assert "local has changed" in space.run(status=2)
+    space.file.write_text(space.file.read_text().replace("runs = 2", "runs = 3"))
+    assert "y was 1 and is now 2" in space.run(status=2)
 
 
 def test_runs_share_no_file_through_a_link(space):

@@ -74,6 +74,7 @@ def test_a_top_up_runs_only_new_batches_in_rounds_and_has_honest_errors(space):
     space.run()
 
     seeds = (space.folder / "model.py.log").read_text().split()
+    assert seeds.pop(runs) in seeds[:runs]  # the repeat
     assert len(set(seeds)) == len(seeds) == 6 * runs
     by_run = np.array(seeds, dtype=int).reshape(6, runs).T
     draws = np.array(

@@ -92,7 +92,7 @@ def test_a_passing_fault_is_mended_by_the_same_command(space):
     (space.folder / "mended").touch()
     space.run()
     assert space.column("a") == [1, 2, 3]
-    assert len(space.calls()) == 4
+    assert len(space.calls()) == 3 + 1 + 1  # with the second try, and the repeat
     assert not (space.out / "failures.csv").exists()
 
 

@@ -63,7 +63,7 @@ def test_a_campaign_killed_at_random_gives_the_undisturbed_tables(space):
     assert kills >= 3
     assert space.tables() == expected
     successes = [seed for seed in space.calls() if int(seed) % 16]
-    assert len(successes) - len(set(successes)) <= 1.5 * kills
+    assert len(successes) - len(set(successes)) <= (1.5 + 1) * kills  # with each start's repeat
 
 
 @pytest.mark.parametrize(
@@ -107,9 +107,9 @@ def test_a_full_disk_loses_nothing(space, monkeypatch, writes):
     with monkeypatch.context() as full:
         full.setattr(os, "fsync", fsync)
         assert "No space left on device. Make room" in space.run(status=2)
-    space.run()
+    repeated = "Repeating" in space.run()
     assert space.tables() == space.tables(space.folder / "undisturbed")
-    assert len(space.calls()) == 2 * 4
+    assert len(space.calls()) == 2 * 4 + repeated
 
 
 def test_a_damaged_record_is_made_again_from_the_kept_output(space):

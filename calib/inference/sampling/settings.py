@@ -32,7 +32,7 @@ class SamplerSettings(Settings):
     """The limit on evaluations of the likelihood. The round of work that passes this limit is the last. The
     default grows beyond 14 parameters."""
     evidence: bool = True
-    walkers: int | None = Field(default=None, ge=1)
+    walkers: int | None = Field(default=None, ge=1, le=100_000)
     """The walkers in each run of a Markov chain sampler; live points for dynesty."""
     frugal: bool | None = None
     """Whether to call the model as few times as possible. By default, if it is called one point at a time."""

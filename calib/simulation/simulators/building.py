@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,8 +30,8 @@ class Runner(Protocol):
     def run(self, batch: Batch, place: Path, stamp: str, note: Callable[[Dependencies], None]) -> Record:
         """`note` is told what the simulator has read, before anything marks the batch as finished."""
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
-        """A reading of each earlier try that ran to its end."""
+    def recover(self, batch: Batch, place: Path, stamps: Collection[str]) -> list[Callable[[], Record]]:
+        """A reading of each earlier try that ran to its end under one of these stamps."""
 
     def tidy(self, batch: Batch, place: Path) -> None:
         """Called once the batch's record is stored."""

@@ -4,7 +4,7 @@ import itertools
 import shutil
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +14,9 @@ from pathlib import Path
 from calib.core.errors import InputError, listing, located
 from calib.core.simulator import Batch, OutputReader, Record
 from calib.runtime.dependencies import Dependencies
+from calib.runtime.processes import Child, ending
+from calib.simulation.simulators.failures import RunFailed, last_words, time_limit
 from calib.simulation.simulators.placeholders import fill
-from calib.simulation.simulators.processes import Child, RunFailed, ending, last_words, time_limit
 from calib.simulation.spec import Campaign, CommandSpec
 from calib.simulation.tracing import traced
 from calib.simulation.watch import beside, is_code
@@ -48,11 +49,11 @@ class ExternalProgram:
         (folder / _FINISHED).write_text(stamp)
         return self._read(folder, batch)
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
+    def recover(self, batch: Batch, place: Path, stamps: Collection[str]) -> list[Callable[[], Record]]:
         return [
             partial(self._read, folder, batch)
             for folder in _tries(place)
-            if (folder / _FINISHED).is_file() and (folder / _FINISHED).read_bytes() == stamp.encode()
+            if (folder / _FINISHED).is_file() and (folder / _FINISHED).read_text("ascii", "replace") in stamps
         ]
 
     def tidy(self, batch: Batch, place: Path) -> None:

@@ -1,39 +1,27 @@
-"""Makes a simulator that is a Python program list the files that it opens.
+"""Makes a simulator that is a Python program list the files that it opens and the libraries that it loads.
 
 Any Python may run this at start-up, so it needs only the standard library.
 """
 
+import atexit
 import os
 import sys
-
-
-class _Stat:
-    """Not a function, which older versions of pathlib would bind as a method."""
-
-    original = os.stat
-
-    def __call__(self, path, *arguments, **options):  # type: ignore[no-untyped-def]
-        try:
-            return self.original(path, *arguments, **options)  # type: ignore[misc]
-        except FileNotFoundError:
-            if options.get("dir_fd") is None:
-                sys.audit("calib.absent", path)
-            raise
-
-
-def audit_absent_files() -> None:
-    """Python raises no audit event when code asks whether a file exists, so `os.stat` is made to."""
-    os.stat = _Stat()
-    for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if _Stat.original in functions:
-            functions.add(os.stat)
 
 
 def _trace(listing: int) -> None:
     seen = set()
 
+    def list_libraries() -> None:
+        with open("/proc/self/maps", "rb") as maps:  # noqa: PTH123
+            mapped = [line.rstrip().split(None, 5) for line in maps]
+        python = (sys.executable, sys.prefix + "/lib/", sys.base_prefix + "/lib/")
+        own = tuple(os.fsencode(os.path.realpath(path)) for path in python)
+        for name in {fields[-1] for fields in mapped if b"x" in fields[1] and fields[-1].startswith(b"/")}:
+            if not name.startswith(own):
+                os.write(listing, b"r" + name + b"\0")
+
     def audit(event: str, arguments: "tuple[str, str, int]") -> None:
-        if event in ("open", "os.rename", "calib.absent") and not isinstance(arguments[0], int):
+        if event in ("open", "os.rename") and not isinstance(arguments[0], int):
             renamed = event == "os.rename"
             try:
                 name = os.fsencode(os.path.abspath(arguments[1] if renamed else arguments[0]))  # noqa: PTH100
@@ -46,7 +34,8 @@ def _trace(listing: int) -> None:
                 pass
 
     sys.addaudithook(audit)
-    audit_absent_files()
+    if sys.platform == "linux":
+        atexit.register(list_libraries)
 
 
 if __name__ == "sitecustomize":

@@ -125,7 +125,7 @@ class ExternalSpec(Settings):
 class AxisSpec(Settings):
     low: float | None = None
     high: float | None = None
-    points: int = Field(50, ge=2)
+    points: int = Field(50, ge=2, le=100_000)
     values: tuple[float, ...] = ()
     label: str = "x"
     unit: str = ""
