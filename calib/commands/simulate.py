@@ -120,6 +120,8 @@ def collect(
     workers = Workers(jobs, scheduler)
     collected = collecting.collect(table, folder=folder, reader=reader, options=options, workers=workers)
     write_csv(out, collected.columns)
+    for warning in collected.warnings:
+        say(f"warning: {warning}")
     if collected.failures:
         say("warning: these outputs are left out:")
         _list(collected.failures, len(collected.failures))

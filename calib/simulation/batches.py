@@ -83,7 +83,8 @@ class BatchTask:
         if stored is not None and not why_short(stored, self.required):
             return
         place = self._place(job)
-        attempts = [*self.readings(job), *[partial(self._run, job, place, self._stamp(job))] * tries]
+        attempts = self.readings(job)
+        attempts += [partial(self._run, job, place, self._stamp(job))] * tries
         (self.probation.hold if self.probation else self.folder.save_record)(
             job.record, _first_result(attempts, self.required)
         )

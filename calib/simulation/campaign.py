@@ -20,6 +20,7 @@ from calib.simulation.jobs import JobPool, job_pool
 from calib.simulation.plan import BatchJob, batch_of, first_batches, jobs_of, plan_runs
 from calib.simulation.points import read_points
 from calib.simulation.probation import Probation, settle_earlier_starts, witnesses
+from calib.simulation.rows import warnings_of
 from calib.simulation.simulators.building import Simulation, prepare
 from calib.simulation.spec import Campaign, load_campaign
 from calib.simulation.tabulate import Failure, Tables, tabulate, write_tables
@@ -105,7 +106,7 @@ def simulate(
             session.resources.callback(close_host)
             tables = session.tabulate() if tables_only else session.finish(repeat and not accept_edits)
         write_tables(tables, folder)
-        for warning in used.about_turns():
+        for warning in (*used.about_turns(), *warnings_of(tables.rows["runs.csv"] + tables.rows["test.csv"])):
             warnings.append(warning)
             say(f"warning: {warning}")
     return _outcome(tables, Path(out), warnings)

@@ -13,8 +13,8 @@ from calib.formats.tables.columns import is_bookkeeping
 from calib.formats.tables.reader import TextTable, read_table
 from calib.formats.tables.sources import format_suffix, matching_paths
 from calib.runtime.parallel import Workers
-from calib.simulation.rows import Columns, RunRow, columns_of
-from calib.simulation.simulators.building import output_reader
+from calib.simulation.rows import Columns, RunRow, columns_of, warnings_of
+from calib.simulation.simulators.building import output_reader, warner
 
 _FILE_COLUMNS = ("file", "files", "filename", "path")
 _TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx"}
@@ -24,9 +24,12 @@ _Cells: TypeAlias = tuple[tuple[str, float | str], ...]
 
 @dataclass(frozen=True)
 class Collected:
+    """What `collect` returns: the run table's `columns`, by name."""
+
     columns: Columns
     failures: tuple[str, ...]
     """Why each file that is missing from the table could not be used."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,17 @@ def collect(
     options: Mapping[str, Any] | None = None,
     workers: Workers | None = None,
 ) -> Collected:
-    """`table` has a column `file`, relative to `folder` or else to the table, and one for each parameter.
+    """Make a run table from outputs that already exist. Event files with the same parameters merge into one row.
 
-    `reader` is "table" or a registered reader of event files; by default the files' endings choose between
-    "table" and "flow". Event files with the same parameters are merged into one row.
+    Args:
+        table: A table with a column `file`, and one for each parameter.
+        folder: Where the files are, if not beside the table.
+        reader: "table", or a registered reader of event files. By default the endings choose "table" or "flow".
+        options: The reader's options.
+        workers: Where the files are read; by default on every core.
+
+    Returns:
+        The table's columns, why any file was left out, and the reader's warnings.
     """
     index = read_table(table)
     outputs = _outputs(index, Path(table).parent if folder is None else Path(folder))
@@ -68,22 +78,22 @@ def collect(
     read = partial(_read, output_reader(None if plain else reader, options or {}))
     results = (workers or Workers()).map(read, groups.values(), "Reading")
 
-    observables = dict.fromkeys(name for estimates, _ in results for name in estimates)
+    observables = dict.fromkeys(name for estimates, *_ in results for name in estimates)
     rows, failures = [], []
-    for number, (((_, point), group), (estimates, causes)) in enumerate(
+    for number, (((_, point), group), (estimates, warnings, causes)) in enumerate(
         zip(groups.items(), results, strict=True), 1
     ):
         failures += causes
         if estimates and (absent := [name for name in observables if name not in estimates]):
             failures.append(f"{group[0].name}: the output is short: it lacks {listing(absent)}")
         elif estimates:
-            rows.append(RunRow({"run": number, **dict(point)}, estimates))
+            rows.append(RunRow({"run": number, **dict(point)}, estimates, warnings))
     if not rows:
         remedy = "" if plain else "If they are result tables, add --reader table."
         raise InputError(
             f"none of its files could be used. The first: {failures[0]}", file=table, remedy=remedy
         )
-    return Collected(columns_of(rows), tuple(failures))
+    return Collected(columns_of(rows), tuple(failures), tuple(warnings_of(rows)))
 
 
 def _points(index: TextTable) -> list[_Cells]:
@@ -122,7 +132,10 @@ def _outputs(index: TextTable, folder: Path) -> list[_Output]:
     return outputs
 
 
-def _read(reader: OutputReader, outputs: Sequence[_Output]) -> tuple[Mapping[str, Estimate], list[str]]:
+def _read(
+    reader: OutputReader, outputs: Sequence[_Output]
+) -> tuple[Mapping[str, Estimate], Mapping[str, str], list[str]]:
+    """One row's observables and warnings, and why any of its files could not be used."""
     records, causes = [], []
     for output in outputs:
         try:
@@ -132,6 +145,6 @@ def _read(reader: OutputReader, outputs: Sequence[_Output]) -> tuple[Mapping[str
         except InputError as error:
             causes.append(str(error) if error.file else f"{output.name}: {error}")
     try:
-        return (reader.combine(records) if records else {}), causes
+        return (reader.combine(records), warner(reader)(records), causes) if records else ({}, {}, causes)
     except InputError as error:
-        return {}, [*causes, f"{listing(output.name for output in outputs)}: {error}"]
+        return {}, {}, [*causes, f"{listing(output.name for output in outputs)}: {error}"]

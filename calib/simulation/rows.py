@@ -1,7 +1,7 @@
 """Rows of a run table, and their columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from calib.core.simulator import Estimate
@@ -14,6 +14,18 @@ class RunRow:
     given: Mapping[str, float | str | None]
     """The bookkeeping columns and the parameters."""
     estimates: Mapping[str, Estimate]
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """What the simulator or reader has to say about the run, by kind."""
+
+
+def warnings_of(rows: Sequence[RunRow]) -> list[str]:
+    """One warning of each kind, in the words for the first run that has it."""
+    kinds = dict.fromkeys(kind for row in rows for kind in row.warnings)
+    return [
+        f"{len(hit)} of {len(rows)} runs, such as run {hit[0].given['run']}: {hit[0].warnings[kind]}"
+        for kind in kinds
+        for hit in [[row for row in rows if kind in row.warnings]]
+    ]
 
 
 def columns_of(rows: Sequence[RunRow], observables: Sequence[str] | None = None) -> Columns:

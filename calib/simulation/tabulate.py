@@ -78,7 +78,9 @@ def tabulate(
             events = {} if size is None else {"events": size * len(records)}
             given = {"run": run.number, "seed": run.seed, **events, **simulation.as_simulated(run.parameters)}
             try:
-                tables.rows[run.table].append(RunRow(given, simulation.combine(records)))
+                tables.rows[run.table].append(
+                    RunRow(given, simulation.combine(records), simulation.warn(records))
+                )
             except InputError as error:
                 tables.failures.append(Failure(run, None, str(error), logs))
     return tables

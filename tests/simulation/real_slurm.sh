@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs a campaign on a real one-node SLURM through several wall times, and compares its table with a local one.
-# It takes about five minutes, as root, with the extra "cluster" and Debian's slurmctld, slurmd and slurm-client.
+# Runs a campaign on a real one-node SLURM through an interruption, a vanished job and several wall times, and
+# compares its table with a local one. It takes about six minutes, as root, with the extra "cluster" and Debian's slurmctld, slurmd and slurm-client.
 # SLURM runs without authentication, so it gets a network of its own, with nothing but loopback.
 set -euo pipefail
 if [ "${1:-}" != inside ]; then
@@ -69,11 +69,34 @@ interface = "lo"
 TOML
 calib=("${PYTHON:-python3}" -m calib)
 "${calib[@]}" simulate campaign.toml --out local --local --jobs 1
-time timeout 900 "${calib[@]}" simulate campaign.toml --out queued
 
+# Ctrl-C, once some runs have finished. Without job control, a background command would ignore it.
+set -m
+"${calib[@]}" simulate campaign.toml --out queued &
+campaign=$!
+set +m
+for _ in $(seq 120); do compgen -G "queued/campaign-state/records/*.npz" >/dev/null && break || sleep 1; done
+kill -INT $campaign
+status=0
+wait $campaign || status=$?
+test $status = 130
+test -z "$(squeue --noheader --states PENDING,RUNNING)"
+test -z "$(find queued -name '.dask-jobqueue*')"
+
+# The next two jobs are cancelled behind the campaign's back, before they start.
+scontrol update PartitionName=main State=DOWN
+(
+  for _ in $(seq 60); do [ "$(squeue --noheader --states PENDING | wc -l)" = 2 ] && break || sleep 1; done
+  scancel --state PENDING
+  scontrol update PartitionName=main State=UP
+) &
+time timeout 900 "${calib[@]}" simulate campaign.toml --out queued 2>&1 | tee said
+
+grep -q "so it is replaced" said
+grep -q Repeating said
 cmp local/runs.csv queued/runs.csv
 test ! -e queued/failures.csv
 test -z "$(squeue --noheader --states PENDING,RUNNING)"
 timeouts=$(grep -c JobState=TIMEOUT ended)
 test "$timeouts" -ge 4
-echo "The tables are equal, after $timeouts jobs met their wall time, two at a time. No job is left."
+echo "The tables are equal, after an interruption and two vanished jobs. $timeouts jobs met their wall time, two at a time. No job is left."

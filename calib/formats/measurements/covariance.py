@@ -1,10 +1,11 @@
 """Covariance matrices from plain tables, JETSCAPE's blocks and HEPData's lists of elements."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -21,7 +22,7 @@ from calib.formats.tables.delimited import split_text
 from calib.formats.tables.jetscape import JetscapeFile, recognise
 from calib.formats.tables.layout import Grid
 from calib.formats.tables.reader import TextTable, from_grid, is_text, split_unit, with_plain_rows
-from calib.formats.tables.recognise import for_file, open_file
+from calib.formats.tables.recognise import fits, for_file, open_file
 from calib.formats.tables.sources import MAX_CELLS, format_suffix, read_lines, require_within
 from calib.formats.tables.uncertainties import ErrorKeys
 
@@ -29,6 +30,10 @@ Block = tuple[Sequence[int], Sequence[int], Array]
 """Rows and columns among the points, and the matrix between them."""
 _CORRELATION = re.compile(r"(?i)correlation|corr(?![a-z])|corrmat")
 _PARTIAL = re.compile(r"(?i)(?<![a-z])(?:stat|syst?)(?:istical|ematic)?(?![a-z])")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_RANGE = re.compile(rf"(?i)({_NUMBER})(?:\s*(?:to|-+|–)\s*({_NUMBER}))?")
+_OWN_FIELDS = ("name", "group", "variable", "file", "index", "points")
+"""The fields of a point that are no qualifiers."""
 _TOP_LINES = 70
 """More than the search for a header looks at."""
 _AGREEMENT = 0.1
@@ -42,6 +47,26 @@ class MatrixKeys(ErrorKeys):
     covariance_scale: PositiveFloat | dict[str, PositiveFloat] | None = None
     covariance_variable: int | str | list[int | str] | None = None
     """HEPData: among several matrices in one table."""
+
+    def file_names(self) -> list[str]:
+        """The paths and patterns that name the files of measurements."""
+        return []
+
+
+class _Matrix(NamedTuple):
+    """A matrix in a plain table."""
+
+    table: TextTable
+    bare: list[str]
+    """The names that its columns have if there is no header: the measurements', if they fit."""
+    by_position: bool
+
+
+class _Axis(NamedTuple):
+    """An independent variable of a HEPData matrix, with the bin of each element."""
+
+    title: str
+    bins: list[Bin]
 
 
 def read_covariance(
@@ -116,7 +141,10 @@ def _blocks(path: Path, points: Sequence[Point], keys: MatrixKeys) -> Iterator[t
     if isinstance(file, JetscapeFile):
         yield path.stem, _jetscape_block(file.require("Covariance"), points)
     elif not isinstance(file, HepDataTable):
-        yield path.stem, _table_block(*file, names)
+        table, bare, by_position = file
+        if by_position:
+            _require_declared_order(points, keys)
+        yield path.stem, _table_block(table, bare, names)
     else:
         for variable, rows, columns, values in _elements(file, keys):
             title = " ".join([path.stem, variable.name, *variable.qualifiers.values()])
@@ -124,7 +152,24 @@ def _blocks(path: Path, points: Sequence[Point], keys: MatrixKeys) -> Iterator[t
             correlation = keys.covariance_is == "correlation" or (unit == "%" and _CORRELATION.search(title))
             if re.search("[%A-Za-z]", unit) and not (correlation or for_file(keys.covariance_scale, path)):
                 _require_unit(unit, points, path)
-            yield title, _hepdata_block(rows, columns, values, points)
+            yield (
+                title,
+                _hepdata_block(_places(rows, points, keys), _places(columns, points, keys), values, points),
+            )
+
+
+def _require_declared_order(points: Sequence[Point], keys: MatrixKeys) -> None:
+    """A matrix without names follows the order of the files, which a pattern leaves to the alphabet."""
+    sources = list(dict.fromkeys(Path(point.source) for point in points))
+    for pattern in keys.file_names():
+        if (
+            len(found := [path.name for path in sources if fits(pattern.rpartition("../")[2], path)]) > 1
+            and "*" in pattern
+        ):
+            raise InputError(
+                f"knows the measurements only by position, and {pattern!r} does not say in which order its files come",
+                remedy=f"List them in the matrix's order. By the alphabet, that would be file = {json.dumps(found)}.",
+            )
 
 
 def _require_unit(unit: str, points: Sequence[Point], path: Path) -> None:
@@ -144,15 +189,18 @@ def _require_unit(unit: str, points: Sequence[Point], path: Path) -> None:
             )
 
 
-def _as_table(grid: Grid, path: Path, names: list[str]) -> tuple[TextTable, list[str]]:
-    """With the names that its columns have if there is no header: the measurements', if they fit."""
+def _as_table(grid: Grid, path: Path, names: list[str]) -> _Matrix:
     width = grid.rows[-1].width if grid.rows else 0
     indexed = width > 1 and grid.rows[0].cells[0] == ""
     bare = names if width - indexed == len(names) else [f"#{number}" for number in range(width - indexed)]
-    return from_grid(grid, str(path), bare), bare
+    named = any(names[0] in row.cells for row in grid.rows) or any(
+        all(name in text for name in names) for _, text in grid.comments
+    )
+    table = from_grid(grid, str(path), bare)
+    return _Matrix(table, bare, not named and table.names[-len(names) :] == tuple(names))
 
 
-def _plain_table(path: Path, names: list[str]) -> tuple[TextTable, list[str]] | None:
+def _plain_table(path: Path, names: list[str]) -> _Matrix | None:
     """As `_as_table`, for a long file whose top tells its layout. Any other, and any fault, is left to `open_file`."""
     if not is_text(path) or format_suffix(path) in (".yaml", ".yml", ".json"):
         return None
@@ -163,9 +211,10 @@ def _plain_table(path: Path, names: list[str]) -> tuple[TextTable, list[str]] | 
     if len(lines) <= _TOP_LINES or is_export(top) or recognise(path, top):
         return None
     try:
-        table, bare = _as_table(grid := split_text(top), path, names)
+        table, bare, by_position = _as_table(grid := split_text(top), path, names)
         require_within((len(table) + len(lines) - _TOP_LINES) * len(table.names), MAX_CELLS, "cells")
-        return with_plain_rows(table, lines[_TOP_LINES:], _TOP_LINES + 1, grid.separator), bare
+        table = with_plain_rows(table, lines[_TOP_LINES:], _TOP_LINES + 1, grid.separator)
+        return _Matrix(table, bare, by_position)
     except (InputError, ValueError):
         return None
 
@@ -234,13 +283,14 @@ def _jetscape_block(file: JetscapeFile, points: Sequence[Point]) -> Block:
 
 def _elements(
     table: HepDataTable, keys: MatrixKeys
-) -> Iterator[tuple[Variable, list[list[Bin]], list[list[Bin]], Array]]:
+) -> Iterator[tuple[Variable, list[_Axis], list[_Axis], Array]]:
     """For each matrix: the bins of its elements' rows and of their columns, by axis, and their values."""
     chosen = list(choose_variables(table, Selection(variable=keys.covariance_variable)).values())
-    axes = list(chosen[0].axes.values())
-    if len(axes) == 1 and len(chosen) == len(axes[0]):
+    axes = [_Axis(*axis) for axis in chosen[0].axes.items()]
+    if len(axes) == 1 and len(chosen) == len(bins := axes[0].bins):
         values = np.concatenate([variable.table.numbers("value") for variable in chosen])
-        yield chosen[0], [axes[0] * len(chosen)], [[cell for cell in axes[0] for _ in chosen]], values
+        across = [cell for cell in bins for _ in chosen]
+        yield chosen[0], [_Axis("", bins * len(chosen))], [_Axis("", across)], values
         return
     if not axes or len(axes) % 2:
         raise InputError("is not a matrix: that has the measurements' independent variables twice")
@@ -250,27 +300,62 @@ def _elements(
             cause, remedy="Choose by name or number with covariance_variable. Those in a list add."
         )
     for variable in chosen:
-        axes, half = list(variable.axes.values()), len(axes) // 2
+        axes, half = [_Axis(*axis) for axis in variable.axes.items()], len(axes) // 2
         # Two axes come as x, z, x, z or as x, x, z, z.
-        apart = [{cell.fields.get("bin") for cell in axis} for axis in axes]
+        apart = [{cell.fields.get("bin") for cell in axis.bins} for axis in axes]
         rows, columns = (
             (axes[:half], axes[half:]) if apart[:half] == apart[half:] else (axes[::2], axes[1::2])
         )
         yield variable, rows, columns, variable.table.numbers("value")
 
 
-def _places(axes: list[list[Bin]], points: Sequence[Point]) -> list[int]:
+def _as_numbers(cell: Bin) -> Bin:
+    """A bin in words, such as $1$ or 2.0 TO 2.5, as the number or the range that it spells."""
+    spelt = _RANGE.fullmatch(cell.text.replace("$", "").strip())
+    if not spelt:
+        return cell
+    low, high = float(spelt[1]), float(spelt[2] or "nan")
+    return Bin(low / 2 + high / 2, low, high) if spelt[2] else Bin(low)
+
+
+def _own_bins(axes: list[_Axis], points: Sequence[Point], field: str) -> list[tuple[str | None, ...]]:
+    """Where each point lies on a matrix's axes: by its qualifier of that name, or else by its next own axis."""
+    qualifiers = [split_unit(re.sub(r"_\d+$", "", axis.title))[0] for axis in axes]
+    plain = [
+        n
+        for n, name in enumerate(qualifiers)
+        if name in _OWN_FIELDS or not all(name in p.fields for p in points)
+    ]
+
+    def position(point: Point, n: int) -> str | None:
+        if n not in plain:
+            return _key(Bin(text=point.fields[qualifiers[n]]), field)
+        own = (
+            point.fields.get(f"{field}{plain.index(n) + 1}")
+            if len(plain) > 1
+            else point.bin.fields.get(field)
+        )
+        return own and _key(Bin(text=own), field)
+
+    return [tuple(position(point, n) for n in range(len(axes))) for point in points]
+
+
+def _key(cell: Bin, field: str) -> str | None:
+    return _as_numbers(cell).fields.get(field)
+
+
+def _places(axes: list[_Axis], points: Sequence[Point], keys: MatrixKeys) -> list[int]:
     """The point of each element, or -1: by bin edges, by x, or else by bin number."""
     for field in ("bin", "x"):
-        keys = [tuple(cell.fields.get(field) for cell in cells) for cells in zip(*axes, strict=True)]
-        several = [tuple(point.fields.get(f"{field}{n + 1}") for n in range(len(axes))) for point in points]
-        own = several if len(axes) > 1 else [(point.bin.fields.get(field),) for point in points]
+        theirs = list(zip(*([_key(cell, field) for cell in axis.bins] for axis in axes), strict=True))
+        own = _own_bins(axes, points, field)
         place = {key: number for number, key in enumerate(own)}
         if len(place) == len(own) and {
             key for key, point in zip(own, points, strict=True) if not np.isnan(point.value)
-        } <= set(keys):
-            return [place.get(key, -1) for key in keys]
-    numbers = sorted({cell.x for cell in axes[0]})
+        } <= set(theirs):
+            return [place.get(key, -1) for key in theirs]
+    cells = list(map(_as_numbers, axes[0].bins))
+    numbers = sorted({cell.x for cell in cells})
     if len(axes) == 1 and numbers in (list(range(len(numbers))), list(range(1, len(numbers) + 1))):
         indices = [int(point.fields.get("index", 0)) - 1 for point in points]
         if len(set(indices)) < len(points) or any(
@@ -278,20 +363,19 @@ def _places(axes: list[list[Bin]], points: Sequence[Point]) -> list[int]:
         ):
             indices = list(range(len(points))) if len(numbers) == len(points) else []
         if by_index := {index: number for number, index in enumerate(indices)}:
-            return [by_index.get(int(cell.x - numbers[0]), -1) for cell in axes[0]]
+            _require_declared_order(points, keys)
+            return [by_index.get(int(cell.x - numbers[0]), -1) for cell in cells]
     bins = [point.bin.fields.get("bin") for point in points]
-    theirs = listing(dict.fromkeys(cell.fields.get("bin") for cell in axes[0]))
+    theirs = listing(dict.fromkeys(cell.fields.get("bin") for cell in cells))
     raise InputError(
         f"its bins, {theirs}, are not those of the measurements, {listing(bins)}",
         remedy="It needs their bins or their numbers. If two points share a bin, choose one `variable`.",
     )
 
 
-def _hepdata_block(
-    rows: list[list[Bin]], columns: list[list[Bin]], values: Array, points: Sequence[Point]
-) -> Block:
+def _hepdata_block(rows: list[int], columns: list[int], values: Array, points: Sequence[Point]) -> Block:
     matrix = np.full((len(points), len(points)), np.nan)
-    for number, (row, column) in enumerate(zip(_places(rows, points), _places(columns, points), strict=True)):
+    for number, (row, column) in enumerate(zip(rows, columns, strict=True)):
         if min(row, column) >= 0 and not np.isnan(values[number]):
             if not np.isnan(matrix[row, column]) and matrix[row, column] != values[number]:
                 raise InputError(

@@ -42,6 +42,8 @@ class Variable:
 class HepDataTable:
     path: Path
     variables: list[Variable]
+    unplaced: frozenset[str] = frozenset()
+    """The qualifiers for which the site's JSON does not say which variables have them."""
 
 
 def _number(text: str) -> float:
@@ -103,8 +105,9 @@ def _title(variable: Any) -> str:
 
 def read_document(path: Path) -> HepDataTable:
     document = documents.read_document(path)
+    unplaced = frozenset[str]()
     if isinstance(document, dict) and "headers" in document:
-        document = _from_website(document)
+        document, unplaced = _from_website(document)
     if not isinstance(document, dict) or "dependent_variables" not in document:
         raise InputError(
             "is not a HEPData table: it has no `dependent_variables`",
@@ -121,12 +124,13 @@ def read_document(path: Path) -> HepDataTable:
     by_title = dict(zip(numbered(titles), axes, strict=True))
     variables = enumerate(_get(document, "dependent_variables", list), 1)
     return HepDataTable(
-        path, [_variable(path, f"variable {n}", variable, by_title) for n, variable in variables]
+        path, [_variable(path, f"variable {n}", variable, by_title) for n, variable in variables], unplaced
     )
 
 
-def _from_website(document: Any) -> dict[str, Any]:
-    """The site's JSON lists rows, and merges equal neighbours among its headers and qualifiers."""
+def _from_website(document: Any) -> tuple[dict[str, Any], frozenset[str]]:
+    """The site's JSON as a YAML table, and its unplaced qualifiers. It lists rows, and merges equal neighbours."""
+    unplaced = set()
     try:
         headers = [
             {"name": top["name"]}
@@ -142,11 +146,20 @@ def _from_website(document: Any) -> dict[str, Any]:
             variables[int(cell["group"])]["values"].append(
                 {key: cell.get(key) for key in ("value", "errors")}
             )
-        for cell in (cell for cells in document.get("qualifiers", {}).values() for cell in cells):
-            # The site writes a number's unit after it.
-            value = re.sub(r"^([-+.\deE]+) [A-Za-z$]\S*$", r"\1", cell["value"])
-            for variable in variables[int(cell["group"]) :][: int(cell["colspan"])]:
-                variable["qualifiers"].append({"name": cell["type"], "value": value})
+        for cells in document.get("qualifiers", {}).values():
+            starts = [int(cell["group"]) for cell in cells]
+            for cell, start, end in zip(cells, starts, [*starts[1:], len(variables)], strict=False):
+                # The site writes a number's unit after it.
+                value, span = (
+                    re.sub(r"^([-+.\deE]+) [A-Za-z$]\S*$", r"\1", cell["value"]),
+                    int(cell["colspan"]),
+                )
+                # It also merges across variables that lack the qualifier, and then only the first place is known.
+                if 1 < span < end - start:
+                    unplaced.add(cell["type"])
+                    span = 1
+                for variable in variables[start:][:span]:
+                    variable["qualifiers"].append({"name": cell["type"], "value": value})
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"is not a whole HEPData table ({error!r:.60})", remedy="Download it again."
@@ -154,7 +167,7 @@ def _from_website(document: Any) -> dict[str, Any]:
     return {
         "independent_variables": [axis for axis in axes if axis["header"]["name"]],
         "dependent_variables": variables,
-    }
+    }, frozenset(unplaced)
 
 
 def _variable(path: Path, place: str, given: Any, axes: dict[str, list[Bin]]) -> Variable:

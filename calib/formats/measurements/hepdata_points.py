@@ -51,6 +51,11 @@ def _has_qualifiers(variable: Variable, wanted: Mapping[str, str | float]) -> bo
 def choose_variables(table: HepDataTable, selection: Selection) -> dict[int, Variable]:
     numbered = dict(enumerate(table.variables, 1))
     choices = f"The variables are {listing((_describe(*pair) for pair in numbered.items()), 12)}."
+    for name in (name for name in table.unplaced if {name, _bare(name)} & selection.qualifiers.keys()):
+        raise InputError(
+            f"HEPData's JSON does not say which variables have the qualifier {name!r}, as some lack it",
+            remedy=f"Download the table as YAML, or choose by number with `variable`. {choices}",
+        )
     fitting = {
         number: candidate
         for number, candidate in numbered.items()

@@ -32,6 +32,8 @@ class RunFiles(ColumnKeys):
     errors: str | list[str] = Field(default_factory=list)
     names: str | None = None
     """The pattern that names the points of JETSCAPE's Prediction files."""
+    partial: bool = False
+    """Whether some rows of the design have not run. Without run ids, those are its last."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,50 @@ def read_batch(source: "TableSource | RunFiles", folder: Path) -> BatchTables:
         ]
         groups = designs, [path for path in outputs if path not in errors], errors
         parts = [[_read_file(path, files, designs[0]) for path in paths] for paths in groups]
+        parts[2] = _paired(parts[1], parts[2], files)
     tables, count = files.mapped([table for part in parts for table in part]), len(parts[0] + parts[1])
+    if files.partial and count > 1:
+        tables[0] = _already_run(tables[0], tables[1:count])
     return BatchTables(tables[:count], tables[count:])
+
+
+def _paired(outputs: list[TextTable], errors: list[TextTable], files: RunFiles) -> list[TextTable]:
+    """JETSCAPE's errors under the names of the values that the study lists them with, where only file names differ."""
+    listed = [str(name) for name in (*np.atleast_1d(files.outputs), *np.atleast_1d(files.errors))]
+    if len(outputs) != len(errors) or (len(outputs) > 1 and "*" in "".join(listed)):
+        return errors
+    known, paired = {name for table in outputs for name in table.names}, []
+    for values, table in zip(outputs, errors, strict=True):
+        ours, theirs = ([name for name in each.names if name != DESIGN_POINT] for each in (table, values))
+        if known.isdisjoint(ours) and len(ours) == len(theirs) and _one_lacks_bins(values, table):
+            names = {DESIGN_POINT: DESIGN_POINT, **dict(zip(ours, theirs, strict=True))}
+            table = replace(table, columns={names[name]: cells for name, cells in table.columns.items()})
+        paired.append(table)
+    return paired
+
+
+def _one_lacks_bins(*tables: TextTable) -> bool:
+    """Whether all are Prediction files, of which one has no Data file to name its rows."""
+    opened = [open_file(Path(table.source)) for table in tables]
+    predictions = [file for file in opened if isinstance(file, JetscapeFile)]
+    return len(predictions) == len(tables) and any(file.data_file() is None for file in predictions)
+
+
+def _already_run(design: TextTable, outputs: Sequence[TextTable]) -> TextTable:
+    """The rows of the design that have outputs: by a run id, or else its first."""
+    rows: set[int] = set()
+    for table in outputs:
+        if shared := _shared_id(table, design):
+            given = set(_ids(table, shared[1]))
+            rows.update(row for row, run in enumerate(_ids(design, shared[0])) if run in given)
+        else:
+            rows.update(range(min(len(table), len(design))))
+    if len(rows) in (0, len(design)):
+        return design
+    message = f"{len(design) - len(rows)} of its {len(design)} rows have not run, and were left out"
+    return replace(
+        design.take(sorted(rows)), notices=(*design.notices, notice("pass", design.source, message))
+    )
 
 
 def _read_file(path: Path, files: RunFiles, design: Path) -> TextTable:
@@ -250,14 +294,15 @@ def _aligned(table: TextTable, design: TextTable) -> TextTable:
     shared = _shared_id(table, design)
     if shared and (wanted := _ids(design, shared[0])) != (own := _ids(table, shared[1])):
         _require_partners(table, shared[1], design, set(wanted))
-        _require_partners(design, shared[0], table, set(own))
+        _require_partners(design, shared[0], table, set(own), is_design=True)
         row_of = {run: row for row, run in enumerate(own)}
         return table.take([row_of.get(run, -1) for run in wanted])
     if len(table) != len(design):
         raise InputError(
             f"has {len(table)} runs, but {Path(design.source).name} has {len(design)}",
             file=table.source,
-            remedy="Give both the same runs in the same order, or a column `run` that identifies them.",
+            remedy="Give both the same runs in the same order, or a column `run` that identifies them."
+            + " If only the design's first rows have run, set partial = true." * (len(table) < len(design)),
         )
     first, second = (next(filter(IDENTIFIER.fullmatch, part.names), "") for part in (design, table))
     if (
@@ -274,11 +319,14 @@ def _aligned(table: TextTable, design: TextTable) -> TextTable:
     return table
 
 
-def _require_partners(table: TextTable, name: str, other: TextTable, partners: set[str]) -> None:
+def _require_partners(
+    table: TextTable, name: str, other: TextTable, partners: set[str], is_design: bool = False
+) -> None:
     counts = Counter(ids := _ids(table, name))
     table.refuse(np.array([counts[run] > 1 for run in ids]), name, "this run id occurs twice", "Correct it.")
     alone = np.array([name != DESIGN_POINT and run not in partners for run in ids])
     remedy = "Remove it here, or add it there; nan marks a missing output."
+    remedy += " If it has not run, set partial = true." * is_design
     table.refuse(alone, name, f"this run is not in {Path(other.source).name}", remedy)
 
 
@@ -316,5 +364,6 @@ def _require_agreement(name: str, first: TextTable, second: TextTable) -> None:
         differs,
         name,
         f"{Path(first.source).name} has this column too, with another value",
-        "Put the runs in the same order, or give different quantities different names.",
+        "Put the runs in the same order, or give different quantities different names, as in "
+        f'columns = {{ "{Path(second.source).name}" = [...] }}.',
     )

@@ -15,7 +15,7 @@ from calib.formats.stored.store import StoreGroup, open_store, write_store
 VERSION = 1
 _AXES = ("chain", "draw")
 # ArviZ takes anything called log_likelihood to be one value a data point.
-_TOTAL = "total_log_likelihood"
+_TOTAL, _PRIOR = "total_log_likelihood", "total_log_prior"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +47,15 @@ def save_posterior(posterior: Posterior, path: str | Path, observations: Observa
     """Write `posterior` to the netCDF file `path`, which ArviZ can open too. `observations` let it compare with data."""
     draws = {name: posterior.chains[:, :, column] for column, name in enumerate(posterior.names)}
     groups = {"posterior": StoreGroup(draws, dimensions=_AXES)}
-    if posterior.log_likelihood is not None:
-        groups["sample_stats"] = StoreGroup({_TOTAL: posterior.log_likelihood}, dimensions=_AXES)
+    logs = {_TOTAL: posterior.log_likelihood, _PRIOR: posterior.log_prior}
+    if stats := {name: values for name, values in logs.items() if values is not None}:
+        groups["sample_stats"] = StoreGroup(stats, dimensions=_AXES)
     groups |= observations.groups() if observations else {}
     known = posterior.diagnostics
     metadata = {
         "diagnostics": vars(replace(known, ess=dict(known.ess), r_hat=dict(known.r_hat))),
         "evidence": posterior.evidence,
+        "sampled": posterior.sampled,
         "quantities": {name: vars(quantity) for name, quantity in posterior.quantities.items()},
     }
     write_store(path, "posterior", VERSION, StoreGroup(metadata=metadata, groups=groups))
@@ -74,15 +76,18 @@ def load_observations(path: str | Path) -> Observations | None:
 def load_posterior(path: str | Path) -> Posterior:
     """Read the posterior that this or any earlier release stored at `path`."""
     described = TypeAdapter(
-        tuple[Diagnostics, Evidence | None, dict[str, Quantity]], config=ConfigDict(title="its description")
+        tuple[Diagnostics, Evidence | None, dict[str, Quantity], tuple[str, ...]],
+        config=ConfigDict(title="its description"),
     )
     with open_store(path, "posterior", VERSION) as stored:
         draws = stored.groups["posterior"].arrays
         chains = np.stack(list(draws.values()), axis=-1)
-        total = stored.groups["sample_stats"].arrays[_TOTAL] if "sample_stats" in stored.groups else None
-        if chains.ndim != 3 or (total is not None and total.shape != chains.shape[:2]):
+        stats = stored.groups["sample_stats"].arrays if "sample_stats" in stored.groups else {}
+        if chains.ndim != 3 or any(values.shape != chains.shape[:2] for values in stats.values()):
             raise ValueError("its draws are not shaped (chain, draw)")
-        diagnostics, evidence, quantities = described.validate_python(
-            [stored.metadata[key] for key in ("diagnostics", "evidence", "quantities")]
+        metadata = {"sampled": (), **stored.metadata}
+        diagnostics, evidence, quantities, sampled = described.validate_python(
+            [metadata[key] for key in ("diagnostics", "evidence", "quantities", "sampled")]
         )
-        return Posterior(tuple(draws), chains, diagnostics, total, evidence, quantities)
+        total, prior = stats.get(_TOTAL), stats.get(_PRIOR)
+        return Posterior(tuple(draws), chains, diagnostics, total, evidence, quantities, prior, sampled)

@@ -96,6 +96,27 @@ def errors_of_value(table: TextTable) -> list[ErrorColumn]:
     return found or [ErrorColumn(name, variance=name == table.find("variance")) for name in spread]
 
 
+def rival_owners(
+    table: TextTable, errors: Iterable[ErrorColumn], unused: Collection[str]
+) -> dict[ErrorColumn, str]:
+    """The errors that may belong to one of the `unused` columns of numbers, as r_old_unc does to r_old_val."""
+
+    def words(text: str) -> str:
+        return f" {' '.join(re.findall(r'[^_ .]+', text.lower()))} "
+
+    rivals = [name for name in unused if name in table.numeric_names and not is_bookkeeping(name)]
+    found = {}
+    for error in errors:
+        if not re.match(r"(?i)error$|sta|sys|tot", error.label):
+            # Papers print an error after its value.
+            before = table.names[table.names.index(error.name) - 1 :][:1]
+            follows = error.name.startswith(error.label) and table.names[0] != error.name
+            for name in rivals:
+                if words(error.label) in words(name) or (follows and name in before):
+                    found[error] = name
+    return found
+
+
 def errors_by_observable(table: TextTable, known: Collection[str] = ()) -> dict[str, list[ErrorColumn]]:
     """For a table with a column an observable: `NAME_error` and its like, by NAME.
 

@@ -43,11 +43,7 @@ class JetscapeFile:
         names, width = line.split(), self.grid.rows[0].width if self.grid.rows else 0
         if self.kind == "Data":
             # A label may hold blanks, and two errors may share one.
-            names = (
-                re.findall(r"\S+,(?:low|high)\b|\S+,.*?,(?:low|high)\b|\S+", line)
-                if len(names) > width
-                else names
-            )
+            names = _labels(line) if len(names) > width else names
             names = [re.sub(r"(,low|,high)(_\d+)$", r"\2\1", name) for name in numbered(names)]
         with located(self.path):
             names = names or [f"#{column + 1}" for column in range(width)]
@@ -104,6 +100,13 @@ class JetscapeFile:
             "group": group,
             "file": self.path.stem.removeprefix("Data_"),
         }
+
+
+def _labels(line: str) -> list[str]:
+    """The columns of a Data file whose labels hold blanks. The two sides of an error show where its label begins."""
+    both_sides = r"((\S(?:(?!,low|,high).){0,200}),low)\s+(\2,high)\b"
+    found = re.finditer(both_sides + r"|\S+,(?:low|high)\b|\S+,.*?,(?:low|high)\b|\S+", line)
+    return [name for match in found for name in ((match[1], match[3]) if match[1] else (match[0],))]
 
 
 def recognise(path: Path, lines: list[str]) -> JetscapeFile | None:

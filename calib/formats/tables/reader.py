@@ -162,10 +162,11 @@ class TextTable:
             if isinstance(cells, tuple) and (
                 is_id or name == self.names[0] or name not in self.numeric_names
             ):
-                numbered = bool(re.search(r"\d", cells[0]))
                 found = list(map(_SUMMARY.fullmatch, cells))
-                # A few points may well be called min, median and max, but then from the start.
-                named = bool(cells[0]) and not numbered and len(cells) <= 10 and any(found[:2])
+                others = [cell for cell, match in zip(cells, found, strict=True) if not match]
+                numbered = bool(others and re.search(r"\d", others[0]))
+                # A few points may well be called min, median and max, but then every one has such a name.
+                named = len(others) <= 1 and all(others) and not numbered
                 # A word that recurs is a category, unless it stands among run numbers.
                 faulty = [
                     match is not None

@@ -41,11 +41,12 @@ def for_file(setting: Value | Mapping[str, Value] | None, path: Path) -> Value |
     """A key holds for all files, or is a table by file name, in which `*` stands for anything."""
     if not isinstance(setting, Mapping):
         return setting
-    fitting = [name for name in setting if _fits(name, path)]
+    fitting = [name for name in setting if fits(name, path)]
     return setting[max(fitting, key=len)] if fitting else None
 
 
-def _fits(name: str, path: Path) -> bool:
+def fits(name: str, path: Path) -> bool:
+    """Whether a path ends as this name does, in which `*` stands for anything."""
     return bool(Path(name).name) and path.match(glob.escape(name).replace("[*]", "*"))
 
 
@@ -53,7 +54,7 @@ def require_files(keys: Settings, names: Iterable[str], paths: Sequence[Path]) -
     """Where one of these keys is a table by file name, each name must fit a file."""
     for key in names:
         for name in setting if isinstance(setting := getattr(keys, key), Mapping) else ():
-            if not any(_fits(name, path) for path in paths):
+            if not any(fits(name, path) for path in paths):
                 remedy = did_you_mean(name, dict.fromkeys(path.name for path in paths))
                 raise InputError(f"`{key}` names {name!r}, which is none of its files", remedy=remedy)
 
@@ -63,7 +64,7 @@ class ColumnKeys(Settings):
 
     transpose: bool | dict[str, bool] = False
     columns: list[str] | dict[str, list[str]] = Field(default_factory=dict)
-    """The names for a file that has no header."""
+    """The names for a file that has no header. Given by file, they also replace a header."""
     rename: dict[str, str] = Field(default_factory=dict)
     scale: dict[str, float] = Field(default_factory=dict)
     """Factors, by the new name. An error without a factor of its own follows its value."""
@@ -75,13 +76,29 @@ class ColumnKeys(Settings):
     def table(self, grid: Grid, path: Path, names: Sequence[str] | None = None) -> TextTable:
         with located(path):
             grid = transposed(grid) if for_file(self.transpose, path) else grid
-            return from_grid(grid, str(path), self.header(path) or names)
+            table = from_grid(grid, str(path), self.header(path) or names)
+            declared = self.header(path) if isinstance(self.columns, Mapping) else None
+            return _under_names(table, declared) if declared else table
 
     def mapped(self, tables: Sequence[TextTable]) -> list[TextTable]:
         _require_present("rename", self.rename, tables)
         tables = [_renamed(table, self.rename) for table in tables]
         _require_present("scale", self.scale, tables)
         return [replace(table, scales=self.scale) for table in tables]
+
+
+def _under_names(table: TextTable, names: Sequence[str]) -> TextTable:
+    """The table with these names in place of its header's, in order, unless that has them already."""
+    header = list(table.names[len(table.names) > len(names) and not table.names[0] :])
+    if set(names) <= set(header):
+        return table
+    remedy = "List a name for each column, in their order. To change only some, use `rename`."
+    if len(header) != len(names):
+        raise InputError(f"has {len(header)} columns, but `columns` names {len(names)}", remedy=remedy)
+    for old, new in zip(header, names, strict=True):
+        if old != new and new in header:
+            raise InputError(f"`columns` puts {new!r} where the header has {old!r}", remedy=remedy)
+    return _renamed(table, dict(zip(header, names, strict=True)))
 
 
 def _require_present(key: str, names: Collection[str], tables: Sequence[TextTable]) -> None:

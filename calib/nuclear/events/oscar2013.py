@@ -17,7 +17,7 @@ MOST_ENSEMBLES = 10_000
 _NEEDED = ("mass", "p0", "px", "py", "pz", "pdg")
 _EVENT = r"\s*#\s*event\s+(\d{1,12})(?:\s+ensemble\s+(\d{1,12}))?\s+"
 _BLOCK = re.compile(_EVENT + r"(in|out)\s+(\d{1,12})\s*$")
-_END = re.compile(_EVENT + r"end\s+\d+\s+impact\s+(\d+(?:\.\d*)?)(\s.*)?$")
+_END = re.compile(_EVENT + r"end\s+\d+\s+impact\s+((?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d{1,2})?)(\s.*)?$")
 _COMMENT = re.compile(r"\s*#(?!\s*event\b)")
 
 
@@ -26,7 +26,7 @@ def read_oscar2013(lines: Lines, settings: FileSettings) -> Iterator[ParticleLis
     collision, frame = _collision(lines, settings), settings.frame or "cm"
     # The impact parameter follows the particles, and parallel ensembles interleave their blocks.
     waiting: dict[tuple[int, int], Array] = {}
-    held = 0
+    held, whole = 0, r"\.\d{3,}$|[eEdD][-+]\d\d"
     while lines.text:
         start = lines.number
         if block := _BLOCK.match(lines.text):
@@ -47,12 +47,15 @@ def read_oscar2013(lines: Lines, settings: FileSettings) -> Iterator[ParticleLis
                 raise lines.error("this event has too many ensembles to hold in memory", number=start)
         elif end := _END.match(lines.text):
             lines.take()
-            if not lines.text and lines.unterminated and not end[4] and not re.search(r"\.\d{3}", end[3]):
+            if not lines.text and lines.unterminated and not end[4] and not re.search(whole, end[3]):
                 raise lines.cut_short("the impact parameter is incomplete")
+            impact = end[3].lower().replace("d", "e")
+            # Where b is written with an exponent, a last one without it has been cut off.
+            whole = r"[eEdD][-+]\d\d" if "e" in impact else whole
             # An event without an interaction may have no block.
             rows = waiting.pop(_key(end), np.empty((0, len(columns))))
             held -= len(rows)
-            yield _listing(start, rows, columns, collision, frame, float(end[3]), _key(end)[1])
+            yield _listing(start, rows, columns, collision, frame, float(impact), _key(end)[1])
         elif lines.text.lstrip().startswith("#!") and not waiting:
             columns = _columns(lines)
         else:

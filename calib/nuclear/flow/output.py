@@ -15,7 +15,8 @@ from calib.nuclear.flow.files import FileTally, merge_files, tally_file
 from calib.nuclear.flow.names import FOPI_COLUMNS
 from calib.nuclear.flow.observables import matching, observable_names, observables
 from calib.nuclear.flow.settings import FlowSettings
-from calib.nuclear.flow.tally import Tally
+from calib.nuclear.flow.summary import run_warnings
+from calib.nuclear.flow.tally import Tally, merge
 
 
 class ColumnSettings(FlowSettings):
@@ -68,3 +69,6 @@ class FlowOutput:
                 f"none of the {tally.events} events is in a b0 class", remedy="Check the classes."
             )
         return observables(tally, self.settings).select(self.columns).estimates()
+
+    def warnings(self, records: Sequence[Record]) -> Mapping[str, str]:
+        return run_warnings(merge(map(Tally.from_record, records)), self.columns)

@@ -1,6 +1,7 @@
 """All that is reported for one b0 class and one ut0 cut."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,20 +51,7 @@ class FlowSummary:
         found = []
         if unknown := [name for name in self.numbers.names if math.isnan(self.numbers[name].value)]:
             found.append(f"There are too few protons to give {', '.join(unknown)}.")
-        if self.blocks == 1:
-            found.append("Errors need at least two independent events.")
-        elif self.blocks < FEW_GROUPS:
-            found.append(
-                f"The errors are rough: they come from only {self.blocks} independent events or groups."
-            )
-        # Under b db, b0 squared is uniform within the class.
-        low, high = np.square(self.b0)
-        offset = abs(self.rms_b0**2 - (low + high) / 2) / (high - low)
-        if offset > max(_LEAST_OFFSET, _SIGNIFICANCE / math.sqrt(12 * self.events)):
-            found.append(
-                f"The events do not fill the class as an experiment's would: their rms b0 is {self.rms_b0:.3f}, "
-                f"not {math.sqrt((low + high) / 2):.3f}. Simulate all of the class, with b drawn from b db."
-            )
+        found += _class_warnings(self.b0, self.events, self.blocks, self.rms_b0).values()
         for form in "", "q":
             parts = self.numbers.select([f"v20{form}", f"v22{form}"])
             if (np.abs(parts.values) < 2 * parts.errors).any():
@@ -96,6 +84,41 @@ class FlowSummary:
         }
 
 
+def _class_warnings(b0: B0Class, events: int, blocks: int, rms_b0: float) -> dict[str, str]:
+    found = {}
+    if blocks == 1:
+        found["errors"] = "Errors need at least two independent events."
+    elif blocks < FEW_GROUPS:
+        found["errors"] = f"The errors are rough: they come from only {blocks} independent events or groups."
+    # Under b db, b0 squared is uniform within the class.
+    low, high = np.square(b0)
+    offset = abs(rms_b0**2 - (low + high) / 2) / (high - low)
+    if offset > max(_LEAST_OFFSET, _SIGNIFICANCE / math.sqrt(12 * events)):
+        found["filling"] = (
+            f"The events do not fill the class as an experiment's would: their rms b0 is {rms_b0:.3f}, "
+            f"not {math.sqrt((low + high) / 2):.3f}. Simulate all of the class, with b drawn from b db."
+        )
+    return found
+
+
+def _population(tally: Tally, index: int) -> tuple[int, int, float]:
+    """A class's events, its independent blocks, and its rms b0."""
+    counts, impacts = tally.counts[:, index], tally.impacts[:, index]
+    rms_b0 = math.sqrt(impacts.sum() / counts[:, 2].sum())
+    return int(counts[:, 0].sum()), int(np.count_nonzero(counts[:, 0])), rms_b0
+
+
+def run_warnings(tally: Tally, columns: Sequence[str]) -> dict[str, str]:
+    """What to know about the events of a run, in each class that one of `columns` uses. The keys name the kinds."""
+    found = {}
+    for index, b0 in enumerate(tally.settings.b0):
+        used = any(f"{column('', b0)}_" in f"{name}_" for name in columns)
+        if used and tally.counts[:, index].any():
+            for kind, warning in _class_warnings(b0, *_population(tally, index)).items():
+                found[f"{kind} {b0}"] = f"b0 from {b0[0]:g} to {b0[1]:g}: {warning}"
+    return found
+
+
 def summarise(
     tally: Tally, settings: FlowSettings, b0: B0Class | None = None, ut0: float | None = None
 ) -> FlowSummary:
@@ -103,7 +126,7 @@ def summarise(
     b0, ut0 = b0 or settings.b0[0], settings.ut0[0] if ut0 is None else ut0
     everything = observables(tally, settings)
     numbers = everything.select([column("v*", b0, ut0), column("vartl", b0), column("multiplicity", b0)])
-    counts, impacts = (sums[:, settings.b0.index(b0)] for sums in (tally.counts, tally.impacts))
+    counts = tally.counts[:, settings.b0.index(b0)]
     if not counts.any():
         low, high = (edge * tally.collision.b_max for edge in b0)
         raise InputError(
@@ -112,16 +135,17 @@ def summarise(
             remedy="Choose another class with --b0 LOW HIGH.",
         )
     short_names = tuple(name.partition("_")[0] for name in numbers.names)
+    events, blocks, rms_b0 = _population(tally, settings.b0.index(b0))
     return FlowSummary(
         tally.collision,
         settings,
         b0,
         ut0,
         events_read=tally.events,
-        events=int(counts[:, 0].sum()),
+        events=events,
         protons=int(counts[:, 1].sum()),
-        blocks=int(np.count_nonzero(counts[:, 0])),
-        rms_b0=math.sqrt(impacts.sum() / counts[:, 2].sum()),
+        blocks=blocks,
+        rms_b0=rms_b0,
         numbers=Observables(short_names, numbers.values, numbers.deviations),
         v1=everything.select([column("v1", b0, ut0) + "_y*"]),
         v2=everything.select([column("v2", b0, ut0) + "_y*"]),

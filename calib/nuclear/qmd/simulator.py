@@ -15,6 +15,7 @@ from calib.nuclear.events.event import Event
 from calib.nuclear.flow.observables import observables
 from calib.nuclear.flow.output import ColumnSettings
 from calib.nuclear.flow.settings import FlowSettings
+from calib.nuclear.flow.summary import run_warnings
 from calib.nuclear.flow.tally import Tallier, Tally, merge
 from calib.nuclear.qmd.nuclide import Nuclide
 from calib.nuclear.qmd.settings import ModelSettings, QmdParameters
@@ -106,6 +107,9 @@ class QmdSimulator:
             found = observables(tally, settings).select(self._columns).estimates()
             estimates |= {prefix + name: estimate for name, estimate in found.items()}
         return estimates
+
+    def warnings(self, records: Sequence[Record]) -> Mapping[str, str]:
+        return run_warnings(merge(map(Tally.from_record, records)), self._columns)
 
     def tally(self, parameters: Mapping[str, float], events: int, seed: int, workers: Workers) -> Tally:
         """One run, shared among the workers. The result does not depend on how many there are."""

@@ -23,6 +23,14 @@ from calib.simulation.totals import Totals
 
 Combine: TypeAlias = Callable[[Sequence[Record]], Mapping[str, Estimate]]
 
+Warn: TypeAlias = Callable[[Sequence[Record]], Mapping[str, str]]
+
+
+def warner(source: object) -> Warn:
+    """The optional method by which a simulator or reader says, by kind, what there is to know about a run."""
+    method: Warn = getattr(source, "warnings", lambda records: {})
+    return method
+
 
 class Runner(Protocol):
     """What travels to workers. `place` starts the paths of a batch's files; `stamp` identifies its inputs."""
@@ -51,6 +59,7 @@ class Simulation:
     loaded: tuple[Path, ...] = ()
     """What a function's file has read on loading."""
     formats: Mapping[str, set[str]] = field(default_factory=dict)
+    warn: Warn = field(default=warner(None))
 
     def as_simulated(self, point: Point) -> Point:
         """A placeholder's format may round the parameters."""
@@ -123,7 +132,16 @@ def _command(campaign: Campaign, spec: CommandSpec, local: bool) -> Simulation:
     running = spec.model_dump(include={"command", "inputs", "links", "environment", "stdin"})
     reading = {"output": spec.output, "kind": kind, "options": options}
     formats = program.formats(example)
-    return Simulation(program, reader.combine, running, reading, kind is None, warnings, formats=formats)
+    return Simulation(
+        program,
+        reader.combine,
+        running,
+        reading,
+        kind is None,
+        warnings,
+        formats=formats,
+        warn=warner(reader),
+    )
 
 
 def _function(campaign: Campaign, spec: FunctionSimulatorSpec) -> Simulation:
@@ -161,7 +179,13 @@ def _plugin(campaign: Campaign, spec: PluginSpec, folder: Folder) -> Simulation:
     )
     runner = Hosted(build, spec.timeout)
     return Simulation(
-        runner, simulator.combine, running, {}, plain=False, warnings=(warning,) if kept else ()
+        runner,
+        simulator.combine,
+        running,
+        {},
+        plain=False,
+        warnings=(warning,) if kept else (),
+        warn=warner(simulator),
     )
 
 
