@@ -21,7 +21,7 @@ PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 def _check_plot(path: Path | None) -> Path | None:
-    """Before the events are read or made, which can take long."""
+    """Refuse a plot's name before the events are read or made, which can take long."""
     if path is not None and path.suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"a plot's name must end in one of {', '.join(PLOT_SUFFIXES)}", file=path)
     return path

@@ -37,7 +37,7 @@ _TOKEN = re.compile(r"\\[A-Za-z]+|\\.|\S")
 
 
 def latex_text(text: str, maths: bool = True) -> str:
-    """For running text. With `maths`, parts between dollars are kept if they are plain, valid formulas."""
+    """A text escaped for LaTeX. With `maths`, parts between dollars are kept if they are plain, valid formulas."""
     return "".join(
         f"${part}$" if formula else "".join(map(_character, part)) for part, formula in _parts(text, maths)
     )

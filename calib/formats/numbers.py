@@ -21,7 +21,7 @@ def to_precision(value: float, error: float, digits: int = 2) -> str:
 def with_errors(
     value: float, plus: float, minus: float | None = None, digits: int = 2, latex: bool = False
 ) -> str:
-    """Such as "192 +12 −16" or "0.160 ± 0.004". The LaTeX form is maths, without the dollars."""
+    """A value with its errors, as "192 +12 −16" or "0.160 ± 0.004". The LaTeX form is maths, without dollars."""
     minus = plus if minus is None else minus
     sizes = [abs(error) for error in (plus, minus) if error]
     if not (sizes and all(map(math.isfinite, (value, plus, minus)))):
@@ -48,7 +48,7 @@ def with_interval(value: float, interval: tuple[float, float], latex: bool = Fal
 
 
 def span(interval: tuple[float, float], error: float, digits: int = 2) -> str:
-    """Such as "1.2 to 3.4", to the precision of `error`. An interval that excludes zero never seems to reach it."""
+    """An interval as "1.2 to 3.4", to the precision of `error`. One that excludes zero never seems to reach it."""
     low, high = interval
     error = min(error, high - low) or error
     return " to ".join(
@@ -57,7 +57,7 @@ def span(interval: tuple[float, float], error: float, digits: int = 2) -> str:
 
 
 def percentage(share: float) -> str:
-    """Such as "48%" or "0.62%"."""
+    """A share as "48%" or "0.62%"."""
     return f"{to_precision(100 * share, 100 * min(share, 1 - share, 0.5))}%"
 
 

@@ -14,12 +14,12 @@ from calib.core.prediction import DenseCovariance, ForwardModel, Prediction
 from calib.runtime.functions import BoundFunction
 
 _STEP, _SMALL_STEP = 3**0.5, 1e-4
-"""In standard deviations. The first makes the mean and variance of a squared output exact."""
+"""The steps of the differences, in standard deviations. The first makes the mean and variance of a squared output exact."""
 
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """Independent models as one."""
+    """A model that joins the observables of independent ones."""
 
     models: Sequence[ForwardModel]
     sources: Mapping[str, tuple[int, str]]
@@ -27,7 +27,7 @@ class Joined:
 
     @classmethod
     def of(cls, models: Mapping[str, ForwardModel], first: ForwardModel | None = None) -> "Joined":
-        """An observable is called EXPERIMENT.NAME, and NAME too if only one model has it. `first` keeps its names."""
+        """Join models. An observable is EXPERIMENT.NAME, and NAME if only one has it. `first` keeps its names."""
         owners: dict[str, list[tuple[int, str]]] = {}
         for index, (prefix, model) in enumerate(models.items()):
             for name in model.observables:
@@ -71,7 +71,7 @@ class Joined:
 
 @dataclass(frozen=True, eq=False)
 class Composed:
-    """`function` of the parameters, and of the observables `function.outputs` of the model `upstream`."""
+    """A model that is a `function` of the parameters, and of the observables `function.outputs` of the model `upstream`."""
 
     function: BoundFunction
     upstream: ForwardModel
@@ -126,7 +126,7 @@ class Composed:
         return self._at(points, outputs[:, None])[:, 0]
 
     def jacobian(self, points: Points) -> Array:
-        """By the upstream outputs, averaged over the points: (observables, outputs)."""
+        """The derivatives by the upstream outputs, averaged over the points: (observables, outputs)."""
         given = self.upstream.predict(points).select(self.function.outputs)
         scale = np.where(given.sd.mean(axis=0) > 0, given.sd.mean(axis=0), 1.0)
         slopes, _ = self._differences(
@@ -143,7 +143,7 @@ class Composed:
             return (up - down) / (2 * size), (up + down - 2 * centre[:, None]) / size**2
 
     def _at(self, points: Points, outputs: Array) -> Array:
-        """For outputs shaped (points, versions, outputs). A point that is ruled out upstream stays so."""
+        """The function's values for outputs shaped (points, versions, outputs). A point that is ruled out upstream stays so."""
         count, versions, _ = outputs.shape
         flat, names = outputs.reshape(count * versions, -1), self.function.parameters
         own = np.broadcast_to(as_matrix(points, names), (count, len(names))).repeat(versions, axis=0)

@@ -82,7 +82,7 @@ def users_program(name: str, search_path: str | None = None) -> Path | None:
 
 
 def current_hash(path: Path, first_bytes: int | None = None) -> str:
-    """Of a file's content, or of the names in a folder. It is empty if there is neither."""
+    """The hash of a file's content, or of the names in a folder. It is empty if there is neither."""
     try:
         status = path.stat()
         if path.is_dir():
@@ -122,7 +122,7 @@ class Dependencies:
     _started: int = 0
 
     def begin(self) -> None:
-        """The code is about to run."""
+        """Note that the code is about to run."""
         self._started = file_clock()
 
     def note(self, path: Path, *, written: bool) -> None:
@@ -212,7 +212,7 @@ def collected_so_far() -> Hashes:
 
 
 def require_current_imports() -> None:
-    """A script's own modules reach a worker by name, and stay there as they were first imported."""
+    """Refuse to work with an edited module of a script's, which stays in a worker as it was first imported."""
     _note_imports(len(sys.modules))
     if edited := changed(_imported):
         raise InputError(
@@ -230,7 +230,7 @@ def _note_imports(module_count: int) -> None:
 
 
 def note_read(path: Path) -> None:
-    """For a file that is read where no audit hook sees it."""
+    """Record a file that is read where no audit hook sees it."""
     _note([path], written=False)
 
 
@@ -249,7 +249,7 @@ def paused() -> bool:
 
 
 def await_next_tick() -> None:
-    """After this, no file that exists already can seem to be newer than a recording."""
+    """Wait until no file that exists already can seem to be newer than a recording."""
     now = time.time_ns()
     while 0 <= now - file_clock() < _COARSEST_TICK_NS:
         time.sleep(0.001)

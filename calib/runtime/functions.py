@@ -18,7 +18,7 @@ PREDICTED = "predicted"
 """The argument that takes the predicted observables, by name."""
 FIRST = "the first argument"
 TRIED_ALONE = (0, -1)
-"""Rows of a probe. A running sum over the points, or the use of only the first, leaves the first row right."""
+"""The rows of a probe that are tried alone. A running sum, or the use of one point, leaves the first right."""
 _NONE: Mapping[str, Array] = {}
 
 
@@ -31,7 +31,7 @@ class BoundFunction:
     outputs: tuple[str, ...] = ()
     """The observables of other models that it takes."""
     keywords: tuple[str, ...] = ()
-    """Those of them that are arguments of their own."""
+    """The outputs that are arguments of their own."""
     mapping: str = ""
     """The argument that takes all of them."""
 
@@ -44,7 +44,7 @@ class BoundFunction:
         *,
         shared: int = 0,
     ) -> "BoundFunction":
-        """`predicted` names the observables on offer. The first `shared` arguments are the caller's to fill."""
+        """Match a function's arguments to the parameters and the `predicted` observables, after the first `shared`."""
         target = function.resolve() if isinstance(function, UserFunction) else function
         arguments = list(inspect.signature(target).parameters.values())
         if len([one for one in arguments if one.kind <= one.VAR_POSITIONAL]) < shared:

@@ -52,7 +52,7 @@ class Progress:
         self._step[:] = step.to_bytes(8, signed=True)
 
     def limit(self, seconds: float | None) -> None:
-        """From now on, the task has so much time."""
+        """Give the task this much time from now on, or no limit."""
         self._connection.send(("limit", seconds))
 
 

@@ -19,7 +19,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from calib.runtime.processes import private_folder
 
 _MOST_ENTRIES, _LARGEST_COPY, _MOST_BYTES = 1000, 8 * 10**6, 64 * 10**6
-"""What is copied, nearest first. The rest is linked."""
+"""The most that is copied, nearest first. The rest is linked."""
 _NEVER_COPIED = (".", "__pycache__", "campaign-state")
 """How the names of folders begin that hold nobody's scratch files."""
 _TICK_NS = 2 * 10**9

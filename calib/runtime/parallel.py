@@ -156,7 +156,7 @@ def _start_worker(parent: int) -> None:
 
 @lru_cache(maxsize=1)
 def _thread_pools(imported_modules: int) -> Any:
-    """The search takes milliseconds, and only an import can bring a new library."""
+    """The libraries' thread pools. The search takes milliseconds, and only an import can bring a new one."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -210,7 +210,7 @@ class _Pool:
 
 
 class _Pools(threading.local):
-    """Workers die with the thread that started them, so each thread has its own."""
+    """Each thread's own pool, since workers die with the thread that started them."""
 
     def __init__(self) -> None:
         self.own = _Pool()

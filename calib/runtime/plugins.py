@@ -33,7 +33,7 @@ def load_plugin(group: str, name: str, built_in: tuple[str, ...] = ()) -> Any:
 
 @cache
 def _registered(group: str, search_path: tuple[str, ...]) -> EntryPoints:
-    """The search takes milliseconds, and hundreds of closure fits each ask for their sampler."""
+    """A group's entry points. The search takes milliseconds, and hundreds of closure fits each ask for their sampler."""
     return entry_points(group=f"calib.{group}")
 
 
@@ -48,7 +48,7 @@ class UserFunction:
     loaded_with: tuple[tuple[Path, str], ...] = field(default=(), repr=False)
     """The hash of each module and file that running the file has read."""
     loaded_by: str = field(default=_THIS_PROCESS, repr=False)
-    """A worker that outlives a run must not serve the next one from memory."""
+    """The process that loaded it. A worker that outlives a run must not serve the next one from memory."""
 
     def resolve(self) -> Callable[..., Any]:
         """A callable with the function's own signature."""
@@ -103,7 +103,7 @@ def load_function(reference: str, folder: Path) -> UserFunction:
 
 
 def forget_outdated_code() -> None:
-    """Code that may remember an old version of a module or file is run afresh when it is next called."""
+    """Drop code that may remember an old version of a module or file, so that its next call loads it afresh."""
     for key, code in list(_loaded.items()):
         if code.dependencies.edited or code.outdated():
             _loaded.pop(key, None)

@@ -34,10 +34,11 @@ _Answer: TypeAlias = tuple[Any, dict[str, str]]
 
 @dataclass(eq=False)
 class Pointwise:
-    """Wraps a `function` that takes floats. It is called once for each point, and on all cores if it is slow.
+    """A solver, called once for each point, and on all cores if it is slow.
 
-    Where it returns None or NaN, or raises a ValueError, ArithmeticError or RuntimeError, it has no result. A model or
-    a log-likelihood then rules that point out.
+    Args:
+        function: Takes floats. Where it returns None or NaN, or raises a ValueError, ArithmeticError or RuntimeError,
+            it has no result. A model or a log-likelihood then rules that point out.
     """
 
     function: Callable[..., Any]
@@ -69,7 +70,7 @@ class Pointwise:
         return bool(self.failures) and self._example is None
 
     def __call__(self, *leading: Any, **keywords: Any) -> Any:
-        """A leading array goes whole to every point. Any other argument is an array of points, or a mapping of such."""
+        """The stacked answers. A leading array goes whole to every point; other arguments are arrays of points."""
         shared = tuple(given for given in leading if not isinstance(given, Mapping))
         arguments = keywords | ({"": leading[0]} if leading and not shared else {})
         columns = {
@@ -93,7 +94,7 @@ class Pointwise:
         return self._stacked([self._answers[key] for key in keys])
 
     def _evaluate(self, solver: "_Solver", rows: list[list[float]]) -> list[_Answer]:
-        """Timing decides only where the points run, never what they give."""
+        """The answer for each row. Timing decides only where the points run, never what they give."""
         size = max(1, int(_SECONDS_A_TASK * self._timed / self._seconds)) if self._seconds else len(rows)
         expected = self._seconds * (1 + len(rows) / max(self._timed, 1))
         if expected > _SECONDS_BEFORE_WORKERS and len(rows) > size:

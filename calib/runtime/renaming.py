@@ -14,10 +14,10 @@ from calib.core.prediction import Cotangent, Differentiable, ForwardModel, Predi
 @dataclass(frozen=True)
 class Renaming:
     names: Mapping[str, str] = field(default_factory=dict)
-    """From the model's name for a parameter to the study's, where they differ."""
+    """The study's name for each of the model's parameters, where they differ."""
 
     inputs: ForwardModel | None = None
-    """Its observables are parameters of the model."""
+    """A function whose observables are parameters of the model."""
 
     @property
     def computed(self) -> tuple[str, ...]:

@@ -95,7 +95,7 @@ def supervise() -> None:
 
 
 class _Interrupter:
-    """Ctrl-C arrives twice, from the terminal and from the supervisor. The second must not cut the clean-up short."""
+    """Raises KeyboardInterrupt once for a Ctrl-C that arrives twice, from the terminal and from the supervisor."""
 
     last = -_SECONDS_A_SIGNAL
 

@@ -112,7 +112,7 @@ class UserCode:
                     _require_first_build(path)
 
     def _take_names(self) -> None:
-        """joblib keeps its workers, and with them the modules that other code has had under the same names."""
+        """End joblib's workers if they may hold modules that other code has had under the same names."""
         others = [name for name in self._names if _last_owner.setdefault(name, self) is not self]
         _last_owner.update(dict.fromkeys(others, self))
         if others and "joblib" in sys.modules:
@@ -165,7 +165,7 @@ class UserCode:
 
 class _SourceLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """Without the bytecode cache, which misses an edit made within the same second."""
+        """The module's code, without the bytecode cache, which misses an edit made within the same second."""
         return compile(Path(self.path).read_bytes(), self.path, "exec", dont_inherit=True)
 
 

@@ -14,7 +14,7 @@ _ROUNDING = 1e-9
 _FALSE_ALARMS = 1e-4
 """The chance of refusing an unchanged simulator that is not repeatable, if its errors are right and normal."""
 _EQUAL_REPEATS = 3
-"""That show a simulator to be repeatable. Two small counts may be equal by chance."""
+"""The equal repeats that show a simulator to be repeatable. Two small counts may be equal by chance."""
 _REPEATS_WITH_ERRORS, _REPEATS_FOR_SCATTER = 2, 5
 
 

@@ -25,7 +25,7 @@ class Repeat:
     """The task of running a finished batch again, as often as it takes to judge the simulator."""
 
     witnesses: Sequence[tuple[BatchJob, Record]]
-    """Each is tried only if those before it fail to run."""
+    """Finished batches with their records. Each is tried only if those before it fail to run."""
     unless_repeatable: int
     tries: int
 
@@ -45,13 +45,13 @@ class BatchTask:
     required: tuple[str, ...]
     """Observables without which an output is short."""
     seconds_before_failing: float = 0.0
-    """A job's end kills the simulator just before its worker. That is no failure, and must not be reported."""
+    """The wait before reporting a failure, since a job's end kills the simulator just before its worker."""
     probation: Probation | None = None
     passed: tuple[str, ...] = ()
     """The tokens of earlier starts whose outputs may be used."""
 
     def __call__(self, task: Task) -> str | None:
-        """Returns the cause if the task failed."""
+        """Do the task, and return the cause if it failed."""
         if not self.folder.state_file.exists():
             raise InputError(
                 "a worker cannot see the campaign's folder",
@@ -71,7 +71,7 @@ class BatchTask:
         return self.runner.recover(job.batch, self._place(job), stamps)
 
     def _stamp(self, job: BatchJob) -> str:
-        """It marks an output as this start's, so that the output counts only once the start has passed."""
+        """The mark that makes an output this start's, so that it counts only once the start has passed."""
         return f"{job.stamp} {self.probation.token}" if self.probation else job.stamp
 
     def _place(self, job: BatchJob) -> Path:
@@ -110,7 +110,7 @@ class BatchTask:
         return self.runner.run(job.batch, place, stamp, partial(self._note, sizes))
 
     def _note(self, sizes: Mapping[str, int], used: Dependencies) -> None:
-        """Comes before any result is stored, so that none outlives the knowledge of its inputs."""
+        """Record what a batch has read, and stop if that has changed. No result is stored before this."""
         edited = list(self.watcher.used(dict.fromkeys(used.edited, "")))
         for name, file in self.watcher.used(used.files).items():
             known = self.files.get(name)

@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_TABLES = 60.0
 _MOST_IDLE_RESTARTS = 2
 _REPEAT = "repeat"
 _SECONDS_OF_SILENCE = 300.0
-"""Before the first notice that nothing has moved. Each further one waits twice as long."""
+"""The wait before the first notice that nothing has moved. Each further one waits twice as long."""
 _SECONDS_FOR_A_JOB_TO_END = 3.0
 
 
@@ -40,7 +40,7 @@ class CampaignResult:
 
     runs: Path
     test_runs: Path | None
-    """None if there are no test runs."""
+    """The table of test runs, or None if there are none."""
     rows: int
     test_rows: int
     failures: tuple[Failure, ...]

@@ -35,7 +35,7 @@ class StoredRun(Settings):
 class State(Settings):
     format: int = FORMAT
     key: str
-    """Part of every record's name, so that one simulator's results are never taken for another's."""
+    """A hash of the simulator. It is part of every record's name, so that two simulators' results never mix."""
     identity: dict[str, Any]
     reading: dict[str, Any]
     files: dict[str, Watched]
@@ -100,7 +100,7 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The kernel drops the lock with its process, so a killed campaign leaves none behind."""
+        """Keep other campaigns out. The kernel drops the lock with its process, so a killed one leaves none behind."""
         try:
             import fcntl
         except ImportError as error:
@@ -152,7 +152,7 @@ class Folder:
         return state
 
     def save_state(self, state: State) -> None:
-        """The state has taken in the workers' notes on loading."""
+        """Store the state, and drop the workers' notes, which it has taken in on loading."""
         write_text(self.state_file, state.model_dump_json())
         shutil.rmtree(self._notes, ignore_errors=True)
 

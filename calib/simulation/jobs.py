@@ -24,12 +24,12 @@ from calib.simulation.simulators.failures import last_words
 from calib.simulation.spec import QUEUE_KINDS, QueueSpec
 
 _MOST_FRUITLESS_JOBS = 3
-"""In a row, for each job that may run at once. One may be bad luck with a node; so many are not."""
+"""The jobs in a row that may end without a result, for each that may run at once. One may be bad luck."""
 _SECONDS_TO_CONNECT = 600
-"""From a job's start. Loading Python from a busy shared file system can take minutes."""
+"""The time from a job's start to its worker's. Loading Python from a busy shared file system can take minutes."""
 _SECONDS_BETWEEN_QUESTIONS = 15.0
 _SECONDS_UNLISTED = 20.0
-"""After which a job that its queue does not list has vanished. A list may lag behind a submission."""
+"""The time after which a job that its queue does not list has vanished. A list may lag."""
 _SECONDS_UNASKED = 240.0
 """The same where the queue has no command to list its jobs."""
 
@@ -65,7 +65,7 @@ class JobPool:
     _left: int = 0
     _asked_at: float = field(default_factory=time.monotonic)
     _patience: int = 1
-    """Doubles with each job that was never listed, in case the list is that of another cluster."""
+    """A factor on those times. It doubles with each job never listed, in case the list is another cluster's."""
     _submitting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     @property

@@ -38,7 +38,7 @@ class BatchJob:
     index: int
     batch: Batch
     stamp: str
-    """Identifies all that the simulator is given."""
+    """A hash of all that the simulator is given."""
     record: str
     """The name of the file that holds its result."""
 
@@ -160,7 +160,7 @@ def _include(stored: list[StoredRun], points: Sequence[Point], *, added: bool) -
 
 
 def _test_box(campaign: Campaign, design: Sequence[Point]) -> Mapping[str, Range]:
-    """Test points fall between a grid's or a table's values, where an emulator is least sure."""
+    """The ranges of the test points, which fall between a grid's or a table's values, where an emulator is least sure."""
     if campaign.design.kind in ("lhs", "sobol"):
         return campaign.varied
     box = {}

@@ -102,7 +102,7 @@ def _pbs(request: Request) -> dict[str, Any]:
 
 
 def _moab(request: Request) -> dict[str, Any]:
-    """dask-jobqueue writes PBS Pro's `select`, which Moab and Torque do not take."""
+    """Resources in place of dask-jobqueue's `select`, which Moab and Torque do not take."""
     resources = f"nodes=1:ppn={request.cores},mem={request.megabytes}mb"
     return _pbs(request) | {"resource_spec": request.options.get("resource_spec") or resources}
 
@@ -168,7 +168,7 @@ _ADAPTERS: dict[str, Callable[[Request], dict[str, Any]]] = {
 
 
 def keep_refusals(job: Any) -> None:
-    """dask-jobqueue sends bsub's errors to /dev/null. The same redirection is made here, without that."""
+    """Make an LSF job keep bsub's errors, which dask-jobqueue sends to /dev/null."""
     if getattr(job, "use_stdin", False):
         job.use_stdin = False
         job.submit_command = shlex.join(["sh", "-c", f'exec {job.submit_command} < "$0"'])

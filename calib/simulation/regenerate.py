@@ -30,7 +30,16 @@ class Regenerated:
 
 
 def regenerate(campaign: Campaign | str | Path, table: str | Path, run: int) -> Regenerated:
-    """Simulate the row whose column `run` has this number. Nothing is stored."""
+    """Simulate one row of a run table again from its seed. Nothing is stored.
+
+    Args:
+        campaign: A campaign file, or a loaded one.
+        table: Its runs.csv or test.csv.
+        run: The row's number in the column `run`.
+
+    Returns:
+        The new row, and the columns in which it differs from the table's.
+    """
     campaign = campaign if isinstance(campaign, Campaign) else load_campaign(campaign)
     folder = Folder(Path(table).parent)
     simulation, rows = prepare(campaign, folder), read_table(table)
@@ -61,7 +70,7 @@ def regenerate(campaign: Campaign | str | Path, table: str | Path, run: int) -> 
 
 
 def _records(runner: Runner, point: Point, seed: int, size: int | None, wanted: int) -> list[Record]:
-    """A batch that always fails is passed over, as it is missing from the table's row too."""
+    """The records of one run. A batch that always fails is passed over, as it is missing from the table's row too."""
     records: list[Record] = []
     skipped = 0
     with tempfile.TemporaryDirectory() as scratch:

@@ -19,5 +19,5 @@ def run_seed(campaign_seed: int, run: int, *, test: bool) -> int:
 
 
 def batch_seed(seed: int, batch: int) -> int:
-    """Batches count from 0, and the first has the run's own seed."""
+    """The seed of one batch of a run. Batches count from 0, and the first has the run's own seed."""
     return seed * pow(_ROOT, batch, _PRIME) % _PRIME

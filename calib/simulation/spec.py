@@ -13,7 +13,7 @@ from calib.core.settings import Settings, parse, read_toml
 from calib.simulation.seeds import MOST_RUNS
 
 Number: TypeAlias = StrictInt | StrictFloat
-"""Integers stay integers, because a program may be unable to read 3.0 where it expects 3."""
+"""A parameter's value. Integers stay integers, because a program may be unable to read 3.0 where it expects 3."""
 Count: TypeAlias = Annotated[int, Field(ge=1)]
 Point: TypeAlias = dict[str, float]
 
@@ -153,7 +153,7 @@ QUEUE_KINDS = {
 
 
 class QueueSpec(Settings):
-    """Further keys, such as `walltime`, `queue` and `account`, go to dask-jobqueue."""
+    """The table `[queue]`. Further keys, such as `walltime`, `queue` and `account`, go to dask-jobqueue."""
 
     model_config = ConfigDict(extra="allow")
     kind: str

@@ -19,10 +19,10 @@ from calib.simulation.simulators.results import names_in
 class Failure:
     run: PlannedRun
     batch: int | None
-    """None if the batches finished but could not be combined."""
+    """The batch that failed, or None if the batches finished but could not be combined."""
     cause: str
     logs: Path
-    """Relative to the campaign's folder."""
+    """The run's logs, relative to the campaign's folder."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ def tabulate(
     required: tuple[str, ...],
     causes: Mapping[str, str],
 ) -> Tables:
-    """`jobs` holds each run's batches, and `causes` says why records are missing, by their names."""
+    """The tables' rows and failures. `jobs` holds each run's batches, and `causes` says why a record is missing."""
     stored = folder.stored()
     plain: dict[str, Record | None] = {}
     if simulation.plain:

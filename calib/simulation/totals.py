@@ -10,12 +10,12 @@ from calib.core.simulator import Estimate, Record
 
 @dataclass(frozen=True)
 class Totals:
-    """Every row's totals are for the same number of events, even if it is a test run or has lost a batch."""
+    """Combines records so that every row's totals are for the same number of events, even after a lost batch."""
 
     mean: Callable[[Sequence[Record]], Mapping[str, Estimate]]
     patterns: Sequence[str]
     batches: float
-    """In a whole run."""
+    """The number of batches in a whole run."""
 
     def __call__(self, records: Sequence[Record]) -> Mapping[str, Estimate]:
         estimates, totals = dict(self.mean(records)), set()

@@ -26,14 +26,14 @@ _WORD = re.compile(r"""(>\s*["']?)?(\{here\}[^\s;|&<>()=:,"'`]*|(?:(?!\{here\})[
 _PLACES = ("PATH", "PYTHONPATH", "HOME", "TMPDIR", "TMP", "TEMP")
 """Variables whose folders are no input as a whole."""
 _MOST_FILES, _MOST_BYTES = 1000, 10**9
-"""In a folder that is only mentioned. Its files are hashed once, and looked at before each batch."""
+"""The most that is watched in a folder that is only mentioned. Its files are looked at around each batch."""
 
 
 class Watched(Settings):
     sha256: str
     size: int
     may_grow: bool
-    """A data file named in the command may be a log. A folder may get files from the program."""
+    """Whether it may be a log that the command names, or a folder that gets files from the program."""
 
 
 def beside(here: Path, name: str) -> Path:
@@ -46,7 +46,7 @@ def is_code(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Watcher:
-    """Files are named by their path from the campaign file, so that the two can move together."""
+    """Finds and compares a simulator's files. It names them from the campaign file, so the two can move together."""
 
     campaign: Campaign
     out: Path
@@ -94,7 +94,7 @@ class Watcher:
         ]
 
     def used(self, files: Mapping[Path, str]) -> dict[str, Watched]:
-        """The same form for what a batch has read."""
+        """The watched files among those that a batch has read."""
         return {
             name: Watched(sha256=sha256, size=0, may_grow=False)
             for path, sha256 in files.items()
@@ -102,7 +102,7 @@ class Watcher:
         }
 
     def changed(self, files: Mapping[str, Watched], *, running: bool = False) -> list[str]:
-        """While the campaign is `running`, a new file is taken for the program's own."""
+        """The files that have changed. While the campaign is `running`, a new one is taken for the program's own."""
         found: dict[Path, str] = {}
         for name, was in files.items():
             if (
@@ -115,7 +115,7 @@ class Watcher:
         return list(found.values())
 
     def anew(self, files: Mapping[str, Watched]) -> dict[str, Watched]:
-        """As they are now, without those that have gone."""
+        """The files as they are now, without those that have gone."""
         return {name: now for name, was in files.items() if (now := self._now(name, was.may_grow)).sha256}
 
     def sizes(self, files: Mapping[str, Watched]) -> dict[str, int]:
@@ -156,7 +156,7 @@ class Watcher:
         return found
 
     def _contents(self, folder: Path) -> list[Path] | None:
-        """None if there is too much."""
+        """A folder's files and folders, or None if there is too much."""
         with suppress(OSError):
             paths = list(islice(self._walk(folder), _MOST_FILES + 1))
             if len(paths) <= _MOST_FILES and sum(path.stat().st_size for path in paths) <= _MOST_BYTES:
@@ -183,7 +183,7 @@ class Watcher:
         return Watched(sha256=current_hash(path) if path else "", size=self._size(name), may_grow=may_grow)
 
     def _counts(self, name: str) -> bool:
-        """The campaign's own files do not, nor do the folders that hold them."""
+        """Whether a file is watched. The campaign's own are not, nor are the folders that hold them."""
         path, out = Path(os.path.normpath(self.campaign.here / name)), self.out
         own = (
             STATE_FOLDER in path.parts

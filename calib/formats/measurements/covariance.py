@@ -35,18 +35,18 @@ _RANGE = re.compile(rf"(?i)({_NUMBER})(?:\s*(?:to|-+|–)\s*({_NUMBER}))?")
 _OWN_FIELDS = ("name", "group", "variable", "file", "index", "points")
 """The fields of a point that are no qualifiers."""
 _TOP_LINES = 70
-"""More than the search for a header looks at."""
+"""The lines that tell a long file's layout: more than the search for a header looks at."""
 _AGREEMENT = 0.1
-"""Errors of two figures give variances to within about a tenth."""
+"""How far a diagonal may differ from the squared errors. Two figures give those to about a tenth."""
 
 
 class MatrixKeys(ErrorKeys):
     covariance: str | list[str] = Field(default_factory=list)
-    """Matrices that cover the same points add."""
+    """The matrices' files. Those that cover the same points add."""
     covariance_is: Literal["total", "extra", "correlation", "relative"] | None = None
     covariance_scale: PositiveFloat | dict[str, PositiveFloat] | None = None
     covariance_variable: int | str | list[int | str] | None = None
-    """HEPData: among several matrices in one table."""
+    """HEPData: the choice among several matrices in one table."""
 
     def file_names(self) -> list[str]:
         """The paths and patterns that name the files of measurements."""
@@ -133,7 +133,7 @@ def _factors(
 
 
 def _blocks(path: Path, points: Sequence[Point], keys: MatrixKeys) -> Iterator[tuple[str, Block]]:
-    """Each with the words that say what it is."""
+    """A file's matrices, each with the words that say what it is."""
     names = [point.name for point in points]
     file = _plain_table(path, names) or open_file(path)
     if isinstance(file, Grid):
@@ -159,7 +159,7 @@ def _blocks(path: Path, points: Sequence[Point], keys: MatrixKeys) -> Iterator[t
 
 
 def _require_declared_order(points: Sequence[Point], keys: MatrixKeys) -> None:
-    """A matrix without names follows the order of the files, which a pattern leaves to the alphabet."""
+    """Refuse a pattern for the data files, whose order a matrix without names would follow."""
     sources = list(dict.fromkeys(Path(point.source) for point in points))
     for pattern in keys.file_names():
         if (
@@ -201,7 +201,7 @@ def _as_table(grid: Grid, path: Path, names: list[str]) -> _Matrix:
 
 
 def _plain_table(path: Path, names: list[str]) -> _Matrix | None:
-    """As `_as_table`, for a long file whose top tells its layout. Any other, and any fault, is left to `open_file`."""
+    """The matrix in a long file whose top tells its layout. Any other, and any fault, is left to `open_file`."""
     if not is_text(path) or format_suffix(path) in (".yaml", ".yml", ".json"):
         return None
     lines = read_lines(path)

@@ -62,7 +62,7 @@ def _bin(value: str, low: str = "", high: str = "") -> Bin:
 
 
 def _as_table(path: Path, unit: str, entries: Sequence[_Entry]) -> tuple[TextTable, list[ErrorColumn]]:
-    """A value in words is missing. One such as <0.5 is a limit, if it has an error."""
+    """A variable's table and error columns. A value in words is missing; <0.5 with an error is a limit."""
     columns, errors = {"value": [""] * len(entries), "limit": [""] * len(entries)}, []
     for row, (_, text, shifts) in enumerate(entries):
         for label, (_, *sides) in zip(
@@ -210,7 +210,7 @@ def is_export(lines: Sequence[str]) -> bool:
 
 
 def read_export(path: Path, lines: Sequence[str]) -> HepDataTable:
-    """A block for each dependent variable, or one block with the variables side by side."""
+    """The site's CSV: a block for each dependent variable, or one block with the variables side by side."""
     variables: list[Variable] = []
     for qualifiers, (header, *rows) in _blocks(lines):
         names = header.cells[: header.width]

@@ -17,7 +17,7 @@ class Bin:
     low: float = math.nan
     high: float = math.nan
     text: str = ""
-    """For an axis of words, such as particle names."""
+    """The position on an axis of words, such as particle names."""
 
     @property
     def fields(self) -> dict[str, str]:
@@ -46,7 +46,7 @@ def _short(number: float) -> str:
 
 
 def numbered(names: Sequence[str]) -> list[str]:
-    """Repeats get _1 and _2, as in HEPData's own export."""
+    """The names made distinct: repeats get _1 and _2, as in HEPData's own export."""
     counts, seen, unique = Counter(names), Counter[str](), []
     for name in names:
         seen[name] += 1

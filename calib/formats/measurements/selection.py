@@ -23,7 +23,7 @@ class Selection(ColumnKeys):
     group: str | None = None
     """A pattern for the points' group."""
     pattern: str | list[str] = Field(default_factory=list)
-    """Such as "{group}_pt{x}": takes each point's group and x from its name."""
+    """A pattern such as "{group}_pt{x}", which takes each point's group and x from its name."""
 
     def named(self, points: Sequence[Point]) -> list[Point]:
         """The wanted points in the file's order, under their names and groups."""

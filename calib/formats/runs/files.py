@@ -25,15 +25,21 @@ from calib.formats.tables.sources import files_on_disk, find_paths
 
 
 class RunFiles(ColumnKeys):
-    """Runs kept in several files. `outputs` and `errors` each take a path, a pattern with `*`, or a list."""
+    """Runs kept in several files, for `read_runs`. It also takes `transpose`, `columns`, `rename` and `scale`.
+
+    Args:
+        design: The file of the parameters' values.
+        outputs: A path, a pattern with `*`, or a list.
+        errors: The same for the outputs' errors.
+        names: The pattern that names the points of JETSCAPE's Prediction files.
+        partial: Whether some rows of the design have not run. Without run ids, those are its last.
+    """
 
     design: str
     outputs: str | list[str] = Field(default_factory=list)
     errors: str | list[str] = Field(default_factory=list)
     names: str | None = None
-    """The pattern that names the points of JETSCAPE's Prediction files."""
     partial: bool = False
-    """Whether some rows of the design have not run. Without run ids, those are its last."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class RunColumns:
 
 
 def _as_files(source: "str | PathLike[str] | RunFiles", folder: Path) -> RunFiles:
-    """A folder is MADAI's, with a folder for each run. So are outputs that each have their design beside them."""
+    """Any source as `RunFiles`. A folder is MADAI's, as are outputs that each have their design beside them."""
     if not isinstance(source, RunFiles):
         if not (folder / source).is_dir():
             return RunFiles(design=str(source))
@@ -204,7 +210,7 @@ def _from_folders(paths: Sequence[Path], files: RunFiles, depth: int) -> TextTab
 
 
 def _with_outputs(design: TextTable, outputs: Sequence[TextTable]) -> TextTable:
-    """JETSCAPE's files and run folders may lack some runs. Those with parameters and some output are kept."""
+    """The design's runs that have some output. JETSCAPE's files and run folders may lack others."""
     ids, given = _ids(design, DESIGN_POINT), {run for table in outputs for run in _ids(table, DESIGN_POINT)}
     if given.isdisjoint(ids):
         raise InputError("none of its runs has outputs", file=design.source, remedy="Check the files.")
@@ -248,7 +254,7 @@ def _join(value_tables: list[TextTable], error_tables: list[TextTable], known: C
 
 
 def _join_errors(runs: RunColumns, table: TextTable, known: Collection[str]) -> None:
-    """In a file of errors, a column may carry the bare name of its observable."""
+    """Add a file of errors, in which a column may carry the bare name of its observable."""
     errors = errors_by_observable(table, known)
     taken = {column.name for columns in errors.values() for column in columns}
     for name in table.numeric_names:
@@ -290,7 +296,7 @@ def _shared_id(table: TextTable, design: TextTable) -> tuple[str, str] | None:
 
 
 def _aligned(table: TextTable, design: TextTable) -> TextTable:
-    """With its rows in the design's order: by a run id that both have, or else as they stand."""
+    """The table with its rows in the design's order: by a run id that both have, or else as they stand."""
     shared = _shared_id(table, design)
     if shared and (wanted := _ids(design, shared[0])) != (own := _ids(table, shared[1])):
         _require_partners(table, shared[1], design, set(wanted))
@@ -331,12 +337,12 @@ def _require_partners(
 
 
 def _ids(table: TextTable, name: str) -> list[str]:
-    """007, 7 and 7.0 are one id."""
+    """A column's run ids, in which 007, 7 and 7.0 are one."""
     return [re.sub(r"^0*(\d+?)(?:\.0*)?$", r"\1", cell) for cell in table.text(name)]
 
 
 def _require_same_order(first: TextTable, second: TextTable) -> None:
-    """A shared column may differ, as a date does, but must not show the same runs in other rows."""
+    """Refuse a shared column that shows the same runs in other rows. It may differ otherwise, as a date does."""
     for name in first.names:
         if (other := second.find(name)) is None:
             continue

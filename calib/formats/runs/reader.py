@@ -36,6 +36,10 @@ def read_runs(
         source: A path relative to `folder`, a DataFrame, a mapping of arrays, `RunFiles`, or a list of batches.
         parameters: The columns that are inputs.
         observables: By default, all numeric columns that are not parameters, errors or bookkeeping.
+        folder: Where relative paths start.
+
+    Returns:
+        The runs' inputs, outputs and errors, with notices of what was left out or assumed.
     """
     return as_run_table(
         open_runs(source, Path(folder), {*parameters, *(observables or ())}), parameters, observables
@@ -80,7 +84,7 @@ def join_batches(tables: Sequence[BatchTables], known: Collection[str]) -> list[
 
 
 def numeric_columns(batches: Sequence[RunColumns], known: Collection[str] = ()) -> dict[str, Array]:
-    """Parameters and observables alike, for a caller that does not yet know which is which.
+    """The columns of parameters and observables alike, for a caller that does not yet know which is which.
 
     A column that is `known` to be one of them counts even if it is named like bookkeeping.
     """

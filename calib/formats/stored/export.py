@@ -16,14 +16,25 @@ from calib.formats.tables.reader import write_csv
 
 
 def write_samples(posterior: Posterior, path: str | Path) -> None:
-    """Write the equally weighted draws of `posterior` to the CSV file `path`."""
+    """Write equally weighted draws as CSV, with a column for each name.
+
+    Args:
+        posterior: The draws.
+        path: The file to write.
+    """
     write_csv(path, posterior.points)
 
 
 def write_latex_table(
     posterior: Posterior, path: str | Path, marginals: Mapping[str, Marginal] | None = None
 ) -> None:
-    """A tabular that needs no package, with a row for each separate mode. `marginals` saves working them out again."""
+    """Write a LaTeX tabular that needs no package, with a row for each separate mode.
+
+    Args:
+        posterior: The draws, with their labels and units.
+        path: The file to write.
+        marginals: Their summaries by name, which saves working them out again.
+    """
     lines = [
         r"{\renewcommand{\arraystretch}{1.4}%",
         r"\begin{tabular}{llccc}",
@@ -50,7 +61,15 @@ def write_latex_table(
 
 
 def write_getdist(posterior: Posterior, root: str | Path) -> list[Path]:
-    """Files for `getdist.loadMCSamples(root)`. The second column is minus the log posterior, or zero if unknown."""
+    """Write chains for `getdist.loadMCSamples(root)`. Their second column is minus the log posterior, or 0 if unknown.
+
+    Args:
+        posterior: The draws.
+        root: The start of each file's path.
+
+    Returns:
+        The files that were written.
+    """
     root = Path(root)
     names, ranges = [], []
     for name, key in zip(posterior.names, _getdist_names(posterior.names), strict=True):

@@ -44,7 +44,13 @@ class Observations:
 
 
 def save_posterior(posterior: Posterior, path: str | Path, observations: Observations | None = None) -> None:
-    """Write `posterior` to the netCDF file `path`, which ArviZ can open too. `observations` let it compare with data."""
+    """Store a posterior as a netCDF file, which ArviZ can open too.
+
+    Args:
+        posterior: The draws, with their diagnostics and evidence.
+        path: The file to write.
+        observations: The measurements' log-likelihoods and replicates, which let ArviZ compare with the data.
+    """
     draws = {name: posterior.chains[:, :, column] for column, name in enumerate(posterior.names)}
     groups = {"posterior": StoreGroup(draws, dimensions=_AXES)}
     logs = {_TOTAL: posterior.log_likelihood, _PRIOR: posterior.log_prior}
@@ -74,7 +80,14 @@ def load_observations(path: str | Path) -> Observations | None:
 
 
 def load_posterior(path: str | Path) -> Posterior:
-    """Read the posterior that this or any earlier release stored at `path`."""
+    """Read a posterior that this or any earlier release stored.
+
+    Args:
+        path: The netCDF file.
+
+    Returns:
+        The draws, with their diagnostics and evidence.
+    """
     described = TypeAdapter(
         tuple[Diagnostics, Evidence | None, dict[str, Quantity], tuple[str, ...]],
         config=ConfigDict(title="its description"),

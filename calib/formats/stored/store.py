@@ -27,14 +27,14 @@ _REMEDY = "Copy it again, or make it anew."
 @dataclass(frozen=True)
 class StoreGroup:
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
-    """Numbers or booleans, of any shape."""
+    """Named arrays of numbers or booleans, of any shape."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Anything that JSON holds."""
     groups: Mapping[str, "StoreGroup"] = field(default_factory=dict)
     dimensions: tuple[str, ...] = ()
     """Names for axes that all of the arrays share, for the benefit of other netCDF readers."""
     coordinates: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """For those readers too: numbers or names along an axis, where they are not 0, 1, 2..."""
+    """The numbers or names along an axis, for those readers, where they are not 0, 1, 2..."""
 
 
 @dataclass(frozen=True, kw_only=True)

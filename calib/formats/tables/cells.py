@@ -26,7 +26,7 @@ LEVEL = re.compile(
     r"(?(first)(?!\d)%?|[ _]?(?:(?:%|per ?cent|pct)(?:[ _]?C\.?[LI]\b\.?)?|C\.?[LI]\b\.?)))",
     re.I,
 )
-"""Such as 68% CL or 2 sigma."""
+"""A confidence level, such as 68% CL or 2 sigma."""
 _PERCENT = re.compile(
     rf"(?P<level>{LEVEL.pattern})|\[%\]|\(%\)|%|(?<![a-z])(?:per ?cent(?:age)?|pct)(?![a-z])", re.I
 )
@@ -55,13 +55,13 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    """Percentages count."""
+    """Whether a cell is a number or a percentage."""
     cell = cell.removesuffix("%").rstrip()
     return bool(_PLAIN.fullmatch(cell) or _GROUPED.fullmatch(cell))
 
 
 def is_numeric(cell: str) -> bool:
-    """Also a number with its error or a limit's sign, which shows where the data lie though it cannot be read."""
+    """Whether a cell is a number, even with an error or a limit's sign: that shows where the data lie."""
     return is_number(cell) or _ANNOTATED.fullmatch(cell) is not None
 
 
@@ -92,7 +92,7 @@ def has_decimal_commas(columns: Sequence[Sequence[str]], separator: str) -> bool
 
 
 def parse_number(cell: str, decimal_commas: bool = False) -> float:
-    """NaN for a missing value."""
+    """A cell's number, or NaN for a missing value."""
     if _THOUSAND_OR_DECIMAL.fullmatch(cell) and ("," in cell) != decimal_commas:
         decimal, thousands = cell.replace(",", "."), re.sub("[.,]", "", cell)
         raise InputError(
@@ -123,7 +123,7 @@ def _needs_guard(text: str) -> bool:
 
 
 def guarded(text: str) -> str:
-    """With the apostrophe that keeps a spreadsheet from taking it for a formula or a number."""
+    """The text with the apostrophe that keeps a spreadsheet from taking it for a formula or a number."""
     return f"'{text}" if _needs_guard(text) else text
 
 

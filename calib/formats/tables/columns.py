@@ -57,7 +57,7 @@ def labelled(endings: Mapping[str, str]) -> list[ErrorColumn]:
         found.append((ErrorColumn(name, stem.strip(" _,.") or "error", sign, says_percent(ending)), whole))
 
     def is_side(column: ErrorColumn, whole: str) -> bool:
-        """Without a partner, feed_down and pile_up are labels."""
+        """Whether it is one side of an error. Without a partner, feed_down and pile_up are labels."""
         partners = [other.label for other, _ in found if other.side == -column.side]
         plain = column.label == "error" or re.search(r"(?:plus|minus|[-+])$", whole, re.I)
         return not column.side or bool(plain or column.label in partners or nearest(column.label, partners))
@@ -68,7 +68,7 @@ def labelled(endings: Mapping[str, str]) -> list[ErrorColumn]:
 
 
 def errors_of_value(table: TextTable) -> list[ErrorColumn]:
-    """For a table with a row a point: `error`, `error_LABEL` and their like."""
+    """The error columns of a table with a row a point: `error`, `error_LABEL` and their like."""
     matches = {
         name: _OF_VALUE.fullmatch(without_percent(split_unit(name)[0]).strip(" _")) for name in table.names
     }
@@ -118,7 +118,7 @@ def rival_owners(
 
 
 def errors_by_observable(table: TextTable, known: Collection[str] = ()) -> dict[str, list[ErrorColumn]]:
-    """For a table with a column an observable: `NAME_error` and its like, by NAME.
+    """The error columns of a table with a column an observable: `NAME_error` and its like, by NAME.
 
     A column that is itself `known` as a parameter or observable is not an error.
     """

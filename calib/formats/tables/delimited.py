@@ -45,7 +45,7 @@ def _rows(lines: Sequence[str], separator: str, comments: list[tuple[int, str]])
 
 
 def _without_remark(line: str, separator: str) -> str:
-    """A # may also begin a cell, as in #N/A, or stand in a label, as in "Run 2 #1"."""
+    """A line without its remark. A # may also begin a cell, as in #N/A, or stand in a label, as in "Run 2 #1"."""
     for found in _REMARK.finditer(line):
         before, rest = line[: found.start()], line[found.end() - 1 :]
         cell = before.rsplit(separator.strip(" ") or None, 1)[-1].strip()
@@ -55,7 +55,7 @@ def _without_remark(line: str, separator: str) -> str:
 
 
 def _quoted_cells(number: int, line: str, following: Iterator[tuple[int, str]], separator: str) -> list[str]:
-    """A quoted cell may run on into the following lines."""
+    """The rows of separated cells. A quoted one may run on into the following lines."""
 
     def record() -> Iterator[str]:
         yield f"{line}\n"

@@ -16,7 +16,7 @@ MAX_DEPTH = 20
 
 
 def read_document(path: Path) -> Any:
-    """Every scalar stays text, for the schema to convert: YAML's own typing reads 4e-4 as text and 010 as 8."""
+    """A YAML or JSON file, with every scalar as text: YAML's own typing reads 4e-4 as text and 010 as 8."""
     text = decode(read_bytes(path, MAX_DOCUMENT_BYTES))
     try:
         if format_suffix(path) == ".json":
@@ -52,7 +52,7 @@ def _mapping(pairs: list[tuple[Any, Any]], place: str = "") -> dict[str, Any]:
 
 
 class _Builder:
-    """Builds from the parser's events, counting an alias as the whole of what it stands for."""
+    """Builds a document from the parser's events, counting an alias as the whole of what it stands for."""
 
     def __init__(self, events: Iterator[Any]) -> None:
         self.events, self.nodes = events, 0

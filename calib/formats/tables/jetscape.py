@@ -50,7 +50,7 @@ class JetscapeFile:
             return from_grid(Grid(self.grid.rows, separator=" "), str(self.path), names)
 
     def identified(self, table: TextTable) -> TextTable:
-        """With the design point of each run. A design that lists none counts its rows from 0."""
+        """The table with the design point of each run. A design that lists none counts its rows from 0."""
         ids = re.findall(r"\d+", self.keywords.get(DESIGN_POINT, ""))
         if ids and len(ids) != len(table):
             cause = f"lists {len(ids)} design points, but holds {len(table)}"
@@ -129,7 +129,7 @@ def recognise(path: Path, lines: list[str]) -> JetscapeFile | None:
 
 
 def prediction_table(prediction: JetscapeFile, names: str | None) -> TextTable:
-    """A row a run. The file has a column a run, and a row for each point of its Data file."""
+    """A Prediction file as a row a run. The file has a column a run, and a row for each point of its Data file."""
     matrix, path = prediction.matrix(), prediction.data_file()
     own = re.sub(r"^Prediction_|_+(?:values|errors)$", "", prediction.path.stem)
     fields, names = (

@@ -46,7 +46,7 @@ class Row(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Without empty cells at the end."""
+        """The number of cells, without empty ones at the end."""
         width = len(self.cells)
         while width and not self.cells[width - 1]:
             width -= 1
@@ -71,7 +71,7 @@ class Grid:
 class Header(NamedTuple):
     names: list[str]
     line: int
-    """Rows after this line are data."""
+    """The line after which the rows are data."""
 
 
 def is_comment(line: str) -> bool:
@@ -162,7 +162,7 @@ def _plain_header(grid: Grid, above: Sequence[Row], body: _Body) -> Header | Non
 
 
 def _are_units(cells: Sequence[str]) -> bool:
-    """All in brackets, or bare words beside a lone %."""
+    """Whether the cells are units: all in brackets, or bare words beside a lone %."""
     given = [cell for cell in cells if not is_missing(cell)]
     marked = [bool(_UNIT.fullmatch(cell)) for cell in given]
     return (any(marked) and all(marked)) or (
@@ -215,7 +215,7 @@ def _no_header(grid: Grid, above: Sequence[Row], body: _Body) -> InputError:
 
 class Arranged(NamedTuple):
     columns: dict[str, tuple[str, ...]]
-    """Only the first column can have no name."""
+    """The cells by column. Only the first can have no name."""
     lines: list[int]
     units: dict[str, str]
     skipped: list[int]

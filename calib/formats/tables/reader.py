@@ -59,10 +59,10 @@ def split_unit(title: str) -> tuple[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class TextTable:
-    """Cells stay as they were written until a column is asked for as text or as numbers."""
+    """A table whose cells stay as they were written until a column is asked for as text or as numbers."""
 
     columns: Mapping[str, Column]
-    """The name of an unnamed first column, such as an index, is empty."""
+    """The cells by column. The name of an unnamed first one, such as an index, is empty."""
     lines: Sequence[int | str]
     source: str
     unit: str = "line"
@@ -119,7 +119,7 @@ class TextTable:
         return tuple("" if value != value else str(value) for value in column.tolist())
 
     def numbers(self, name: str) -> Array:
-        """NaN where a cell is missing."""
+        """A column's numbers, with NaN where a cell is missing."""
         column = self._column(name)
         numbers = self._parse(column, name) if isinstance(column, tuple) else column.astype(float)
         return numbers * self.scales.get(name, 1)
@@ -133,11 +133,11 @@ class TextTable:
         return self._parse(bare, name), np.fromiter(map(str.__ne__, bare, column), bool)
 
     def matrix(self, names: Iterable[str]) -> Array:
-        """Shaped (rows, names)."""
+        """The numbers of these columns, shaped (rows, names)."""
         return np.array([self.numbers(name) for name in names]).reshape(-1, len(self)).T.copy()
 
     def finite(self, names: Sequence[str]) -> Array:
-        """As `matrix`, where no cell may be missing."""
+        """The `matrix` of columns in which no cell may be missing."""
         matrix = self.matrix(names)
         for name, column in zip(names, matrix.T, strict=True):
             self.refuse(
@@ -146,7 +146,7 @@ class TextTable:
         return matrix
 
     def take(self, rows: Sequence[int]) -> "TextTable":
-        """The row -1 is empty."""
+        """The table of these rows. The row -1 is empty."""
         columns = {
             name: tuple(column[row] if row >= 0 else "" for row in rows)
             if isinstance(column, tuple)
@@ -156,7 +156,7 @@ class TextTable:
         return replace(self, columns=columns, lines=[self.lines[row] for row in rows])
 
     def without_summaries(self) -> "TextTable":
-        """Refuses a row such as a spreadsheet's Average, in a table whose rows are runs or samples."""
+        """This table of runs or samples, unless it has a row such as a spreadsheet's Average."""
         for name, cells in self.columns.items():
             is_id = IDENTIFIER.fullmatch(name) or not name
             if isinstance(cells, tuple) and (
@@ -330,7 +330,7 @@ def _as_column(name: str, values: Any) -> Column:
 
 
 def format_csv(columns: Mapping[str, Iterable[Any]]) -> str:
-    """Floats are exact, NaN and None are empty, and text cannot become a formula in a spreadsheet."""
+    """The columns as CSV. Floats are exact, NaN and None are empty, and text cannot become a formula."""
     cells = [
         [_csv_cell(name), *map(_csv_cell, column.tolist() if isinstance(column, np.ndarray) else column)]
         for name, column in columns.items()

@@ -38,7 +38,7 @@ def open_file(
 
 
 def for_file(setting: Value | Mapping[str, Value] | None, path: Path) -> Value | None:
-    """A key holds for all files, or is a table by file name, in which `*` stands for anything."""
+    """A key's value for one file. It holds for all, or is a table by file name, in which `*` stands for anything."""
     if not isinstance(setting, Mapping):
         return setting
     fitting = [name for name in setting if fits(name, path)]
@@ -51,7 +51,7 @@ def fits(name: str, path: Path) -> bool:
 
 
 def require_files(keys: Settings, names: Iterable[str], paths: Sequence[Path]) -> None:
-    """Where one of these keys is a table by file name, each name must fit a file."""
+    """Refuse a name that fits no file, where one of these keys is a table by file name."""
     for key in names:
         for name in setting if isinstance(setting := getattr(keys, key), Mapping) else ():
             if not any(fits(name, path) for path in paths):
@@ -110,7 +110,7 @@ def _require_present(key: str, names: Collection[str], tables: Sequence[TextTabl
 
 
 def _renamed(table: TextTable, rename: Mapping[str, str]) -> TextTable:
-    """A column's errors and unit follow it."""
+    """The table with its columns renamed. Their errors and units follow them."""
     new = dict(rename)
     for owner, errors in errors_by_observable(table, rename).items() if rename else ():
         for error in errors if owner in rename else ():

@@ -13,10 +13,10 @@ from bs4.dammit import UnicodeDammit
 from calib.core.errors import InputError
 
 MAX_POINTS = 5_000
-"""Measurements in one data set, whose covariance is a dense matrix."""
+"""The most measurements in one data set, whose covariance is a dense matrix."""
 MAX_CELLS = (MAX_POINTS + 1) ** 2
 MAX_BYTES = 700 * 10**6
-"""That matrix as `numpy.savetxt` writes it."""
+"""The size of that matrix as `numpy.savetxt` writes it."""
 MAX_LINES = 2 * 10**6
 MAX_LINE_LENGTH = 2 * 10**6
 MAX_COLUMNS = 50_000
@@ -60,7 +60,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def decode(content: bytes) -> str:
-    """UTF-8, or what Excel writes: UTF-16 with its byte-order mark, or Windows-1252."""
+    """Bytes as text: UTF-8, or Excel's UTF-16 with its byte-order mark, or Windows-1252."""
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(

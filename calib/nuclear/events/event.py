@@ -7,7 +7,7 @@ from calib.core.arrays import Array, Mask
 from calib.core.errors import InputError
 
 NUCLEON_MASS = 0.938
-"""GeV."""
+"""The nucleon's mass, in GeV."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,15 @@ class Event:
 
     collision: Collision
     impact: float
-    """fm."""
+    """The impact parameter, in fm."""
     position: Array | None
-    """(nucleons, 3) in fm, at one common time; None where that is not known."""
+    """The positions, shaped (nucleons, 3), in fm, at one common time; None where that is not known."""
     momentum: Array
-    """(nucleons, 3) in GeV/c."""
+    """The momenta, shaped (nucleons, 3), in GeV/c."""
     is_proton: Mask
     mass: Array | float = NUCLEON_MASS
     weight: float = 1.0
-    """For impact parameters that were not drawn from b db: that density over the one drawn from."""
+    """The density b db over the one that the impact parameter was drawn from."""
     correlated: bool = False
     """Whether it is resampled together with the event before it."""
     ensemble: int = 0

@@ -18,7 +18,7 @@ from calib.nuclear.events.urqmd import read_urqmd
 def read_events(
     path: str | Path, settings: FileSettings | None = None, *, for_clustering: bool = False
 ) -> Iterator[Event]:
-    """With `for_clustering`, events on which a spanning tree has no meaning are refused."""
+    """A file's events. With `for_clustering`, those on which a spanning tree has no meaning are refused."""
     path, settings = Path(path), settings or FileSettings()
     index, geometry = -1, Geometry()
     try:

@@ -9,13 +9,13 @@ from calib.nuclear.events.event import Event
 from calib.nuclear.events.listing import ParticleListing, frame_rapidities
 
 SIGNIFICANCE = 4
-"""Standard deviations. Chance must not refuse one file among thousands."""
+"""The standard deviations at which a file is refused. Chance must not refuse one file among thousands."""
 LEAST_B0 = 0.1
-"""More central events have no plane to speak of."""
+"""The least b0 that counts, since more central events have no plane to speak of."""
 
 
 class Geometry:
-    """Gathers evidence over a file's events."""
+    """Gathers evidence on the frame and the reaction plane over a file's events."""
 
     def __init__(self) -> None:
         self._total = np.zeros(3)
@@ -40,7 +40,7 @@ class Geometry:
                     self._deflections[row] += (side @ vectors[:, :2]) ** 2 / noise
 
     def _require_frame(self, listing: ParticleListing) -> None:
-        """Momentum is conserved, so all particles together move as the two nuclei did."""
+        """Refuse a frame in which all particles together do not move as the two nuclei did."""
         (energy, pz, square), frames = self._total, frame_rapidities(listing.collision)
         if not (energy > 0 and np.isfinite(self._total).all()):
             raise InputError("the particles' energies are not those of a collision, so the file is damaged")
@@ -56,7 +56,7 @@ class Geometry:
             )
 
     def require_fixed_plane(self) -> None:
-        """In the x-z plane, the forward and backward nucleons part along x, and along y only by chance."""
+        """Refuse events whose forward and backward nucleons part along y by more than chance."""
         chance = 2 * self._events + 2 * SIGNIFICANCE**2
         if any(along_y > max(chance, along_x / 4) for along_x, along_y in self._deflections):
             raise InputError(

@@ -16,7 +16,7 @@ from calib.core.errors import InputError
 LONGEST_LINE = 1000
 MOST_PARTICLES = 200_000
 MOST_COMPRESSION = 100
-"""Real event files shrink about five times."""
+"""The most that a packed file may expand. Real event files shrink about five times."""
 
 _CHUNK = 1 << 17
 _COMPRESSION_WINDOW = 1 << 22

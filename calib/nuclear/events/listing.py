@@ -31,10 +31,10 @@ class ParticleListing:
     collision: Collision
     frame: Frame
     rapidity: float
-    """Of the file's frame, in the nucleon-nucleon centre of mass."""
+    """The rapidity of the file's frame, in the nucleon-nucleon centre of mass."""
     impact: float
     position: Array | str
-    """Or why clusters cannot be found from this file."""
+    """The nucleons' positions, or why clusters cannot be found from this file."""
     momentum: Array
     energy: Array
     mass: Array

@@ -67,7 +67,7 @@ def read_urqmd(lines: Lines) -> Iterator[ParticleListing]:
 
 
 def _header(lines: Lines) -> dict[str, tuple[str, ...]]:
-    """Lines are known by their first word, since their number differs between versions."""
+    """An event's header. Lines are known by their first word, since their number differs between versions."""
     start = lines.number
     if (unit := lines.expect(_START, "an event's first line (UQMD version: ...)")[1]) not in ("13", "14"):
         raise lines.error(f"this is UrQMD's file {unit}", "Give its file 13, 14 or 19.", start)

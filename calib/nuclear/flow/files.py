@@ -18,15 +18,15 @@ from calib.nuclear.flow.tally import Tallier, Tally, merge
 from calib.runtime.parallel import Workers
 
 _TELLING = 8
-"""This many momenta tell one event from all others."""
+"""The number of momenta that tell one event from all others."""
 
 
 class FileTally(NamedTuple):
     tally: Tally
     opening: str
-    """Identifies the file's first event with a collision, in whichever format; empty if there is none."""
+    """A hash of the file's first event with a collision, in whichever format; empty if there is none."""
     events: int = 0
-    """With parallel ensembles counted once."""
+    """The number of events, with parallel ensembles counted once."""
 
 
 def tally_file(path: Path, settings: TallySettings, source: FileSettings | None = None) -> FileTally:
@@ -44,14 +44,14 @@ def tally_files(
     source: FileSettings | None = None,
     jobs: int | None = 1,
 ) -> Tally:
-    """The result does not depend on `jobs`, the number of files read at a time; None uses every core."""
+    """The tally of event files, of which `jobs` are read at a time; None uses every core."""
     read = partial(tally_file, settings=settings, source=source)
     with closing(Workers(jobs).as_completed(read, map(Path, paths), "Reading events")) as finished:
         return merge_files(paths, _in_order(finished))
 
 
 def merge_files(names: Sequence[str | Path], tallies: Iterable[FileTally]) -> Tally:
-    """Refuses a run that comes twice, as in its f13 and f14: the errors would be too small."""
+    """The files' joint tally. A run that comes twice, as in its f13 and f14, is refused."""
     total: list[Tally] = []
     seen: dict[str, str | Path] = {}
     for name, (tally, opening, _) in zip(names, tallies, strict=True):

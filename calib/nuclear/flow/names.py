@@ -8,7 +8,7 @@ B0Class = tuple[float, float]
 
 
 def column(quantity: str, b0: B0Class, ut0: float | None = None, y0: float | None = None) -> str:
-    """Such as `vartl_b0.00-0.15`, `v11_b0.25-0.45_ut0.8` or `v1_b0.25-0.45_ut0.8_y-0.45`."""
+    """A column's name, such as `vartl_b0.00-0.15`, `v11_b0.25-0.45_ut0.8` or `v1_b0.25-0.45_ut0.8_y-0.45`."""
     name = f"{quantity}_b{_decimal(b0[0], 2)}-{_decimal(b0[1], 2)}"
     if ut0 is not None:
         name += f"_ut{_decimal(ut0, 1)}"

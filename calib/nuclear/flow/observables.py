@@ -17,12 +17,12 @@ from calib.nuclear.flow.tally import Tallier, Tally, require_same_settings
 
 @dataclass(frozen=True, eq=False)
 class Observables:
-    """A value is NaN where too few protons fix it, and an error is NaN where too few events do."""
+    """Named values with their errors. Too few protons make a value NaN, and too few events an error."""
 
     names: tuple[str, ...]
     values: Array
     deviations: Array
-    """(block, name): the scaled change on leaving each block out."""
+    """The scaled change on leaving each block out, shaped (block, name)."""
 
     @property
     def errors(self) -> Array:
@@ -37,7 +37,7 @@ class Observables:
         return self._take([name]).estimates()[name]
 
     def select(self, patterns: Sequence[str]) -> "Observables":
-        """Those that match the names or patterns, in the patterns' order."""
+        """The observables that match the names or patterns, in the patterns' order."""
         return self._take(matching(patterns, self.names))
 
     def estimates(self) -> dict[str, Estimate]:
@@ -82,7 +82,7 @@ def observables(tally: Tally, settings: FlowSettings | None = None) -> Observabl
 
 
 def observable_names(settings: FlowSettings) -> tuple[str, ...]:
-    """Known before any event is read, so that a misspelt name is caught early."""
+    """The observables' names, known before any event is read, so that a misspelt name is caught early."""
     tallier = Tallier(settings)
     nothing = np.empty((0, 3))
     tallier.add(Event(Collision(1), 0, nothing, nothing, np.empty(0, dtype=bool)))

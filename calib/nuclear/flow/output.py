@@ -20,7 +20,7 @@ from calib.nuclear.flow.tally import Tally, merge
 
 
 class ColumnSettings(FlowSettings):
-    """With the choice of a run table's columns."""
+    """The settings of an analysis, with the choice of a run table's columns."""
 
     observables: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     """Names or patterns. By default, FOPI's columns; for other classes or cuts, all but the bins."""

@@ -34,7 +34,7 @@ class TallySettings(Settings):
     """How many bins v2(ut0) has, from ut0 = 0 up."""
     ut0_width: PositiveFloat = 0.08
     mid_range: PositiveFloat = 0.4
-    """v2(ut0) takes |y0| below this."""
+    """The largest |y0| that v2(ut0) takes."""
 
     @model_validator(mode="after")
     def _check_classes_and_bins(self) -> Self:
@@ -74,7 +74,7 @@ class TallySettings(Settings):
 
 
 class FlowSettings(TallySettings):
-    """With the choices that can still be changed once a tally is made."""
+    """The settings of a tally, with the choices that can still be changed once a tally is made."""
 
     fit_range: PositiveFloat = 0.5
     v1_order: Literal[1, 3, 5] = 3

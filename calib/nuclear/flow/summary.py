@@ -17,7 +17,7 @@ from calib.nuclear.flow.tally import Tally
 
 FEW_GROUPS = 20
 _LEAST_OFFSET, _SIGNIFICANCE = 0.05, 4
-"""The events' mean b0 squared is off centre if beyond this share of the class, and so many standard errors."""
+"""The share of the class, and the standard errors, beyond which the events' mean b0 squared is off centre."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +29,11 @@ class FlowSummary:
     events_read: int
     events: int
     protons: int
-    """In the class, before any cut on y0 or ut0."""
+    """The protons in the class, before any cut on y0 or ut0."""
     blocks: int
     rms_b0: float
     numbers: Observables
-    """Under their short names, such as v11."""
+    """The observables under their short names, such as v11."""
     v1: Observables
     v2: Observables
 
@@ -62,7 +62,7 @@ class FlowSummary:
         return found
 
     def as_json(self) -> dict[str, Any]:
-        """What is not determined is None."""
+        """The summary as plain values. What is not determined is None."""
         return {
             "events": self.events,
             "protons": self.protons,
@@ -122,7 +122,7 @@ def run_warnings(tally: Tally, columns: Sequence[str]) -> dict[str, str]:
 def summarise(
     tally: Tally, settings: FlowSettings, b0: B0Class | None = None, ut0: float | None = None
 ) -> FlowSummary:
-    """By default, of the first class and the first cut."""
+    """The summary of one class and cut, by default the first."""
     b0, ut0 = b0 or settings.b0[0], settings.ut0[0] if ut0 is None else ut0
     everything = observables(tally, settings)
     numbers = everything.select([column("v*", b0, ut0), column("vartl", b0), column("multiplicity", b0)])

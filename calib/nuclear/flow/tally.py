@@ -14,17 +14,17 @@ from calib.nuclear.flow.clusters import free_protons
 from calib.nuclear.flow.settings import TallySettings
 
 BLOCKS = 256
-"""Groups of events are dealt in turn to this many blocks, which fixes an error to about 4% of itself."""
+"""The blocks to which groups of events are dealt in turn. So many fix an error to about 4% of itself."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """Each array has a row a block, and then an axis for the b0 classes."""
+    """The sums over events that give every observable. Each array has a row a block, and then an axis for the b0 classes."""
 
     collision: Collision
     settings: TallySettings
     events: int
-    """All that were offered, whether in a class or not."""
+    """All events that were offered, whether in a class or not."""
     groups: int
     """Independent groups of events dealt so far."""
     counts: Array
@@ -53,7 +53,7 @@ class Tally:
 
     @classmethod
     def from_record(cls, record: Record, prefix: str = "") -> "Tally":
-        """`prefix` stands before the tally's keys in a record that holds several."""
+        """The tally in a record, in which `prefix` stands before its keys if there are several."""
         record = {key.removeprefix(prefix): array for key, array in record.items() if key.startswith(prefix)}
         energy, projectile, target = record["collision"].tolist()
         return cls(
@@ -87,7 +87,7 @@ class Tallier:
         self._impacts = np.zeros((BLOCKS, classes))
 
     def add(self, event: Event, group: int | None = None) -> None:
-        """Events that share a `group`, numbered from 0 and in any order, are resampled together."""
+        """Count an event. Those that share a `group`, numbered from 0 and in any order, are resampled together."""
         self._collision = self._collision or event.collision
         _require_same(self._collision, event.collision)
         b0 = event.impact / event.collision.b_max

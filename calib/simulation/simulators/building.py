@@ -36,13 +36,13 @@ class Runner(Protocol):
     """What travels to workers. `place` starts the paths of a batch's files; `stamp` identifies its inputs."""
 
     def run(self, batch: Batch, place: Path, stamp: str, note: Callable[[Dependencies], None]) -> Record:
-        """`note` is told what the simulator has read, before anything marks the batch as finished."""
+        """Run a batch. `note` is told what the simulator has read, before anything marks it as finished."""
 
     def recover(self, batch: Batch, place: Path, stamps: Collection[str]) -> list[Callable[[], Record]]:
         """A reading of each earlier try that ran to its end under one of these stamps."""
 
     def tidy(self, batch: Batch, place: Path) -> None:
-        """Called once the batch's record is stored."""
+        """Remove what is not needed once the batch's record is stored."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Simulation:
     running: dict[str, Any]
     """The settings that decide what is simulated."""
     reading: dict[str, Any]
-    """Those that decide how a program's files are read, which can be done again without running it."""
+    """The settings that decide how a program's files are read, which can be done again without running it."""
     plain: bool
     """Whether records are plain numbers, whose names show if an output is short."""
     warnings: tuple[str, ...] = ()
@@ -62,11 +62,11 @@ class Simulation:
     warn: Warn = field(default=warner(None))
 
     def as_simulated(self, point: Point) -> Point:
-        """A placeholder's format may round the parameters."""
+        """The point as the simulator got it, since a placeholder's format may round it."""
         return {name: as_written(value, self.formats.get(name, ())) for name, value in point.items()}
 
     def require_fillable(self, points: Iterable[Point]) -> None:
-        """A format such as d suits a grid's integers, but not a test point between them."""
+        """Refuse a format that some point cannot take, such as d for a test point between a grid's integers."""
         for point in {tuple(map(type, point.values())): point for point in points}.values():
             for name in point.keys() & self.formats.keys():
                 for specification in filter(None, self.formats[name]):

@@ -27,7 +27,7 @@ _FINISHED = ".finished"
 
 @dataclass(frozen=True)
 class ExternalProgram:
-    """Each try gets a new folder, so no log is overwritten and no stale output is taken for a result."""
+    """Runs a program, each try in a new folder, so that no log is overwritten and no stale output is read."""
 
     spec: CommandSpec
     here: Path
@@ -165,7 +165,7 @@ def external_program(campaign: Campaign, spec: CommandSpec, reader: OutputReader
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> int | None:
-    """Popen's own time limit polls, which would add up to 50 ms to each run."""
+    """The exit status, or None after the timeout. Popen's own limit polls, which would add up to 50 ms to each run."""
     if timeout is None:
         return process.wait()
     waiter = threading.Thread(target=process.wait, daemon=True)

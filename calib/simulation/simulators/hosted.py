@@ -30,7 +30,7 @@ _used = Dependencies()
 @dataclass(frozen=True)
 class Hosted:
     build: Callable[[], Simulator]
-    """Crosses to the host in place of the simulator, which may hold compiled code."""
+    """Makes the simulator, and crosses to the host in its place, since that may hold compiled code."""
     timeout: float | None
     token: str = field(default_factory=secrets.token_hex)
     """Tells this campaign's host from one that an earlier campaign left in a worker."""
@@ -53,7 +53,7 @@ class Hosted:
         return record
 
     def recover(self, batch: Batch, place: Path, stamps: Collection[str]) -> list[Callable[[], Record]]:
-        """A result that was not stored existed only in memory."""
+        """Nothing, since a result that was not stored existed only in memory."""
         return []
 
     def tidy(self, batch: Batch, place: Path) -> None:

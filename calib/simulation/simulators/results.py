@@ -131,7 +131,7 @@ def _one_number(name: object, value: object) -> float:
 
 
 def _record(values: Values, listed: Sequence[str]) -> Record:
-    """What is not `listed` is stored too, in case it is wanted later, but cannot fail the run."""
+    """A batch's record. What is not `listed` is stored too, in case it is wanted later, but cannot fail the run."""
     values = {
         name: (value, error)
         for name, (value, error) in values.items()
