@@ -143,7 +143,7 @@ class Composed:
             return (up - down) / (2 * size), (up + down - 2 * centre[:, None]) / size**2
 
     def _at(self, points: Points, outputs: Array) -> Array:
-        """The function's values for outputs shaped (points, versions, outputs). A point that is ruled out upstream stays so."""
+        """The values for outputs shaped (points, versions, outputs). A point ruled out upstream stays so."""
         count, versions, _ = outputs.shape
         flat, names = outputs.reshape(count * versions, -1), self.function.parameters
         own = np.broadcast_to(as_matrix(points, names), (count, len(names))).repeat(versions, axis=0)

@@ -87,12 +87,15 @@ class _Visit:
         elif (
             (path := self._shared(arguments[0]))
             and version(path)
-            and os.stat(path).st_ctime_ns > self._started
+            and os.stat(path).st_ctime_ns >= self._started
         ):
             self._foreign.add(path)
 
     def _write(self, name: Any, change: Change) -> None:
         appending = change == "append"
+        # tempfile reports its folder as the file that it opens.
+        if os.path.isdir(name):
+            return
         if path := self._shared(name):
             (self._appended if appending else self._written).add(path)
             try:

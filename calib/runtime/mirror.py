@@ -21,7 +21,7 @@ from calib.runtime.processes import private_folder
 _MOST_ENTRIES, _LARGEST_COPY, _MOST_BYTES = 1000, 8 * 10**6, 64 * 10**6
 """The most that is copied, nearest first. The rest is linked."""
 _NEVER_COPIED = (".", "__pycache__", "campaign-state")
-"""How the names of folders begin that hold nobody's scratch files."""
+"""How the names begin of what is hidden, or holds nobody's scratch files."""
 _TICK_NS = 2 * 10**9
 
 _Kind: TypeAlias = Literal["folder", "copy", "link"]
@@ -131,18 +131,19 @@ class Mirror:
             with suppress(OSError), os.scandir(folder) as scan:
                 listing = list(scan if folder == self.home else islice(scan, max(entries_left + 1, 0)))
             if folder != self.home:
-                fits = listing is not None and len(listing) <= entries_left
+                fits = listing is not None and len(listing) <= entries_left and not os.path.ismount(folder)
                 yield folder, _Entry("folder" if fits else "link")
                 listing = listing if fits else None
             for item in sorted(listing or (), key=lambda item: item.name):
                 entries_left -= 1
-                if item.is_dir(follow_symlinks=False) and not item.name.startswith(_NEVER_COPIED):
+                plain = not (item.is_symlink() or item.name.startswith(_NEVER_COPIED))
+                if plain and item.is_dir():
                     folders.append(item.path)
                 elif not item.name.startswith(".partial-"):
                     theirs = version(item.path)
                     small = theirs and entries_left >= 0 and theirs[0] <= min(_LARGEST_COPY, bytes_left)
                     # A program finds its libraries from where it really is.
-                    if theirs and small and not item.is_symlink() and not os.access(item.path, os.X_OK):
+                    if theirs and small and plain and not os.access(item.path, os.X_OK):
                         bytes_left -= theirs[0]
                         yield item.path, _Entry("copy", theirs)
                     else:

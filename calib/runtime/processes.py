@@ -21,15 +21,16 @@ POSIX = os.name == "posix"
 """Whether there are process groups, links and file locks, without which calls cannot be kept apart."""
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _PR_SET_PDEATHSIG = 1
+_KILL_GROUP = "read line; kill -9 0"
 
 _guards: weakref.WeakSet[subprocess.Popen[bytes]] = weakref.WeakSet()
 _lifelong: list[subprocess.Popen[bytes]] = []
 
 
-def _guard(action: str, *arguments: str) -> subprocess.Popen[bytes]:
-    """A shell that leads a new process group, and takes `action` once a pipe that only we hold has closed."""
+def _guard(script: str, *arguments: str) -> subprocess.Popen[bytes]:
+    """A shell that leads a new process group. Its input is a pipe that only we hold, and that closes as we end."""
     guard = subprocess.Popen(
-        ["/bin/sh", "-c", f"trap '' HUP INT TERM; read line; {action}", *arguments],
+        ["/bin/sh", "-c", f"trap '' HUP INT TERM; {script}", *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -54,7 +55,7 @@ class Child:
     """A process that ends with this one, together with everything that it starts."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], **options: Any) -> None:
-        self._guard = _guard("kill -9 0")
+        self._guard = _guard(_KILL_GROUP)
         try:
             self.process = subprocess.Popen(
                 command,
@@ -82,7 +83,7 @@ class Child:
 def take_children_along() -> None:
     """Make the programs that this process starts from now on end with it."""
     if POSIX:
-        _lifelong.append(guard := _guard("kill -9 0"))
+        _lifelong.append(guard := _guard(_KILL_GROUP))
         os.setpgid(0, guard.pid)
 
 
@@ -113,7 +114,9 @@ def _private_folder(owner: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="calib-")).resolve()
     atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
     if POSIX:
-        _lifelong.append(_guard('rm -rf "$0"', str(folder)))
+        # In the background it is no child of ours, and so outlives whoever kills our whole family.
+        _lifelong.append(sweeper := _guard('exec 3<&0; (read line <&3; rm -rf "$0") &', str(folder)))
+        sweeper.wait()
     return folder
 
 

@@ -29,6 +29,7 @@ PRIVATE = {
     "by a program, in a folder": 'sh(f"echo {a} > work/in"); meet(); return sh("sleep .02; cat work/in")',
     "in a temporary folder": 'd = tempfile.TemporaryDirectory(); sh(f"echo {a} > out", cwd=d.name); meet(); '
     'return Path(d.name, "out").read_text()',
+    "a temporary file": 'f = tempfile.NamedTemporaryFile(); sh(f"echo {a} > {f.name}"); meet(); return f.read()',
     "appended to and removed": 'print(a, file=open("card", "a"), flush=True); meet(); y = sh("cat card"); '
     'os.remove("card"); return y',
 }
