@@ -170,6 +170,13 @@ def test_a_key_says_that_the_rest_of_a_design_has_not_run(save, outputs, a):
     assert "1 of its 3 rows have not run" in runs.notices[0].message
 
 
+@pytest.mark.parametrize("outputs", ["y,z\n-,-\n1,1\n", "y,z\n1,1\n# 2,2\n3,3\n", "y,z\n1,1\n,\n3,3\n"])
+def test_rows_that_may_have_shifted_are_not_taken_for_the_first(save, outputs):
+    files = {"design": save("design.csv", "a\n1\n2\n3\n"), "outputs": save("out.csv", outputs)}
+    with pytest.raises(InputError, match="may shift the runs"):
+        read_runs(RunFiles(**files, partial=True), ["a"])
+
+
 def test_jetscape_errors_belong_to_the_values_that_the_study_pairs_them_with(save):
     save("Design.dat", "# Version 2.0\n# Parameter a\n1\n2\n")
     for name, rows in ("values", "1 2\n3 4\n"), ("errors", "0.1 0.2\n0.3 0.4\n"):

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from calib.core.checks import Check
 from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.formats.measurements.hepdata import HepDataTable
 from calib.formats.measurements.points import PLAIN_COLUMNS, read_values
-from calib.formats.tables.cells import is_number
+from calib.formats.tables.cells import is_missing, is_number
 from calib.formats.tables.columns import ErrorColumn, errors_by_observable, is_bookkeeping
 from calib.formats.tables.jetscape import DESIGN_POINT, JetscapeFile, prediction_table
 from calib.formats.tables.reader import IDENTIFIER, TableSource, TextTable, notice, read_grid, read_table
@@ -163,6 +163,7 @@ def _already_run(design: TextTable, outputs: Sequence[TextTable]) -> TextTable:
             given = set(_ids(table, shared[1]))
             rows.update(row for row, run in enumerate(_ids(design, shared[0])) if run in given)
         else:
+            _require_no_gap(table)
             rows.update(range(min(len(table), len(design))))
     if len(rows) in (0, len(design)):
         return design
@@ -170,6 +171,18 @@ def _already_run(design: TextTable, outputs: Sequence[TextTable]) -> TextTable:
     return replace(
         design.take(sorted(rows)), notices=(*design.notices, notice("pass", design.source, message))
     )
+
+
+def _require_no_gap(table: TextTable) -> None:
+    """Refuse what may have shifted the rows of a table that is matched by position, and whose length proves nothing."""
+    remedy = "With partial = true that may shift the runs. Remove it, or give the files a column `run`."
+    if all(is_missing(table.text(name)[0]) for name in table.names):
+        raise InputError("this row has no numbers", file=table.source, place=table.labels[0], remedy=remedy)
+    for row, (last, line) in enumerate(pairwise(table.lines), 1):
+        if isinstance(last, int) and line != last + 1:
+            raise InputError(
+                "a row is left out before this one", file=table.source, place=table.labels[row], remedy=remedy
+            )
 
 
 def _read_file(path: Path, files: RunFiles, design: Path) -> TextTable:

@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from calib.core.errors import InputError, did_you_mean, located
+from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.core.settings import Settings
 from calib.formats.measurements import hepdata
 from calib.formats.tables import jetscape
 from calib.formats.tables.columns import errors_by_observable
 from calib.formats.tables.delimited import split_text
 from calib.formats.tables.layout import Grid, transposed
-from calib.formats.tables.reader import TextTable, from_grid, is_text, read_grid, split_unit
+from calib.formats.tables.reader import TextTable, from_grid, is_text, notice, read_grid, split_unit
 from calib.formats.tables.sources import format_suffix, read_lines
 
 Value = TypeVar("Value")
@@ -98,7 +98,9 @@ def _under_names(table: TextTable, names: Sequence[str]) -> TextTable:
     for old, new in zip(header, names, strict=True):
         if old != new and new in header:
             raise InputError(f"`columns` puts {new!r} where the header has {old!r}", remedy=remedy)
-    return _renamed(table, dict(zip(header, names, strict=True)))
+    renames = dict(zip(header, names, strict=True))
+    said = notice("pass", table.source, f"read by position: {listing(map(' as '.join, renames.items()), 20)}")
+    return replace(_renamed(table, renames), notices=(*table.notices, said))
 
 
 def _require_present(key: str, names: Collection[str], tables: Sequence[TextTable]) -> None:
