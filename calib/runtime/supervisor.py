@@ -56,6 +56,7 @@ def supervise() -> None:
     parent, numbers = os.getpid(), ending_signals()
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     if not (child := os.fork()):
         die_with_parent(parent)

@@ -34,7 +34,8 @@ _turn = threading.RLock()
 _first_builds: Hashes = {}
 _libraries: dict[Path, set[Path]] = {}
 """The compiled libraries that each file's code has brought into this process, where they stay."""
-_last_owner: dict[str, "UserCode"] = {}
+_last_origins: dict[str, str | None] = {}
+"""The file that each name of a user's module last stood for."""
 
 
 class Rebuilt(InputError):
@@ -112,14 +113,15 @@ class UserCode:
                     _require_first_build(path)
 
     def _take_names(self) -> None:
-        """End joblib's workers if they may hold modules that other code has had under the same names."""
-        others = [name for name in self._names if _last_owner.setdefault(name, self) is not self]
-        _last_owner.update(dict.fromkeys(others, self))
-        if others and "joblib" in sys.modules:
-            from joblib.externals.loky import get_reusable_executor
-
-            with unrecorded():
-                get_reusable_executor(reuse=True).shutdown()
+        """End joblib's workers if they may hold an earlier load, or other code's modules of the same names."""
+        origins = {name: vars(module).get("__file__") for name, module in self._modules.items()}
+        if not self._calls or any(_last_origins.get(name, file) != file for name, file in origins.items()):
+            # joblib's public function would start an executor in order to return it.
+            reusable = sys.modules.get("joblib.externals.loky.reusable_executor")
+            if executor := getattr(reusable, "_executor", None):
+                with unrecorded():
+                    executor.shutdown()
+        _last_origins.update(origins)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

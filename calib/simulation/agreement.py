@@ -19,8 +19,8 @@ _REPEATS_WITH_ERRORS, _REPEATS_FOR_SCATTER = 2, 5
 
 
 def same(one: Record, other: Record) -> bool:
-    """Whether two records are equal but for rounding."""
-    return one.keys() == other.keys() and all(
+    """Whether two records are equal but for rounding. The second may have further arrays, from a later release."""
+    return one.keys() <= other.keys() and all(
         ours.shape == other[name].shape
         and (
             np.allclose(ours, other[name], rtol=_ROUNDING, atol=0, equal_nan=True)

@@ -16,7 +16,7 @@ from calib.simulation.plan import BatchJob
 from calib.simulation.probation import Probation
 from calib.simulation.simulators.building import Runner
 from calib.simulation.simulators.failures import RunFailed
-from calib.simulation.simulators.results import names_in
+from calib.simulation.simulators.results import names_in, only
 from calib.simulation.watch import Watched, Watcher
 
 
@@ -28,6 +28,8 @@ class Repeat:
     """Finished batches with their records. Each is tried only if those before it fail to run."""
     unless_repeatable: int
     tries: int
+    listed: Sequence[str]
+    """The observables to compare, if not all. Others, such as a run's duration, may differ."""
 
 
 Task: TypeAlias = tuple[BatchJob, int] | Repeat
@@ -97,7 +99,7 @@ class BatchTask:
                 while not enough(old, repeats := self.probation.repeats(job), task.unless_repeatable):
                     place = self.probation.place_of_repeat(job, len(repeats) + 1)
                     record = _first_result([partial(self._run, job, place, "")] * task.tries, ())
-                    self.probation.save_repeat(job, len(repeats) + 1, record)
+                    self.probation.save_repeat(job, len(repeats) + 1, only(record, task.listed))
                     self.runner.tidy(job.batch, place)
                 return
             except RunFailed as failure:

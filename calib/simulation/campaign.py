@@ -22,6 +22,7 @@ from calib.simulation.points import read_points
 from calib.simulation.probation import Probation, settle_earlier_starts, witnesses
 from calib.simulation.rows import warnings_of
 from calib.simulation.simulators.building import Simulation, prepare
+from calib.simulation.simulators.results import only
 from calib.simulation.spec import Campaign, load_campaign
 from calib.simulation.tabulate import Failure, Tables, tabulate, write_tables
 from calib.simulation.watch import Watcher
@@ -216,12 +217,13 @@ class _Session:
         )
         if not found:
             return None
+        found = [(job, only(record, self.listed)) for job, record in found]
         (job, old), tries = found[0], self.campaign.simulator.retries + 1
         self.say(
             f"Repeating {_label(job)} to see that the simulator is the same. This costs one more "
             f"{'batch' if self.campaign.design.events else 'run'}, which --no-repeat saves."
         )
-        return Repeat(found, repeats_for(old, self.simulation.combine), tries)
+        return Repeat(found, repeats_for(old, self.simulation.combine), tries, self.listed)
 
     def _judge(self, task: Repeat, failure: str | None) -> None:
         """Release the new results if the repeat agrees, and else stop."""
@@ -240,7 +242,7 @@ class _Session:
                 if found := disagreements(old, repeats, self.simulation.combine):
                     cause = f"the simulator has changed {since}: in {_label(job)}, {listing(found, 3)}"
                     raise InputError(cause, file=self.campaign.file, remedy=remedy)
-                if not same(old, repeats[-1]):
+                if not same(repeats[0], repeats[-1]):
                     self.say(
                         f"warning: {_label(job)} does not repeat exactly, so it took {len(repeats)} repeats. They "
                         "agree with it within their errors, and a change that small would go unseen"

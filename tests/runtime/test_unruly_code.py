@@ -157,8 +157,10 @@ POOLS = {
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_pool_finds_the_module_and_never_its_namesake(tmp_path, pool):
-    for slope in (1, 2):
-        assert function(tmp_path / str(slope), f"def one(): return {slope}\n{POOLS[pool]}")() == slope
+    loaded = [
+        function(tmp_path / str(slope), f"def one(): return {slope}\n{POOLS[pool]}") for slope in (1, 2)
+    ]
+    assert [predict() for predict in (*loaded, loaded[0])] == [1, 2, 1]
 
 
 @pytest.mark.slow

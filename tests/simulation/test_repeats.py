@@ -187,6 +187,14 @@ def run(a):
         assert words in space.run(status=status)
 
 
+def test_an_output_that_is_not_tabulated_may_differ(space):
+    space.program('printf "y,process\\n%s,%s\\n" $1 $$ > result.csv')
+    for runs in (1, 2):
+        space.write(f"runs = {runs}", 'observables = ["y"]')
+        assert "warning" not in space.run()
+    assert len(space.calls()) == 3
+
+
 @pytest.mark.parametrize("error", [None, 1.0])
 def test_noise_alone_is_rarely_taken_for_a_change(error):
     rng = np.random.default_rng(1)

@@ -108,6 +108,13 @@ def names_in(record: Record) -> list[str]:
     return list(record["names"].tolist())
 
 
+def only(record: Record, listed: Sequence[str]) -> Record:
+    """The part of a record of plain numbers that holds the `listed` observables. Without a list, all of it."""
+    return (
+        {key: array[np.isin(record["names"], listed)] for key, array in record.items()} if listed else record
+    )
+
+
 def _is_needed(name: str, listed: Sequence[str]) -> bool:
     """Whether it is a listed observable or the error of one. Without a list, all are."""
     errors = tuple(f"{own}{gap}{word}".lower() for own in listed for gap in "_ " for word in ("err", "unc"))
