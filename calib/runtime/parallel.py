@@ -272,18 +272,33 @@ def _on_cluster(
         return lambda: _work(function, index, item, turns)
 
     with client:
-        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        finished, fetched = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
         futures = [client.submit(bound(index), pure=False, priority=-index) for index in range(len(items))]
         for future in futures:
             future.add_done_callback(finished.put)
-        for future in _arrivals(finished, len(futures), workers.while_waiting):
-            try:
-                yield future.result()
-                future.release()
-            except distributed.KilledWorker as error:
-                raise WorkerLost from error
-            except CancelledError as error:
-                raise ConnectionError(f"the dask scheduler at {scheduler} has gone away") from error
+        threading.Thread(target=_fetch, args=(finished, fetched), daemon=True).start()
+        try:
+            for report in _arrivals(fetched, len(futures), workers.while_waiting):
+                if isinstance(report, distributed.KilledWorker):
+                    raise WorkerLost from report
+                if isinstance(report, CancelledError):
+                    raise ConnectionError(f"the dask scheduler at {scheduler} has gone away") from report
+                if isinstance(report, BaseException):
+                    raise report
+                yield report
+        finally:
+            finished.put(None)
+
+
+def _fetch(finished: queue.SimpleQueue[Any], fetched: queue.SimpleQueue[Any]) -> None:
+    """Pass on each future's result or error. One that died with its worker waits for another, which needs the caller."""
+    while (future := finished.get()) is not None:
+        try:
+            fetched.put(future.result())
+            future.release()
+        except BaseException as error:
+            fetched.put(error)
+            return
 
 
 def _arrivals(

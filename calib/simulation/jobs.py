@@ -147,6 +147,8 @@ class JobPool:
         options["job_script_prologue"] = [
             f"exec >{log} 2>&1",
             f"trap 'touch {log.with_suffix('.ended')}' EXIT",
+            # The shell then waits for its worker, so that the batch system does not lose sight of that.
+            "trap exit TERM",
             f"cd {shlex.quote(str(Path.cwd()))}",
             *options.get("job_script_prologue", ()),
         ]

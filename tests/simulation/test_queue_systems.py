@@ -4,9 +4,11 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from calib import Workers
 from calib.simulation import jobs
 
 dask = pytest.importorskip("dask")
@@ -108,6 +110,26 @@ def test_a_signal_cancels_even_a_job_being_submitted_and_leaves_no_key(space, in
     assert ("Interrupted" in said, "Traceback" in said) == (number == signal.SIGINT, False)
     assert (space.folder / "cancelled").read_text() == "7\n"
     assert not any((space.out / "campaign-state/jobs").iterdir())
+
+
+def test_jobs_are_still_tended_while_a_lost_result_is_awaited(monkeypatch):
+    from distributed import Future, LocalCluster
+
+    tended, awaited, result = threading.Event(), threading.Event(), Future.result
+
+    def lost(future):
+        awaited.set()
+        assert tended.wait(30)
+        return result(future)
+
+    monkeypatch.setattr(Future, "result", lost)
+    with LocalCluster(
+        n_workers=1, processes=False, dashboard_address=None, protocol="tcp", host="127.0.0.1"
+    ) as cluster:
+        workers = Workers(
+            scheduler=cluster.scheduler_address, while_waiting=lambda: awaited.is_set() and tended.set()
+        )
+        assert workers.map(abs, [-1]) == [1]
 
 
 @pytest.mark.parametrize(("squeue", "replaced"), [("echo 17", True), ("echo 7", False), ("exit 1", False)])
