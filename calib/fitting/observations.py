@@ -9,6 +9,8 @@ from calib.formats.stored.posterior import Observations
 
 _MOST_DRAWS, _MOST_WORK = 2000, 2e7
 """The second bounds draws times the cube of the number of measurements."""
+_ALL_DRAWS_UP_TO = 10**6, 10**9
+"""The draws times the measurements, and times their cube, up to which quick functions are asked at every draw."""
 
 
 def observations_of(calibration: Calibration, posterior: Posterior, seed: int) -> Observations | None:
@@ -17,7 +19,16 @@ def observations_of(calibration: Calibration, posterior: Posterior, seed: int) -
     if not (blocks := calibration.blocks):
         return None
     most = np.clip(_MOST_WORK / max(len(block.data) for block in blocks) ** 3, 100, _MOST_DRAWS)
-    kept = np.unique(np.linspace(0, chains.shape[1] - 1, max(int(most) // len(chains), 2)).astype(int))
+    # Some of ArviZ's functions need the same draws in every group.
+    count, sizes = chains[..., 0].size, np.array([len(block.data) for block in blocks], dtype=float)
+    quick = not (
+        calibration.solvers or calibration.sampler.frugal or any(t.surrogate for t in calibration.terms)
+    )
+    if quick and (count * np.array([sizes.sum(), (sizes**3).sum()]) <= _ALL_DRAWS_UP_TO).all():
+        most = count
+    kept = np.unique(
+        np.linspace(0, chains.shape[1] - 1, max(int(most) // len(chains), 2)).round().astype(int)
+    )
     draws = chains[:, kept][..., positions(calibration.parameters.names, posterior.names)]
     flat, rng = draws.reshape(-1, draws.shape[-1]), np.random.default_rng([seed, 5])
     logs, replicates = [], []

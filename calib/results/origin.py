@@ -4,6 +4,7 @@ Priors and models are known by their values and not by their files, which also h
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,9 +16,15 @@ from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.inference.identity import Identity
+from calib.inference.sampling.cost import arithmetic
+from calib.inference.sampling.target import Target
 
 _PROBES, _WIDENING = 32, 2.0
-"""So many draws of the prior, and as many of the posterior at this multiple of their distance from its mean."""
+"""How many draws of the posterior are probed, and at what multiple of their distance from its mean."""
+_PRIOR_PROBES, _PRIOR_PROBES_IF_FRUGAL = 5000, 1000
+"""How many draws of the prior are probed. A solver has already been asked at the first thousand."""
+_MOST_WORK = 1e9
+"""The multiplications that the data's covariances may take at all probes."""
 _CHECKED_DRAWS = 500
 
 
@@ -65,9 +72,8 @@ def origin_of_result(findings: Findings) -> Origin | None:
     names, terms = calibration.parameters.names, calibration.fitted_terms
     draws = calibration.free_draws(findings.posterior, _PROBES)
     wider = draws + (_WIDENING - 1) * (draws - draws.mean(axis=0))
-    points = np.vstack([as_matrix(findings.prior_draws, names)[:_PROBES], wider])
     return Origin(
-        Identity.of(calibration.parameters, calibration.likelihood, points, aspects_of(calibration)),
+        _identity(calibration, as_matrix(findings.prior_draws, names), wider),
         names,
         calibration.log_likelihood is not None,
         {name: float(value) for name, value in calibration.parameters.fixed.items()},
@@ -79,6 +85,19 @@ def origin_of_result(findings: Findings) -> Origin | None:
         calibration.pilot,
         calibration.added,
     )
+
+
+def _identity(calibration: Calibration, prior: Array, wider: Array) -> Identity:
+    """The problem at as many draws of the prior as it can afford, since an edit to code may act in any corner."""
+    parameters, likelihood, aspects = calibration.parameters, calibration.likelihood, aspects_of(calibration)
+    # Other runs change an emulator everywhere.
+    if calibration.log_likelihood or not all(term.surrogate for term in calibration.fitted_terms):
+        most = _PRIOR_PROBES_IF_FRUGAL if calibration.solvers or calibration.sampler.frugal else _PRIOR_PROBES
+        # A fault in a corner that the sampler never met must not cost the result.
+        with suppress(ValueError, ArithmeticError):
+            count = int(np.clip(_MOST_WORK / (1 + arithmetic(Target(parameters, likelihood))), _PROBES, most))
+            return Identity.of(parameters, likelihood, np.vstack([prior[:count], wider]), aspects)
+    return Identity.of(parameters, likelihood, np.vstack([prior[:_PROBES], wider]), aspects)
 
 
 def aspects_of(calibration: Calibration) -> dict[str, str]:

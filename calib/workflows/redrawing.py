@@ -1,5 +1,6 @@
 """Drawing a stored result again with the study as it is now, without sampling."""
 
+import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from calib.fitting.settling.stage import needs_pilot, repeated
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.verdict import quantities
 from calib.report.blocks import Text
+from calib.report.provenance import Provenance
 from calib.results.origin import MEASUREMENTS, Origin, aspects_of, in_order
 from calib.results.publishing import occupying
 from calib.results.result import Result, require_room_for_result
@@ -44,14 +46,28 @@ _REPEATED = (
     "derived",
 )
 """The checks that depend on what a study may change without changing its posterior. All others are kept."""
+_AS_SAMPLED = " (as sampled)"
 _KEPT = Text("Kept from the run that made this posterior, with the labels and held-out data that it had.")
 
 
 def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> Result:
-    """Draw the results in `folder` again, with the study's present report settings, derived quantities, curves and
-    held-out data. Checks that sample keep their verdicts. Raises InputError if the posterior is not this study's.
+    """Draw stored results again with the study's present report settings, derived quantities, curves and held-out data.
+
+    Checks that sample keep their verdicts. Raises InputError if the posterior is not this study's.
+
+    Args:
+        study: The study as it is now.
+        folder: The results of an earlier run, which are replaced.
+        jobs: Local processes; by default one per core.
+
+    Returns:
+        The result as it was drawn again.
     """
-    folder = Path(folder)
+    with occupying(Path(folder)):
+        return _redrawn(study, Path(folder), jobs)
+
+
+def _redrawn(study: BaseStudy, folder: Path, jobs: int | None) -> Result:
     stored = read_folder(folder)
     context = Context(stored.summary["seed"], Workers(jobs), cache=folder / "cache")
     if not stored.sections:
@@ -62,7 +78,7 @@ def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> 
     require_room_for_result(folder, study.provenance)
     forget_outdated_code()
     with located(study.provenance.file), threadpool_limits(1), context.timer("total"):
-        with collecting() as used, occupying(folder):
+        with collecting() as used:
             study = study.bound()
             study.check_report()
             if isinstance(study, Study):
@@ -81,6 +97,7 @@ def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> 
             file=folder,
             remedy="Undo the change, or run the study again.",
         )
+    provenance = _with_sampled_code(provenance, stored.summary["inputs"])
     seconds = {
         stage: stored.summary["cpu_seconds"].get(stage, 0)
         for stage in {*stored.summary["cpu_seconds"], "total"}
@@ -91,6 +108,21 @@ def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> 
     )
     result.save(folder)
     return result
+
+
+def _with_sampled_code(provenance: Provenance, before: Mapping[str, str]) -> Provenance:
+    """Keep the hashes of the code that made the posterior, since no probe proves that an edit left it as it was."""
+    sampled = {}
+    for name, now in provenance.hashes.items():
+        was = before.get(name + _AS_SAMPLED, before.get(name, now))
+        if now != was and now in provenance.read_by_code:
+            sampled[name + _AS_SAMPLED] = was
+            print(
+                f"note: {name} has been edited since the run. The likelihood is the same wherever it was probed; "
+                "if you have changed it elsewhere, run the study again",
+                file=sys.stderr,
+            )
+    return replace(provenance, hashes={**provenance.hashes, **sampled})
 
 
 def _revisited(study: Study, stored: SavedResult, context: Context) -> tuple[Findings, list[str]]:
@@ -163,10 +195,16 @@ def _free_part(posterior: Posterior, calibration: Calibration) -> Posterior:
     """Without the derived quantities, and with the study's present labels."""
     names, known = calibration.parameters.names, posterior.diagnostics
     ess, r_hat = ({name: part[name] for name in names if name in part} for part in (known.ess, known.r_hat))
+    draws, shape = calibration.free_draws(posterior), posterior.chains.shape[:2]
     return replace(
         posterior,
         names=names,
-        chains=calibration.free_draws(posterior).reshape(*posterior.chains.shape[:2], -1),
+        sampled=names,
+        # Earlier releases did not store it.
+        log_prior=calibration.parameters.log_density(draws).reshape(shape)
+        if posterior.log_prior is None
+        else posterior.log_prior,
+        chains=draws.reshape(*shape, -1),
         diagnostics=replace(known, ess=ess, r_hat=r_hat),
         quantities=quantities(calibration.parameters),
     )

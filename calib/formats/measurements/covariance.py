@@ -366,9 +366,9 @@ def _places(axes: list[_Axis], points: Sequence[Point], keys: MatrixKeys) -> lis
             _require_declared_order(points, keys)
             return [by_index.get(int(cell.x - numbers[0]), -1) for cell in cells]
     bins = [point.bin.fields.get("bin") for point in points]
-    theirs = listing(dict.fromkeys(cell.fields.get("bin") for cell in cells))
+    named = listing(dict.fromkeys(cell.fields.get("bin") for cell in cells))
     raise InputError(
-        f"its bins, {theirs}, are not those of the measurements, {listing(bins)}",
+        f"its bins, {named}, are not those of the measurements, {listing(bins)}",
         remedy="It needs their bins or their numbers. If two points share a bin, choose one `variable`.",
     )
 

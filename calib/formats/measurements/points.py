@@ -19,6 +19,7 @@ from calib.formats.tables.columns import (
     errors_of_value,
     is_bookkeeping,
     nearest,
+    rival_owners,
 )
 from calib.formats.tables.reader import TableSource, TextTable, notice, open_table
 from calib.formats.tables.sources import MAX_POINTS, require_within
@@ -40,6 +41,7 @@ _TRUTHS = {
 PLAIN_COLUMNS = ("observable", "value", "error")
 Limit = Literal["upper", "lower"]
 _LIMITS: dict[str, Limit] = {"upper": "upper", "<": "upper", "lower": "lower", ">": "lower"}
+_FLAGS = ("true", "false", "yes", "no", "t", "f", "y", "n")
 _OPPOSITE: dict[Limit, Limit] = {"upper": "lower", "lower": "upper"}
 
 
@@ -181,6 +183,7 @@ def table_points(
                 replace(point, name=name, group=group, label=label, unit=unit, bin=Bin(x[row]), fields=fields)
             )
         used = {value, held, *kept, *own.values(), *(column.name for column in errors)}
+        _require_own_errors(table, errors, [name for name in table.names if name not in used], keys)
     else:
         wide, used = _wide_columns(table), set()
         require_within(len(wide), MAX_POINTS, "measurements")
@@ -191,6 +194,24 @@ def table_points(
             used |= {name, limit, *(column.name for column in errors)}
     notices += [*table.notices, *_unused(table, [name for name in table.names if name and name not in used])]
     return points
+
+
+def _require_own_errors(
+    table: TextTable, errors: Sequence[ErrorColumn], unused: Sequence[str], keys: ErrorKeys
+) -> None:
+    for error, rival in rival_owners(table, errors, unused).items():
+        if (label := error.label) not in {
+            *keys.labels,
+            *keys.correlations,
+            *keys.percent,
+            *(keys.covariance_of or ()),
+        }:
+            raise InputError(
+                f"the column {error.name!r} may be the error of {rival!r}, which is not used",
+                file=table.source,
+                remedy=f'If so, leave it out with labels = {{ "{label}" = "" }}. If it adds to the value\'s errors, '
+                f'set labels = {{ "{label}" = "{label}" }}.',
+            )
 
 
 def _truths(table: TextTable, name: str) -> Array:
@@ -238,10 +259,11 @@ def _unused(table: TextTable, names: Sequence[str]) -> list[Check]:
         if "limit" in name.lower() or not _LIMITS.keys().isdisjoint(map(str.lower, table.text(name))):
             remedy = "If it does, name it `limit`, with the cells upper, lower or empty. If not, remove it."
             raise InputError(f"the column {name!r} seems to mark limits", file=table.source, remedy=remedy)
-        harmless &= is_bookkeeping(name) or name not in table.numeric_names
+        flags = all(cell.lower() in _FLAGS for cell in table.text(name) if cell)
+        harmless &= is_bookkeeping(name) or not (flags or name in table.numeric_names)
     message, remedy = (
         f"these columns are not used: {listing(names, 20)}",
-        "If one holds errors, name it error_LABEL.",
+        "If one holds errors, name it error_LABEL. If one marks limits, give a column `limit` of upper and lower.",
     )
     return (
         [notice("pass" if harmless else "warn", table.source, message, remedy * (not harmless))]

@@ -28,7 +28,7 @@ from calib.formats.tables.uncertainties import ErrorKeys, size
 
 MAX_LABELS = 1000
 _LARGEST = 1e150
-"""Beyond this, a square is no longer finite."""
+"""The size beyond which a square is no longer finite."""
 
 
 class DataTable(Selection):
@@ -38,7 +38,12 @@ class DataTable(Selection):
 
 
 class DataSource(Selection, MatrixKeys):
-    """The files of one data set. The keys of `Selection` hold for every table that does not set them."""
+    """The files of one data set, for `read_data`. It takes the keys of a study's `[data]` that concern files.
+
+    Args:
+        file: A path, a pattern with `*`, or a list.
+        tables: Further files, each with its own keys for choosing and naming points. Those set here are the defaults.
+    """
 
     file: str | list[str] = Field(default_factory=list)
     tables: list[DataTable] = Field(default_factory=list)
@@ -77,6 +82,12 @@ class DataSource(Selection, MatrixKeys):
             return set()
         return set(labels if self.covariance_of is None else self.covariance_of)
 
+    def file_names(self) -> list[str]:
+        return [
+            *([self.file] if isinstance(self.file, str) else self.file),
+            *(table.file for table in self.tables),
+        ]
+
     def selections(self, folder: str | Path) -> list[tuple[Path, Selection]]:
         shared = {key: getattr(self, key) for key in Selection.model_fields}
         found: list[tuple[Path, Selection]] = [(path, self) for path in find_paths(self.file, folder)]
@@ -97,9 +108,15 @@ class DataSource(Selection, MatrixKeys):
 def read_data(
     source: "DataSource | TableSource", folder: str | Path = ".", keep: tuple[str, ...] = ()
 ) -> Data:
-    """Read measurements from `source`: a path relative to `folder`, a table, or a `DataSource`.
+    """Read measurements with their errors.
 
-    `keep` names further columns to read.
+    Args:
+        source: A path, a table, or a `DataSource`.
+        folder: Where relative paths start.
+        keep: Further columns to read.
+
+    Returns:
+        The measurements, with notices of what was left out or assumed.
     """
     notices: list[Check] = []
     if not isinstance(source, DataSource):
@@ -243,7 +260,7 @@ def _oddities(
 
 
 def _unmapped(points: Sequence[Point], errors: Mapping[str, Array], keys: ErrorKeys) -> Iterator[Check]:
-    """HEPData does not say which errors are correlated, so there the user must."""
+    """A notice of the errors taken as independent. HEPData does not say which are, so there it is a warning."""
     labels = [name for name in errors if name not in keys.correlations and np.count_nonzero(errors[name]) > 1]
     message = f"Errors taken as independent between points: {listing(map(repr, labels), 12)}."
     remedy = "Say under `correlations` how each is correlated; strength = 0 means independent."

@@ -25,25 +25,25 @@ _RELATIVE = re.compile(
     r"(?<![a-z])(?:rel(?:ative)?|frac(?:tional)?)(?![a-z])|^(?:stat|syst?)?.?fraction$", re.I
 )
 _ROUNDING = 1.5
-"""A total of one figure can be this much less than the sum of its parts: 0.149 is printed as 0.1."""
+"""The factor by which a total of one figure can be less than the sum of its parts: 0.149 is printed as 0.1."""
 
 
 class ErrorKeys(Settings):
     keep: tuple[str, ...] = ()
     """Further columns to read, for a discrepancy whose size follows one."""
     labels: dict[str, str] = Field(default_factory=dict)
-    """From an error's label in the files to the label used here. An empty one leaves the error out."""
+    """The label used here for each error's label in the files. An empty one leaves the error out."""
     percent: list[str] = Field(default_factory=list)
     """Labels whose plain numbers are percentages."""
     correlations: dict[str, Correlation] = Field(default_factory=dict)
-    """By error label. Other errors are independent between points."""
+    """The correlation of each error label. Other errors are independent between points."""
     covariance_of: list[str] | None = None
     """The labels that a covariance file stands for. The default is all."""
 
 
 class ErrorShifts(NamedTuple):
     shifts: dict[str, Array]
-    """By label, shaped (2, rows): the value's change under the upward and the downward variation, or NaN."""
+    """The shifts by label, shaped (2, rows): the value's change under the upward and the downward variation, or NaN."""
     negative: list[tuple[int, str]]
     """The first row, and the name, of each column with a negative size."""
     assumed: list[str]
@@ -181,7 +181,7 @@ def _read(
 
 
 def _units(table: TextTable, name: str) -> list[str]:
-    """Those of a column of values: from the column `unit`, or else from its header."""
+    """The units of a column of values: from the column `unit`, or else from its header."""
     cells = table.text(units) if name == table.find("value") and (units := table.find("unit")) else ("",)
     return list(dict.fromkeys(table.unit_of(name) if is_missing(cell) else cell for cell in cells))
 
@@ -189,7 +189,7 @@ def _units(table: TextTable, name: str) -> list[str]:
 def _count_once(
     table: TextTable, columns: Sequence[ErrorColumn], errors: ErrorShifts, keys: ErrorKeys
 ) -> None:
-    """An error named as the total includes the others. A name that leaves this open is refused."""
+    """Take the other errors out of one that is named as their total. A name that leaves this open is refused."""
     shifts, declared = errors.shifts, {*keys.correlations, *keys.labels.values()}
     total = next(filter(_TOTAL.fullmatch, shifts), None)
     for label in shifts.keys() - declared if total is None else ():
