@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from calib.core.errors import InputError, did_you_mean, listing
+from calib.runtime.calls import Exited
 from calib.runtime.dependencies import changed
-from calib.runtime.usercode import UserCode
+from calib.runtime.usercode import Rebuilt, UserCode
 
 _THIS_PROCESS = secrets.token_hex(8)
 _loaded: dict[tuple[object, ...], UserCode] = {}
@@ -32,7 +33,7 @@ def load_plugin(group: str, name: str, built_in: tuple[str, ...] = ()) -> Any:
 
 @cache
 def _registered(group: str, search_path: tuple[str, ...]) -> EntryPoints:
-    """The search takes milliseconds, and hundreds of closure fits each ask for their sampler."""
+    """A group's entry points. The search takes milliseconds, and hundreds of closure fits each ask for their sampler."""
     return entry_points(group=f"calib.{group}")
 
 
@@ -47,7 +48,7 @@ class UserFunction:
     loaded_with: tuple[tuple[Path, str], ...] = field(default=(), repr=False)
     """The hash of each module and file that running the file has read."""
     loaded_by: str = field(default=_THIS_PROCESS, repr=False)
-    """A worker that outlives a run must not serve the next one from memory."""
+    """The process that loaded it. A worker that outlives a run must not serve the next one from memory."""
 
     def resolve(self) -> Callable[..., Any]:
         """A callable with the function's own signature."""
@@ -56,11 +57,13 @@ class UserFunction:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         code = self._code()
         function = self._find(code)
-        with code.active():
-            try:
+        try:
+            with code.active(f"{self.file}:{self.name}"):
                 return function(*args, **keywords)
-            except Exception as error:
-                raise _user_error(error, self.file) from error
+        except Rebuilt:
+            raise
+        except Exception as error:
+            raise _user_error(error, self.file) from error
 
     def _code(self) -> UserCode:
         key = self.file, self.loaded_by, self.loaded_with
@@ -100,7 +103,7 @@ def load_function(reference: str, folder: Path) -> UserFunction:
 
 
 def forget_outdated_code() -> None:
-    """Code that may remember an old version of a module or file is run afresh when it is next called."""
+    """Drop code that may remember an old version of a module or file, so that its next call loads it afresh."""
     for key, code in list(_loaded.items()):
         if code.dependencies.edited or code.outdated():
             _loaded.pop(key, None)
@@ -109,6 +112,8 @@ def forget_outdated_code() -> None:
 def _run_file(path: Path) -> UserCode:
     try:
         return UserCode(path)
+    except Rebuilt:
+        raise
     except Exception as error:
         raise _user_error(error, path) from error
 
@@ -117,6 +122,9 @@ def _user_error(error: Exception, file: Path) -> InputError:
     lines = [
         frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
     ]
-    return InputError(
-        f"{type(error).__name__}: {error}", file=file, place=f"line {lines[-1]}" if lines else ""
-    )
+    return InputError(described(error), file=file, place=f"line {lines[-1]}" if lines else "")
+
+
+def described(error: BaseException) -> str:
+    """An exception of users' code, in words."""
+    return str(error) if isinstance(error, Exited | InputError) else f"{type(error).__name__}: {error}"

@@ -38,7 +38,7 @@ class BatchJob:
     index: int
     batch: Batch
     stamp: str
-    """Identifies all that the simulator is given."""
+    """A hash of all that the simulator is given."""
     record: str
     """The name of the file that holds its result."""
 
@@ -92,6 +92,16 @@ def jobs_of(run: PlannedRun, state: State) -> list[BatchJob]:
             BatchJob(run, index, batch, stamp, f"{run.name}.{index}.{digest(stamp, state.reading)}.npz")
         )
     return jobs
+
+
+def first_batches(campaign: Campaign, state: State) -> list[BatchJob]:
+    """The first batch of every run that the folder knows, even of those that are no longer in the design."""
+    return [
+        jobs_of(PlannedRun(number, test, campaign.complete(run.point), seed, 1), state)[0]
+        for test, runs in ((False, state.runs), (True, state.tests))
+        for number, run in enumerate(runs, 1)
+        for seed in [run_seed(campaign.seed, number, test=test)]
+    ]
 
 
 def batch_of(record: str) -> str:
@@ -150,7 +160,7 @@ def _include(stored: list[StoredRun], points: Sequence[Point], *, added: bool) -
 
 
 def _test_box(campaign: Campaign, design: Sequence[Point]) -> Mapping[str, Range]:
-    """Test points fall between a grid's or a table's values, where an emulator is least sure."""
+    """The ranges of the test points, which fall between a grid's or a table's values, where an emulator is least sure."""
     if campaign.design.kind in ("lhs", "sobol"):
         return campaign.varied
     box = {}

@@ -13,7 +13,7 @@ from calib.core.settings import Settings, parse, read_toml
 from calib.simulation.seeds import MOST_RUNS
 
 Number: TypeAlias = StrictInt | StrictFloat
-"""Integers stay integers, because a program may be unable to read 3.0 where it expects 3."""
+"""A parameter's value. Integers stay integers, because a program may be unable to read 3.0 where it expects 3."""
 Count: TypeAlias = Annotated[int, Field(ge=1)]
 Point: TypeAlias = dict[str, float]
 
@@ -153,7 +153,7 @@ QUEUE_KINDS = {
 
 
 class QueueSpec(Settings):
-    """Further keys, such as `walltime`, `queue` and `account`, go to dask-jobqueue."""
+    """The table `[queue]`. Further keys, such as `walltime`, `queue` and `account`, go to dask-jobqueue."""
 
     model_config = ConfigDict(extra="allow")
     kind: str
@@ -169,7 +169,14 @@ class QueueSpec(Settings):
         for key, value in (self.model_extra or {}).items():
             if key in ("processes", "nanny", "n_workers"):
                 raise ValueError(f"leave out {key}: each of the `jobs` runs a batch on each of its `cores`")
-            if key.startswith(("job_script_", "job_extra_", "worker_extra_")) and not isinstance(value, list):
+            if (self.kind, key) == ("htcondor", "job_extra_directives"):
+                if not isinstance(value, dict):
+                    raise ValueError(
+                        f'for HTCondor, {key} must be a table, such as {{ "+MaxRuntime" = 28800 }}'
+                    )
+            elif key.startswith(("job_script_", "job_extra_", "worker_extra_")) and not isinstance(
+                value, list
+            ):
                 raise ValueError(f"{key} must be a list of lines")
         return self
 

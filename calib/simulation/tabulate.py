@@ -19,10 +19,10 @@ from calib.simulation.simulators.results import names_in
 class Failure:
     run: PlannedRun
     batch: int | None
-    """None if the batches finished but could not be combined."""
+    """The batch that failed, or None if the batches finished but could not be combined."""
     cause: str
     logs: Path
-    """Relative to the campaign's folder."""
+    """The run's logs, relative to the campaign's folder."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ def tabulate(
     required: tuple[str, ...],
     causes: Mapping[str, str],
 ) -> Tables:
-    """`jobs` holds each run's batches, and `causes` says why records are missing, by their names."""
+    """The tables' rows and failures. `jobs` holds each run's batches, and `causes` says why a record is missing."""
     stored = folder.stored()
     plain: dict[str, Record | None] = {}
     if simulation.plain:
@@ -78,7 +78,9 @@ def tabulate(
             events = {} if size is None else {"events": size * len(records)}
             given = {"run": run.number, "seed": run.seed, **events, **simulation.as_simulated(run.parameters)}
             try:
-                tables.rows[run.table].append(RunRow(given, simulation.combine(records)))
+                tables.rows[run.table].append(
+                    RunRow(given, simulation.combine(records), simulation.warn(records))
+                )
             except InputError as error:
                 tables.failures.append(Failure(run, None, str(error), logs))
     return tables

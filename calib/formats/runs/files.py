@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from calib.core.checks import Check
 from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.formats.measurements.hepdata import HepDataTable
 from calib.formats.measurements.points import PLAIN_COLUMNS, read_values
-from calib.formats.tables.cells import is_number
+from calib.formats.tables.cells import is_missing, is_number
 from calib.formats.tables.columns import ErrorColumn, errors_by_observable, is_bookkeeping
 from calib.formats.tables.jetscape import DESIGN_POINT, JetscapeFile, prediction_table
 from calib.formats.tables.reader import IDENTIFIER, TableSource, TextTable, notice, read_grid, read_table
@@ -25,13 +25,21 @@ from calib.formats.tables.sources import files_on_disk, find_paths
 
 
 class RunFiles(ColumnKeys):
-    """Runs kept in several files. `outputs` and `errors` each take a path, a pattern with `*`, or a list."""
+    """Runs kept in several files, for `read_runs`. It also takes `transpose`, `columns`, `rename` and `scale`.
+
+    Args:
+        design: The file of the parameters' values.
+        outputs: A path, a pattern with `*`, or a list.
+        errors: The same for the outputs' errors.
+        names: The pattern that names the points of JETSCAPE's Prediction files.
+        partial: Whether some rows of the design have not run. Without run ids, those are its last.
+    """
 
     design: str
     outputs: str | list[str] = Field(default_factory=list)
     errors: str | list[str] = Field(default_factory=list)
     names: str | None = None
-    """The pattern that names the points of JETSCAPE's Prediction files."""
+    partial: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class RunColumns:
 
 
 def _as_files(source: "str | PathLike[str] | RunFiles", folder: Path) -> RunFiles:
-    """A folder is MADAI's, with a folder for each run. So are outputs that each have their design beside them."""
+    """Any source as `RunFiles`. A folder is MADAI's, as are outputs that each have their design beside them."""
     if not isinstance(source, RunFiles):
         if not (folder / source).is_dir():
             return RunFiles(design=str(source))
@@ -118,8 +126,63 @@ def read_batch(source: "TableSource | RunFiles", folder: Path) -> BatchTables:
         ]
         groups = designs, [path for path in outputs if path not in errors], errors
         parts = [[_read_file(path, files, designs[0]) for path in paths] for paths in groups]
+        parts[2] = _paired(parts[1], parts[2], files)
     tables, count = files.mapped([table for part in parts for table in part]), len(parts[0] + parts[1])
+    if files.partial and count > 1:
+        tables[0] = _already_run(tables[0], tables[1:count])
     return BatchTables(tables[:count], tables[count:])
+
+
+def _paired(outputs: list[TextTable], errors: list[TextTable], files: RunFiles) -> list[TextTable]:
+    """JETSCAPE's errors under the names of the values that the study lists them with, where only file names differ."""
+    listed = [str(name) for name in (*np.atleast_1d(files.outputs), *np.atleast_1d(files.errors))]
+    if len(outputs) != len(errors) or (len(outputs) > 1 and "*" in "".join(listed)):
+        return errors
+    known, paired = {name for table in outputs for name in table.names}, []
+    for values, table in zip(outputs, errors, strict=True):
+        ours, theirs = ([name for name in each.names if name != DESIGN_POINT] for each in (table, values))
+        if known.isdisjoint(ours) and len(ours) == len(theirs) and _one_lacks_bins(values, table):
+            names = {DESIGN_POINT: DESIGN_POINT, **dict(zip(ours, theirs, strict=True))}
+            table = replace(table, columns={names[name]: cells for name, cells in table.columns.items()})
+        paired.append(table)
+    return paired
+
+
+def _one_lacks_bins(*tables: TextTable) -> bool:
+    """Whether all are Prediction files, of which one has no Data file to name its rows."""
+    opened = [open_file(Path(table.source)) for table in tables]
+    predictions = [file for file in opened if isinstance(file, JetscapeFile)]
+    return len(predictions) == len(tables) and any(file.data_file() is None for file in predictions)
+
+
+def _already_run(design: TextTable, outputs: Sequence[TextTable]) -> TextTable:
+    """The rows of the design that have outputs: by a run id, or else its first."""
+    rows: set[int] = set()
+    for table in outputs:
+        if shared := _shared_id(table, design):
+            given = set(_ids(table, shared[1]))
+            rows.update(row for row, run in enumerate(_ids(design, shared[0])) if run in given)
+        else:
+            _require_no_gap(table)
+            rows.update(range(min(len(table), len(design))))
+    if len(rows) in (0, len(design)):
+        return design
+    message = f"{len(design) - len(rows)} of its {len(design)} rows have not run, and were left out"
+    return replace(
+        design.take(sorted(rows)), notices=(*design.notices, notice("pass", design.source, message))
+    )
+
+
+def _require_no_gap(table: TextTable) -> None:
+    """Refuse what may have shifted the rows of a table that is matched by position, and whose length proves nothing."""
+    remedy = "With partial = true that may shift the runs. Remove it, or give the files a column `run`."
+    if all(is_missing(table.text(name)[0]) for name in table.names):
+        raise InputError("this row has no numbers", file=table.source, place=table.labels[0], remedy=remedy)
+    for row, (last, line) in enumerate(pairwise(table.lines), 1):
+        if isinstance(last, int) and line != last + 1:
+            raise InputError(
+                "a row is left out before this one", file=table.source, place=table.labels[row], remedy=remedy
+            )
 
 
 def _read_file(path: Path, files: RunFiles, design: Path) -> TextTable:
@@ -160,7 +223,7 @@ def _from_folders(paths: Sequence[Path], files: RunFiles, depth: int) -> TextTab
 
 
 def _with_outputs(design: TextTable, outputs: Sequence[TextTable]) -> TextTable:
-    """JETSCAPE's files and run folders may lack some runs. Those with parameters and some output are kept."""
+    """The design's runs that have some output. JETSCAPE's files and run folders may lack others."""
     ids, given = _ids(design, DESIGN_POINT), {run for table in outputs for run in _ids(table, DESIGN_POINT)}
     if given.isdisjoint(ids):
         raise InputError("none of its runs has outputs", file=design.source, remedy="Check the files.")
@@ -204,7 +267,7 @@ def _join(value_tables: list[TextTable], error_tables: list[TextTable], known: C
 
 
 def _join_errors(runs: RunColumns, table: TextTable, known: Collection[str]) -> None:
-    """In a file of errors, a column may carry the bare name of its observable."""
+    """Add a file of errors, in which a column may carry the bare name of its observable."""
     errors = errors_by_observable(table, known)
     taken = {column.name for columns in errors.values() for column in columns}
     for name in table.numeric_names:
@@ -246,18 +309,19 @@ def _shared_id(table: TextTable, design: TextTable) -> tuple[str, str] | None:
 
 
 def _aligned(table: TextTable, design: TextTable) -> TextTable:
-    """With its rows in the design's order: by a run id that both have, or else as they stand."""
+    """The table with its rows in the design's order: by a run id that both have, or else as they stand."""
     shared = _shared_id(table, design)
     if shared and (wanted := _ids(design, shared[0])) != (own := _ids(table, shared[1])):
         _require_partners(table, shared[1], design, set(wanted))
-        _require_partners(design, shared[0], table, set(own))
+        _require_partners(design, shared[0], table, set(own), is_design=True)
         row_of = {run: row for row, run in enumerate(own)}
         return table.take([row_of.get(run, -1) for run in wanted])
     if len(table) != len(design):
         raise InputError(
             f"has {len(table)} runs, but {Path(design.source).name} has {len(design)}",
             file=table.source,
-            remedy="Give both the same runs in the same order, or a column `run` that identifies them.",
+            remedy="Give both the same runs in the same order, or a column `run` that identifies them."
+            + " If only the design's first rows have run, set partial = true." * (len(table) < len(design)),
         )
     first, second = (next(filter(IDENTIFIER.fullmatch, part.names), "") for part in (design, table))
     if (
@@ -274,21 +338,24 @@ def _aligned(table: TextTable, design: TextTable) -> TextTable:
     return table
 
 
-def _require_partners(table: TextTable, name: str, other: TextTable, partners: set[str]) -> None:
+def _require_partners(
+    table: TextTable, name: str, other: TextTable, partners: set[str], is_design: bool = False
+) -> None:
     counts = Counter(ids := _ids(table, name))
     table.refuse(np.array([counts[run] > 1 for run in ids]), name, "this run id occurs twice", "Correct it.")
     alone = np.array([name != DESIGN_POINT and run not in partners for run in ids])
     remedy = "Remove it here, or add it there; nan marks a missing output."
+    remedy += " If it has not run, set partial = true." * is_design
     table.refuse(alone, name, f"this run is not in {Path(other.source).name}", remedy)
 
 
 def _ids(table: TextTable, name: str) -> list[str]:
-    """007, 7 and 7.0 are one id."""
+    """A column's run ids, in which 007, 7 and 7.0 are one."""
     return [re.sub(r"^0*(\d+?)(?:\.0*)?$", r"\1", cell) for cell in table.text(name)]
 
 
 def _require_same_order(first: TextTable, second: TextTable) -> None:
-    """A shared column may differ, as a date does, but must not show the same runs in other rows."""
+    """Refuse a shared column that shows the same runs in other rows. It may differ otherwise, as a date does."""
     for name in first.names:
         if (other := second.find(name)) is None:
             continue
@@ -316,5 +383,6 @@ def _require_agreement(name: str, first: TextTable, second: TextTable) -> None:
         differs,
         name,
         f"{Path(first.source).name} has this column too, with another value",
-        "Put the runs in the same order, or give different quantities different names.",
+        "Put the runs in the same order, or give different quantities different names, as in "
+        f'columns = {{ "{Path(second.source).name}" = [...] }}.',
     )

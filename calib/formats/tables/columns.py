@@ -57,7 +57,7 @@ def labelled(endings: Mapping[str, str]) -> list[ErrorColumn]:
         found.append((ErrorColumn(name, stem.strip(" _,.") or "error", sign, says_percent(ending)), whole))
 
     def is_side(column: ErrorColumn, whole: str) -> bool:
-        """Without a partner, feed_down and pile_up are labels."""
+        """Whether it is one side of an error. Without a partner, feed_down and pile_up are labels."""
         partners = [other.label for other, _ in found if other.side == -column.side]
         plain = column.label == "error" or re.search(r"(?:plus|minus|[-+])$", whole, re.I)
         return not column.side or bool(plain or column.label in partners or nearest(column.label, partners))
@@ -68,7 +68,7 @@ def labelled(endings: Mapping[str, str]) -> list[ErrorColumn]:
 
 
 def errors_of_value(table: TextTable) -> list[ErrorColumn]:
-    """For a table with a row a point: `error`, `error_LABEL` and their like."""
+    """The error columns of a table with a row a point: `error`, `error_LABEL` and their like."""
     matches = {
         name: _OF_VALUE.fullmatch(without_percent(split_unit(name)[0]).strip(" _")) for name in table.names
     }
@@ -96,8 +96,29 @@ def errors_of_value(table: TextTable) -> list[ErrorColumn]:
     return found or [ErrorColumn(name, variance=name == table.find("variance")) for name in spread]
 
 
+def rival_owners(
+    table: TextTable, errors: Iterable[ErrorColumn], unused: Collection[str]
+) -> dict[ErrorColumn, str]:
+    """The errors that may belong to one of the `unused` columns of numbers, as r_old_unc does to r_old_val."""
+
+    def words(text: str) -> str:
+        return f" {' '.join(re.findall(r'[^_ .]+', text.lower()))} "
+
+    rivals = [name for name in unused if name in table.numeric_names and not is_bookkeeping(name)]
+    found = {}
+    for error in errors:
+        if not re.match(r"(?i)error$|sta|sys|tot", error.label):
+            # Papers print an error after its value.
+            before = table.names[table.names.index(error.name) - 1 :][:1]
+            follows = error.name.startswith(error.label) and table.names[0] != error.name
+            for name in rivals:
+                if words(error.label) in words(name) or (follows and name in before):
+                    found[error] = name
+    return found
+
+
 def errors_by_observable(table: TextTable, known: Collection[str] = ()) -> dict[str, list[ErrorColumn]]:
-    """For a table with a column an observable: `NAME_error` and its like, by NAME.
+    """The error columns of a table with a column an observable: `NAME_error` and its like, by NAME.
 
     A column that is itself `known` as a parameter or observable is not an error.
     """

@@ -43,18 +43,14 @@ class JetscapeFile:
         names, width = line.split(), self.grid.rows[0].width if self.grid.rows else 0
         if self.kind == "Data":
             # A label may hold blanks, and two errors may share one.
-            names = (
-                re.findall(r"\S+,(?:low|high)\b|\S+,.*?,(?:low|high)\b|\S+", line)
-                if len(names) > width
-                else names
-            )
+            names = _labels(line) if len(names) > width else names
             names = [re.sub(r"(,low|,high)(_\d+)$", r"\2\1", name) for name in numbered(names)]
         with located(self.path):
             names = names or [f"#{column + 1}" for column in range(width)]
             return from_grid(Grid(self.grid.rows, separator=" "), str(self.path), names)
 
     def identified(self, table: TextTable) -> TextTable:
-        """With the design point of each run. A design that lists none counts its rows from 0."""
+        """The table with the design point of each run. A design that lists none counts its rows from 0."""
         ids = re.findall(r"\d+", self.keywords.get(DESIGN_POINT, ""))
         if ids and len(ids) != len(table):
             cause = f"lists {len(ids)} design points, but holds {len(table)}"
@@ -106,6 +102,13 @@ class JetscapeFile:
         }
 
 
+def _labels(line: str) -> list[str]:
+    """The columns of a Data file whose labels hold blanks. The two sides of an error show where its label begins."""
+    both_sides = r"((\S(?:(?!,low|,high).){0,200}),low)\s+(\2,high)\b"
+    found = re.finditer(both_sides + r"|\S+,(?:low|high)\b|\S+,.*?,(?:low|high)\b|\S+", line)
+    return [name for match in found for name in ((match[1], match[3]) if match[1] else (match[0],))]
+
+
 def recognise(path: Path, lines: list[str]) -> JetscapeFile | None:
     keywords = {}
     for line in lines:
@@ -126,7 +129,7 @@ def recognise(path: Path, lines: list[str]) -> JetscapeFile | None:
 
 
 def prediction_table(prediction: JetscapeFile, names: str | None) -> TextTable:
-    """A row a run. The file has a column a run, and a row for each point of its Data file."""
+    """A Prediction file as a row a run. The file has a column a run, and a row for each point of its Data file."""
     matrix, path = prediction.matrix(), prediction.data_file()
     own = re.sub(r"^Prediction_|_+(?:values|errors)$", "", prediction.path.stem)
     fields, names = (

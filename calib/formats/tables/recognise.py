@@ -9,14 +9,14 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from calib.core.errors import InputError, did_you_mean, located
+from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.core.settings import Settings
 from calib.formats.measurements import hepdata
 from calib.formats.tables import jetscape
 from calib.formats.tables.columns import errors_by_observable
 from calib.formats.tables.delimited import split_text
 from calib.formats.tables.layout import Grid, transposed
-from calib.formats.tables.reader import TextTable, from_grid, is_text, read_grid, split_unit
+from calib.formats.tables.reader import TextTable, from_grid, is_text, notice, read_grid, split_unit
 from calib.formats.tables.sources import format_suffix, read_lines
 
 Value = TypeVar("Value")
@@ -38,22 +38,23 @@ def open_file(
 
 
 def for_file(setting: Value | Mapping[str, Value] | None, path: Path) -> Value | None:
-    """A key holds for all files, or is a table by file name, in which `*` stands for anything."""
+    """A key's value for one file. It holds for all, or is a table by file name, in which `*` stands for anything."""
     if not isinstance(setting, Mapping):
         return setting
-    fitting = [name for name in setting if _fits(name, path)]
+    fitting = [name for name in setting if fits(name, path)]
     return setting[max(fitting, key=len)] if fitting else None
 
 
-def _fits(name: str, path: Path) -> bool:
+def fits(name: str, path: Path) -> bool:
+    """Whether a path ends as this name does, in which `*` stands for anything."""
     return bool(Path(name).name) and path.match(glob.escape(name).replace("[*]", "*"))
 
 
 def require_files(keys: Settings, names: Iterable[str], paths: Sequence[Path]) -> None:
-    """Where one of these keys is a table by file name, each name must fit a file."""
+    """Refuse a name that fits no file, where one of these keys is a table by file name."""
     for key in names:
         for name in setting if isinstance(setting := getattr(keys, key), Mapping) else ():
-            if not any(_fits(name, path) for path in paths):
+            if not any(fits(name, path) for path in paths):
                 remedy = did_you_mean(name, dict.fromkeys(path.name for path in paths))
                 raise InputError(f"`{key}` names {name!r}, which is none of its files", remedy=remedy)
 
@@ -63,7 +64,7 @@ class ColumnKeys(Settings):
 
     transpose: bool | dict[str, bool] = False
     columns: list[str] | dict[str, list[str]] = Field(default_factory=dict)
-    """The names for a file that has no header."""
+    """The names for a file that has no header. Given by file, they also replace a header."""
     rename: dict[str, str] = Field(default_factory=dict)
     scale: dict[str, float] = Field(default_factory=dict)
     """Factors, by the new name. An error without a factor of its own follows its value."""
@@ -75,13 +76,31 @@ class ColumnKeys(Settings):
     def table(self, grid: Grid, path: Path, names: Sequence[str] | None = None) -> TextTable:
         with located(path):
             grid = transposed(grid) if for_file(self.transpose, path) else grid
-            return from_grid(grid, str(path), self.header(path) or names)
+            table = from_grid(grid, str(path), self.header(path) or names)
+            declared = self.header(path) if isinstance(self.columns, Mapping) else None
+            return _under_names(table, declared) if declared else table
 
     def mapped(self, tables: Sequence[TextTable]) -> list[TextTable]:
         _require_present("rename", self.rename, tables)
         tables = [_renamed(table, self.rename) for table in tables]
         _require_present("scale", self.scale, tables)
         return [replace(table, scales=self.scale) for table in tables]
+
+
+def _under_names(table: TextTable, names: Sequence[str]) -> TextTable:
+    """The table with these names in place of its header's, in order, unless that has them already."""
+    header = list(table.names[len(table.names) > len(names) and not table.names[0] :])
+    if set(names) <= set(header):
+        return table
+    remedy = "List a name for each column, in their order. To change only some, use `rename`."
+    if len(header) != len(names):
+        raise InputError(f"has {len(header)} columns, but `columns` names {len(names)}", remedy=remedy)
+    for old, new in zip(header, names, strict=True):
+        if old != new and new in header:
+            raise InputError(f"`columns` puts {new!r} where the header has {old!r}", remedy=remedy)
+    renames = dict(zip(header, names, strict=True))
+    said = notice("pass", table.source, f"read by position: {listing(map(' as '.join, renames.items()), 20)}")
+    return replace(_renamed(table, renames), notices=(*table.notices, said))
 
 
 def _require_present(key: str, names: Collection[str], tables: Sequence[TextTable]) -> None:
@@ -93,7 +112,7 @@ def _require_present(key: str, names: Collection[str], tables: Sequence[TextTabl
 
 
 def _renamed(table: TextTable, rename: Mapping[str, str]) -> TextTable:
-    """A column's errors and unit follow it."""
+    """The table with its columns renamed. Their errors and units follow them."""
     new = dict(rename)
     for owner, errors in errors_by_observable(table, rename).items() if rename else ():
         for error in errors if owner in rename else ():

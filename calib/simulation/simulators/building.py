@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,18 +23,26 @@ from calib.simulation.totals import Totals
 
 Combine: TypeAlias = Callable[[Sequence[Record]], Mapping[str, Estimate]]
 
+Warn: TypeAlias = Callable[[Sequence[Record]], Mapping[str, str]]
+
+
+def warner(source: object) -> Warn:
+    """The optional method by which a simulator or reader says, by kind, what there is to know about a run."""
+    method: Warn = getattr(source, "warnings", lambda records: {})
+    return method
+
 
 class Runner(Protocol):
     """What travels to workers. `place` starts the paths of a batch's files; `stamp` identifies its inputs."""
 
     def run(self, batch: Batch, place: Path, stamp: str, note: Callable[[Dependencies], None]) -> Record:
-        """`note` is told what the simulator has read, before anything marks the batch as finished."""
+        """Run a batch. `note` is told what the simulator has read, before anything marks it as finished."""
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
-        """A reading of each earlier try that ran to its end."""
+    def recover(self, batch: Batch, place: Path, stamps: Collection[str]) -> list[Callable[[], Record]]:
+        """A reading of each earlier try that ran to its end under one of these stamps."""
 
     def tidy(self, batch: Batch, place: Path) -> None:
-        """Called once the batch's record is stored."""
+        """Remove what is not needed once the batch's record is stored."""
 
 
 @dataclass(frozen=True)
@@ -44,20 +52,21 @@ class Simulation:
     running: dict[str, Any]
     """The settings that decide what is simulated."""
     reading: dict[str, Any]
-    """Those that decide how a program's files are read, which can be done again without running it."""
+    """The settings that decide how a program's files are read, which can be done again without running it."""
     plain: bool
     """Whether records are plain numbers, whose names show if an output is short."""
     warnings: tuple[str, ...] = ()
     loaded: tuple[Path, ...] = ()
     """What a function's file has read on loading."""
     formats: Mapping[str, set[str]] = field(default_factory=dict)
+    warn: Warn = field(default=warner(None))
 
     def as_simulated(self, point: Point) -> Point:
-        """A placeholder's format may round the parameters."""
+        """The point as the simulator got it, since a placeholder's format may round it."""
         return {name: as_written(value, self.formats.get(name, ())) for name, value in point.items()}
 
     def require_fillable(self, points: Iterable[Point]) -> None:
-        """A format such as d suits a grid's integers, but not a test point between them."""
+        """Refuse a format that some point cannot take, such as d for a test point between a grid's integers."""
         for point in {tuple(map(type, point.values())): point for point in points}.values():
             for name in point.keys() & self.formats.keys():
                 for specification in filter(None, self.formats[name]):
@@ -123,7 +132,16 @@ def _command(campaign: Campaign, spec: CommandSpec, local: bool) -> Simulation:
     running = spec.model_dump(include={"command", "inputs", "links", "environment", "stdin"})
     reading = {"output": spec.output, "kind": kind, "options": options}
     formats = program.formats(example)
-    return Simulation(program, reader.combine, running, reading, kind is None, warnings, formats=formats)
+    return Simulation(
+        program,
+        reader.combine,
+        running,
+        reading,
+        kind is None,
+        warnings,
+        formats=formats,
+        warn=warner(reader),
+    )
 
 
 def _function(campaign: Campaign, spec: FunctionSimulatorSpec) -> Simulation:
@@ -161,7 +179,13 @@ def _plugin(campaign: Campaign, spec: PluginSpec, folder: Folder) -> Simulation:
     )
     runner = Hosted(build, spec.timeout)
     return Simulation(
-        runner, simulator.combine, running, {}, plain=False, warnings=(warning,) if kept else ()
+        runner,
+        simulator.combine,
+        running,
+        {},
+        plain=False,
+        warnings=(warning,) if kept else (),
+        warn=warner(simulator),
     )
 
 

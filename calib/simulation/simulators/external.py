@@ -4,7 +4,7 @@ import itertools
 import shutil
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,8 +14,9 @@ from pathlib import Path
 from calib.core.errors import InputError, listing, located
 from calib.core.simulator import Batch, OutputReader, Record
 from calib.runtime.dependencies import Dependencies
+from calib.runtime.processes import Child, ending
+from calib.simulation.simulators.failures import RunFailed, last_words, time_limit
 from calib.simulation.simulators.placeholders import fill
-from calib.simulation.simulators.processes import Child, RunFailed, ending, last_words, time_limit
 from calib.simulation.spec import Campaign, CommandSpec
 from calib.simulation.tracing import traced
 from calib.simulation.watch import beside, is_code
@@ -26,7 +27,7 @@ _FINISHED = ".finished"
 
 @dataclass(frozen=True)
 class ExternalProgram:
-    """Each try gets a new folder, so no log is overwritten and no stale output is taken for a result."""
+    """Runs a program, each try in a new folder, so that no log is overwritten and no stale output is read."""
 
     spec: CommandSpec
     here: Path
@@ -48,11 +49,11 @@ class ExternalProgram:
         (folder / _FINISHED).write_text(stamp)
         return self._read(folder, batch)
 
-    def recover(self, batch: Batch, place: Path, stamp: str) -> list[Callable[[], Record]]:
+    def recover(self, batch: Batch, place: Path, stamps: Collection[str]) -> list[Callable[[], Record]]:
         return [
             partial(self._read, folder, batch)
             for folder in _tries(place)
-            if (folder / _FINISHED).is_file() and (folder / _FINISHED).read_bytes() == stamp.encode()
+            if (folder / _FINISHED).is_file() and (folder / _FINISHED).read_text("ascii", "replace") in stamps
         ]
 
     def tidy(self, batch: Batch, place: Path) -> None:
@@ -164,7 +165,7 @@ def external_program(campaign: Campaign, spec: CommandSpec, reader: OutputReader
 
 
 def _wait(process: subprocess.Popen[bytes], timeout: float | None) -> int | None:
-    """Popen's own time limit polls, which would add up to 50 ms to each run."""
+    """The exit status, or None after the timeout. Popen's own limit polls, which would add up to 50 ms to each run."""
     if timeout is None:
         return process.wait()
     waiter = threading.Thread(target=process.wait, daemon=True)
