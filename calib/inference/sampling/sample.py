@@ -184,15 +184,21 @@ def _searched(
 ) -> tuple[Survey, Peaks]:
     effort = 1 if target.smooth else _EFFORT_ON_FUNCTIONS
     count = max(int(effort * np.clip(2 * settings.ess, 600, 4000)), wanted)
-    ample = 0
+    ample, affordable = (
+        0,
+        _SURVEY_WORK / (1 + arithmetic(target)) if not (target.smooth or settings.rough) else np.inf,
+    )
     if not (target.smooth or settings.rough):
         wide = count * min(_GROWTH ** (target.size - 1), _MOST_GROWTH)
-        affordable = min(_SURVEY_SHARE * settings.max_evaluations, _SURVEY_WORK / (1 + arithmetic(target)))
-        count = max(count, min(wide, int(affordable)))
+        count = max(count, min(wide, int(min(_SURVEY_SHARE * settings.max_evaluations, affordable / 2))))
         ample = count // 50
     finite = max(wanted * walkers, 100, 10 * target.size)
     drawn = survey(target, count, finite, ample, settings.max_evaluations, rng, for_training)
-    climbers, probes = (12, 0) if settings.rough else (CLIMBERS, min(int(effort * count), count + 100_000))
+    climbers, probes = (
+        (12, 0)
+        if settings.rough
+        else (CLIMBERS, int(min(effort * count, count + 100_000, max(count, affordable / 2))))
+    )
     return drawn, find_peaks(target, drawn, climbers, probes)
 
 

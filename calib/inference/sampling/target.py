@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from calib.core.arrays import Array, Mask
-from calib.core.likelihood import Likelihood
+from calib.core.likelihood import DataLikelihood, Likelihood
 from calib.core.parameters import Parameters
 from calib.inference.likelihoods.gaussian import with_residuals
 from calib.runtime.parallel import Workers
@@ -23,6 +23,8 @@ difference in widths of the prior."""
 
 _REMOTE = 1e-7
 """The probability of the prior's far tail, where a model may fail without stopping the run."""
+_SECONDS_AN_ENTRY = 1e-7
+"""The time that a worker must save for each entry of a covariance that is sent to it."""
 _SECONDS_BEFORE_WORKERS, _SECONDS_A_MAP = 3.0, 0.2
 
 
@@ -169,7 +171,11 @@ class Target:
         """Apply `task` to the items. Timing decides only where the items run, never what they give."""
         expected = cost * self._seconds_each
         long = expected > _SECONDS_A_MAP and self._seconds + expected > _SECONDS_BEFORE_WORKERS
-        if self.workers and long and len(items) > 1:
+        # Each task takes a copy of the data's matrices along.
+        entries = sum(
+            len(term.data) ** 2 for term in self.likelihood.terms if isinstance(term, DataLikelihood)
+        )
+        if self.workers and long and len(items) > 1 and expected > len(items) * entries * _SECONDS_AN_ENTRY:
             return self.workers.map(task, items)
         start = time.perf_counter()
         results = []
