@@ -26,8 +26,8 @@ _TICK_NS = 2 * 10**9
 
 _Kind: TypeAlias = Literal["folder", "copy", "link"]
 Change: TypeAlias = Literal["write", "append", "remove"]
-Version: TypeAlias = tuple[int, int, int] | None
-"""A file's size, time and inode. None for anything else."""
+Version: TypeAlias = tuple[int, int, int, int] | None
+"""A file's size, time, inode and mode. None for anything else."""
 
 
 class _Entry(NamedTuple):
@@ -126,12 +126,13 @@ class Mirror:
 
     def _plan(self) -> Iterator[tuple[str, _Entry]]:
         folders, entries_left, bytes_left = deque([self.home]), _MOST_ENTRIES, _MOST_BYTES
+        device = _device(self.home)
         while folders:
             folder, listing = folders.popleft(), None
             with suppress(OSError), os.scandir(folder) as scan:
                 listing = list(scan if folder == self.home else islice(scan, max(entries_left + 1, 0)))
             if folder != self.home:
-                fits = listing is not None and len(listing) <= entries_left and not os.path.ismount(folder)
+                fits = listing is not None and len(listing) <= entries_left and _device(folder) == device
                 yield folder, _Entry("folder" if fits else "link")
                 listing = listing if fits else None
             for item in sorted(listing or (), key=lambda item: item.name):
@@ -143,7 +144,7 @@ class Mirror:
                     theirs = version(item.path)
                     small = theirs and entries_left >= 0 and theirs[0] <= min(_LARGEST_COPY, bytes_left)
                     # A program finds its libraries from where it really is.
-                    if theirs and small and plain and not os.access(item.path, os.X_OK):
+                    if theirs and small and plain and not theirs[3] & stat.S_IXUSR:
                         bytes_left -= theirs[0]
                         yield item.path, _Entry("copy", theirs)
                     else:
@@ -167,7 +168,7 @@ class Mirror:
             os.makedirs(self._root + folder)
             return
         for item in items:
-            present.add(real := os.path.join(folder, item.name))
+            present.add(real := item.path.removeprefix(self._root))
             entry = self._entries.get(real)
             if item.is_dir(follow_symlinks=False):
                 if real not in self._above and (real != self.home):
@@ -210,7 +211,14 @@ def version(path: str) -> Version:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return (status.st_size, status.st_mtime_ns, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+    mode = status.st_mode
+    return (status.st_size, status.st_mtime_ns, status.st_ino, mode) if stat.S_ISREG(mode) else None
+
+
+def _device(folder: str) -> int | None:
+    with suppress(OSError):
+        return os.stat(folder).st_dev
+    return None
 
 
 def _aged(path: str, time_ns: int) -> Version:

@@ -47,6 +47,7 @@ def test_a_solver_that_is_killed_rules_nothing_out(tmp_path):
         calib.Pointwise(function(tmp_path, ENDS.format("os.kill(os.getpid(), 9)")))(a=np.array([0.1, 0.9]))
 
 
+@pytest.mark.slow
 def test_the_report_says_how_a_solver_ended_and_shows_no_folder(line):
     line.write(
         "model.py",
@@ -112,7 +113,7 @@ def test_an_absurd_size_is_refused(line, table):
     assert (done.returncode, "less than or equal to" in done.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("vectorised", ["true", "false"])
+@pytest.mark.parametrize("vectorised", ["true", pytest.param("false", marks=pytest.mark.slow)])
 def test_a_models_programs_end_with_the_command(line, vectorised):
     source = "import subprocess\ndef predict(a):\n    child = subprocess.Popen(['sleep', '60'])\n"
     line.write(

@@ -41,6 +41,10 @@ SHARED = {
 }
 
 
+def mostly_slow(ways):
+    return [pytest.param(way, marks=[pytest.mark.slow] * (index > 1)) for index, way in enumerate(ways)]
+
+
 @pytest.fixture
 def scratch(space, monkeypatch):
     monkeypatch.chdir(space.folder)
@@ -51,7 +55,7 @@ def scratch(space, monkeypatch):
     return space
 
 
-@pytest.mark.parametrize("way", PRIVATE)
+@pytest.mark.parametrize("way", mostly_slow(PRIVATE))
 def test_relative_scratch_files_are_private_and_calls_run_at_once(scratch, way):
     scratch.function(
         SOURCE.format(f"def solve(a): {PRIVATE[way]}"), "runs = 8", 'timeout = 30\nunwatch = ["met"]'
@@ -60,7 +64,7 @@ def test_relative_scratch_files_are_private_and_calls_run_at_once(scratch, way):
     assert scratch.column("y") == scratch.column("a")
 
 
-@pytest.mark.parametrize("way", SHARED)
+@pytest.mark.parametrize("way", mostly_slow(SHARED))
 def test_calls_take_turns_at_a_shared_scratch_file(scratch, way):
     source = SOURCE.format(f"meet()\ndef solve(a): {SHARED[way]}").replace(
         "meet()\ndef", "if os.getpid() != PARENT: meet()\ndef"
