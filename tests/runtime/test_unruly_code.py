@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import calib
+from calib.runtime.dependencies import is_installed
 from calib.runtime.parallel import WorkerLost
 from calib.runtime.plugins import load_function
 
@@ -203,3 +204,8 @@ def test_a_library_that_is_rebuilt_within_a_session_is_refused(tmp_path, when):
     for _ in range(2):
         with pytest.raises(calib.InputError, match="Restart Python"):
             function(tmp_path, source)()
+
+
+def test_the_systems_folders_are_not_the_users_on_a_mac_either():
+    paths = ["/System/Library/Frameworks/Accelerate", "/opt/homebrew/bin/awk", "/Users/me/eos/libeos.dylib"]
+    assert [is_installed(Path(path)) for path in paths] == [True, True, False]
