@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import calib
+from calib.runtime.dependencies import is_installed
 from calib.runtime.parallel import WorkerLost
 from calib.runtime.plugins import load_function
 
@@ -47,6 +48,7 @@ def test_a_solver_that_is_killed_rules_nothing_out(tmp_path):
         calib.Pointwise(function(tmp_path, ENDS.format("os.kill(os.getpid(), 9)")))(a=np.array([0.1, 0.9]))
 
 
+@pytest.mark.slow
 def test_the_report_says_how_a_solver_ended_and_shows_no_folder(line):
     line.write(
         "model.py",
@@ -112,7 +114,7 @@ def test_an_absurd_size_is_refused(line, table):
     assert (done.returncode, "less than or equal to" in done.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("vectorised", ["true", "false"])
+@pytest.mark.parametrize("vectorised", ["true", pytest.param("false", marks=pytest.mark.slow)])
 def test_a_models_programs_end_with_the_command(line, vectorised):
     source = "import subprocess\ndef predict(a):\n    child = subprocess.Popen(['sleep', '60'])\n"
     line.write(
@@ -202,3 +204,8 @@ def test_a_library_that_is_rebuilt_within_a_session_is_refused(tmp_path, when):
     for _ in range(2):
         with pytest.raises(calib.InputError, match="Restart Python"):
             function(tmp_path, source)()
+
+
+def test_the_systems_folders_are_not_the_users_on_a_mac_either():
+    paths = ["/System/Library/Frameworks/Accelerate", "/opt/homebrew/bin/awk", "/Users/me/eos/libeos.dylib"]
+    assert [is_installed(Path(path)) for path in paths] == [True, True, False]
