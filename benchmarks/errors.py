@@ -10,7 +10,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
-from harness import in_new_process, main, part, seconds, table
+from harness import main, part, seconds, table
+from scipy import optimize, stats
 from scipy.stats import qmc
 
 import calib
@@ -200,9 +201,17 @@ def made_up(name, seed):
     )
 
 
+def visible(name, data):
+    """Whether the misfit raises the least χ² beyond p = 0.01. If not, other values of the parameters mimic it."""
+    fitted = data.select([each for each in data.observables if "held" not in each])
+    white, model = np.linalg.inv(np.linalg.cholesky(fitted.covariance)), MODELS[KINDS[name].model]
+    best = optimize.least_squares(lambda point: white @ (fitted.values - model(fitted.x, *point)), [1, 1])
+    return stats.chi2.sf(2 * best.cost, len(fitted) - 2) < 0.01
+
+
 def outcome(name, seed, compared=True):
     """Of one study: the share of parameters in their 95% interval, each one's pull, the width over that with the
-    declared errors, the share of held-out true values in theirs, and whether it fails.
+    declared errors, the share of held-out true values in theirs, whether it fails, and whether χ² shows a misfit.
     """
     model, data, truth, held = made_up(name, seed)
 
@@ -228,7 +237,8 @@ def outcome(name, seed, compared=True):
         for each, value in held.items()
     ]
     pulls = (draws.mean(axis=1) - [*truth.values()]) / draws.std(axis=1)
-    return np.mean(np.abs(ranks - 0.5) < 0.475), *pulls, width, np.mean(inside), result.status == "fail"
+    covered = np.mean(np.abs(ranks - 0.5) < 0.475)
+    return covered, *pulls, width, np.mean(inside), result.status == "fail", visible(name, data)
 
 
 def outcomes(names, seeds, compared):
@@ -237,23 +247,19 @@ def outcomes(names, seeds, compared):
 
 def rows_of(found, widths):
     for name, each in (found | {"all": np.vstack(list(found.values()))}).items():
-        covered, *biases, width, predicted, failed = each.mean(axis=0)
+        covered, *biases, width, predicted, failed, seen = each.mean(axis=0)
         error = each[:, 1].std() / np.sqrt(len(each))
         figures = [
             f"{biases[0]:+z.2f}, {biases[1]:+z.2f} (± {error:.2f})".replace("-", "−"),
             f"{width:.2f}",
-        ] * widths
+        ]
+        if not widths:
+            figures = [f"{seen:.0%}", f"{each[each[:, -1] > 0, 0].mean():.1%}" if seen else "–"]
         yield name, len(each), f"{covered:.1%}", *figures, f"{predicted:.1%}", f"{failed:.1%}"
 
 
 def measured(run, kinds, header, widths):
-    names, seeds = run.cases(kinds), run.seeds(40)
-    if run.release:
-        # For a comparison only, which the manual does not hold.
-        print(
-            table(header, rows_of(in_new_process(outcomes, names, seeds, False, source=run.release), widths))
-        )
-    return table(header, rows_of(outcomes(names, seeds, widths), widths))
+    return table(header, rows_of(outcomes(run.cases(kinds), run.seeds(40), widths), widths))
 
 
 @part()
@@ -264,7 +270,8 @@ def sound(run):
 
 @part()
 def misfits(run):
-    yield measured(run, MISFITS, "misfit | studies | 95% intervals hold | predictions hold | fail", False)
+    header = "misfit | studies | 95% intervals hold | χ² shows it | they hold there | predictions hold | fail"
+    yield measured(run, MISFITS, header, False)
 
 
 def liquid_drop(Z, N, volume, surface, coulomb, symmetry):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import calib
 
@@ -55,10 +55,8 @@ def test_a_shared_error_biases_neither_way(relative, form):
     mean, sd = least_squares(values, np.diag(errors["stat"] ** 2) + 15**2 * np.outer(CURVE, CURVE))
     result = study(data).run(jobs=1)
     assert result.marginals["a"].mean == pytest.approx(mean, abs=0.3 * sd)
-    assert (
-        result.summary()["error_scale"]["powers"].popitem()[1] == pytest.approx(relative, abs=0.1)
-        or form == "matrix"
-    )
+    if form != "matrix":
+        assert result.summary()["error_scale"]["powers"]["sys"] == pytest.approx(float(relative), abs=0.1)
     assert abs(least_squares(values, data.covariance)[0] - mean) > 2 * sd or not relative
 
 
@@ -220,7 +218,11 @@ def test_student_errors_under_a_shared_one_equal_quadrature_in_any_order():
         )
         found.append(declared.calibration().likelihood.log_likelihood({"a": slopes}))
     assert found[1:] == [pytest.approx(found[0], abs=1e-6)] * 2
-    assert found[0] == pytest.approx(exact, abs=0.35)
+    assert special.logsumexp(found[0]) == pytest.approx(special.logsumexp(exact), abs=0.25)
+    means = [special.softmax(logs) @ slopes for logs in (found[0], exact)]
+    sds = [np.sqrt(special.softmax(logs) @ (slopes - means[1]) ** 2) for logs in (found[0], exact)]
+    assert means[0] == pytest.approx(means[1], abs=0.2 * sds[1])
+    assert sds[0] == pytest.approx(sds[1], rel=0.15)
     assert declared.run(jobs=1).verdicts.status["goodness_of_fit"] != "fail"
 
 
@@ -279,8 +281,8 @@ def test_a_whole_table_in_the_wrong_unit_fails_through_a_nonlinear_model():
 
 def test_the_width_grows_gradually_with_the_misfit():
     noise, widths = np.random.default_rng(3).standard_normal(len(X)), []
-    for size in np.linspace(1.1, 1.5, 9):
+    for size in np.linspace(1.15, 1.45, 21):
         data = calib.Data.from_errors(NAMES, 100 * CURVE + size * noise / noise.std(), 1.0, x=X)
         widths.append(study(data).run(jobs=1).marginals["a"].sd)
     assert widths[-1] > 1.3 * widths[0]
-    assert np.max(np.abs(np.diff(np.log(widths)))) < 0.25
+    assert np.max(np.abs(np.diff(np.log(widths)))) < 0.3 * np.log(widths[-1] / widths[0])

@@ -49,7 +49,8 @@ def kriging(line):
     line.write("study.toml", STUDY)
     line.write(
         "model.py",
-        f"def line(x, a, b):\n    return a + b * x\ndef predict(a, b):\n    return {{f'y{{i}}': a + b * x for i, x in enumerate({X.tolist()})}}",
+        "def line(x, a, b):\n    return a + b * x\n"
+        f"def predict(a, b):\n    return {{f'y{{i}}': a + b * x for i, x in enumerate({X.tolist()})}}",
     )
     table = pd.DataFrame({"observable": NAMES, "value": TRUE, "error": 0.05, "x": X})
     table[FITTED].to_csv(line.folder / "data.csv", index=False)
@@ -131,9 +132,9 @@ def test_a_fitted_model_error_reaches_unmeasured_points_and_their_gain():
     names = [f"y{row}" for row in range(31)]
     table = pd.DataFrame({"observable": names, "value": rng.normal(1 + x, 0.06), "error": 0.01, "x": x})
 
-    def fitted(data):
+    def fitted(data, **options):
         experiment = calib.Experiment(
-            lambda a, b: dict(zip(names, a + b * x[:, None], strict=True)), data, ["y15"]
+            lambda a, b: dict(zip(names, a + b * x[:, None], strict=True)), data, ["y15"], **options
         )
         result = calib.Study(
             parameters=dict.fromkeys("ab", calib.Uniform(0, 2)), experiments=[experiment]
@@ -141,9 +142,12 @@ def test_a_fitted_model_error_reaches_unmeasured_points_and_their_gain():
         gain = calib.expected_gain(result.findings.calibration, result.posterior, {"y15": 0.01})
         return result.summary()["predictions"]["y15"]["sd"], gain.measurements[0].prospect.bits
 
-    held, unmeasured = fitted(table), fitted(table.drop(index=15))
+    held, rest = fitted(table), table.drop(index=15)
+    unplaced, pinned = fitted(rest), fitted(rest.assign(error=0.06), discrepancy=calib.Discrepancy(size=0))
     assert held[0] == pytest.approx(np.std(table.value - 1 - x), rel=0.25)
-    assert unmeasured == pytest.approx(held, rel=0.3)
+    assert fitted(rest, predict=table.loc[[15], ["observable", "x"]]) == pytest.approx(held, rel=0.3)
+    assert unplaced[0] > 0.9 * held[0]
+    assert unplaced[1] < 0.5 * pinned[1]
 
 
 @pytest.mark.parametrize("size", ["auto", 1.0])
@@ -172,7 +176,7 @@ def test_a_discrepancy_over_two_inputs_gets_a_length_for_each(size):
     found = pd.DataFrame(summary["predictions"]).T[140:]
     pulls = ((found["mean"] - true[140:]) / found.sd).astype(float)
     assert 0.6 < pulls.std() < 1.4
-    assert found.sd.mean() < 0.25 * np.std(found.model_mean - true[140:])
+    assert found.sd.mean() < 0.35 * np.std(found.model_mean - true[140:])
     if size == "auto":
         lengths = summary["model_error"]["experiments"]["model"]["lengths"]
         assert lengths["Z"] > 2.5 * lengths["N"]

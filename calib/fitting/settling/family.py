@@ -16,7 +16,7 @@ SMALLEST, LARGEST = 0.3, 1000.0
 """The ends of the log-uniform prior on a shape's size, in the data's errors. A larger misfit moves the upper one."""
 _USUAL = 10.0
 """The size beyond which the prior falls off as its square root. Most misfits are smaller, and hard to see."""
-FULLY_ASKED = float(np.log(4))
+FULLY_ASKED = float(np.log(20))
 """The log Bayes factor from which the term counts in full. From zero up to there it is faded in, so that no result jumps."""
 _UNITS: tuple[Unit, ...] = ("errors", "relative", "constant")
 _WAVES = (0.05, 0.1, 0.2)
@@ -118,6 +118,8 @@ class ErrorTrial:
             for kind, length in forms
             for shared in self._sharing
             for unit in _UNITS
+            # That one would free the whole model's normalisation, so that a fit need only match the groups' ratios.
+            if (kind, unit, shared) != ("smooth", "relative", True)
         }
 
     def _weighed(self, priors: Mapping[Shape, float]) -> Iterator[tuple[Shape, float, float]]:
