@@ -371,16 +371,37 @@ def test_emulator(two_tables, follow, taken):
 
 
 @follows("inference.md")
-@takes("inference.md", "[discrepancy]")
-def test_inference(two_tables, follow, taken):
+def test_inference(two_tables, follow):
     assert follow()["posterior"]["F"].mean() == F_OF_TWO_TABLES
+
+
+@takes("errors.md", 'size = "miss"', "share")
+def test_a_discrepancy_and_a_fitted_share(taken):
     write("model.py", "def predict():\n    return {'near': 1.0, 'far': 2.0}")
     write("data.csv", "observable,value,error,x", "near,1.1,0.1,0", "far,2.4,0.1,0.5")
-    study = study_of('model.function = "model.py:predict"\ndata.file = "data.csv"', *taken)
+    head = 'model.function = "model.py:predict"\ndata.file = "data.csv"'
+    shared = study_of(head, taken[1]).calibration().likelihood.log_likelihood({"share": np.array([0.3])})
+    assert shared == pytest.approx(
+        [stats.multivariate_normal.logpdf([0.1, 0.4], cov=0.007 * np.eye(2) + 0.003)]
+    )
+    study = study_of(head, taken[0])
     shape = np.outer([1, 2], [1, 2]) * np.exp(-0.5 * (1 - np.eye(2)))
     assert study.calibration().likelihood.log_likelihood({"miss": np.array([0.2])}) == pytest.approx(
         [stats.multivariate_normal.logpdf([1.1, 2.4], [1, 2], 0.01 * np.eye(2) + 0.04 * shape)]
     )
+
+
+@takes("errors.md", "masses.csv")
+def test_unmeasured_masses(taken):
+    N, Z = np.mgrid[:7, :7].reshape(2, -1)
+    true = 10 + np.sin(N / 2) + np.cos(Z / 2)
+    table = pd.DataFrame({"observable": [f"m{row}" for row in range(49)], "N": N, "Z": Z})
+    table.assign(value=true, error=0.01).drop(index=24).to_csv("masses.csv", index=False)
+    table.loc[[24]].to_csv("unmeasured.csv", index=False)
+    write("model.py", "def predict(a):\n    return {f'm{row}': a for row in range(49)}")
+    head = 'model.function = "model.py:predict"\nparameters.a = { prior = "uniform", low = 0, high = 20 }'
+    draws = study_of(head, *taken).run(jobs=1).predictions.m24
+    assert abs(draws.mean() - true[24]) < 3 * draws.std() < 0.2
 
 
 @follows("validation.md")
