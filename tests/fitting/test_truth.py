@@ -83,7 +83,7 @@ def test_a_curve_may_stay_the_bare_model(kriging):
 
 
 def test_a_column_holds_points_out_and_the_gain_allows_for_what_the_data_fix(kriging):
-    kriging.table.assign(hold_out=[False] * 13 + ["TRUE", "true", "yes"]).to_csv(
+    kriging.table.assign(**{"Hold Out": [False] * 13 + ["TRUE", "true", "yes"]}).to_csv(
         kriging.folder / "data.csv", index=False
     )
     kriging.edit('predict = "unmeasured.csv"\n', "")
@@ -116,6 +116,7 @@ def test_a_column_holds_points_out_and_the_gain_allows_for_what_the_data_fix(kri
         ("unmeasured.csv", "observable,x\ny99,1\n", "no modelled observable 'y99'"),
         ("unmeasured.csv", "observable,x\ny1,1\n", "y1 is measured too"),
         ("unmeasured.csv", "observable,value\ny14,1\n", "what was not measured"),
+        ("unmeasured.csv", "observable,x\ny14,inf\n", "x is infinite"),
         ("unmeasured.csv", "x\n1\n", "no column 'observable'"),
         ("unmeasured.csv", "observable\ny14\ny14\n", "listed twice"),
         ("data.csv", "observable,value,error,x,hold_out\ny1,1,1,1,perhaps\n", "neither true nor false"),

@@ -63,6 +63,7 @@ class Agreement:
     def statement(self) -> str:
         largest = listing(self.outliers()) or self.describe(int(np.argmax(np.abs(self.pulls))))
         p_value = f"p = {self.p_value:.2g}" if self.p_value > 1e-6 else "p < 1e-6"
+        p_value = "p > 0.99" if self.p_value > 0.99 else p_value
         return f"χ² = {self.chi2:.1f} for {self.points:.0f} points ({p_value}). Largest pull: {largest}."
 
 

@@ -27,6 +27,7 @@ from calib.formats.tables.uncertainties import ErrorKeys, read_errors, total_err
 
 HOLD_OUT = "hold_out"
 """The column that marks held-out points. It is kept with the further columns, as 1 or 0."""
+_HELD = re.compile(r"h[oe]ld[ _-]?out", re.IGNORECASE)
 _TRUTHS = {
     "true": 1.0,
     "yes": 1.0,
@@ -121,6 +122,13 @@ def _name_column(table: TextTable) -> str | None:
     return table.find("observable") or next(others, None)
 
 
+def _x_of(table: TextTable) -> Array:
+    if (name := table.find("x")) is None:
+        return np.full(len(table), np.nan)
+    table.refuse(np.isinf(x := table.numbers(name)), name, "x is infinite", "Correct it, or leave it empty.")
+    return x
+
+
 def _value_column(table: TextTable) -> str:
     if (found := table.find("value")) is None:
         raise InputError(
@@ -168,9 +176,9 @@ def table_points(
             )
             raise InputError("there is no column 'observable'", file=table.source, remedy=remedy)
         texts = {key: ("",) * len(table) if name is None else table.text(name) for key, name in own.items()}
-        x = table.numbers(own["x"]) if own["x"] else np.full(len(table), np.nan)
+        x = _x_of(table)
         kept = {name: table.numbers(name) for name in keys.keep if name in table}
-        if held := table.find(HOLD_OUT):
+        if held := next(filter(_HELD.fullmatch, table.names), None):
             kept[HOLD_OUT] = _truths(table, held)
         for row, point in enumerate(column_points(table, value, errors, own["limit"], keys, notices)):
             name, group, label, unit = (texts[key][row] for key in ("name", "group", "label", "unit"))
@@ -234,7 +242,7 @@ def unmeasured_points(table: TextTable, keep: Sequence[str]) -> list[Point]:
             "has a column 'value', but lists what was not measured", file=table.source, remedy=remedy
         )
     texts = {key: table.text(name) for key in ("group", "label", "unit") if (name := table.find(key))}
-    x = table.numbers(name) if (name := table.find("x")) else np.full(len(table), np.nan)
+    x = _x_of(table)
     kept = {name: table.finite([name])[:, 0] for name in keep}
     blank = Point(table.source, "", 0.0, {}, (), None, "", {})
     return [
