@@ -187,10 +187,12 @@ def with_unmeasured(
 
 
 def unmeasured_places(term: Term) -> Data:
-    """Where the predicted observables lie. One that no table lists joins the data's group if there is only one."""
+    """Where the predicted observables lie. One without a group joins the data's, if those have only one."""
     listed, groups = term.unmeasured, set(term.data.groups)
     names = [name for name in term.predicted if name not in listed.observables]
     own = [next(iter(groups)) if len(groups) == 1 else f"{name} alone" for name in names]
+    if len(groups) == 1:
+        listed = replace(listed, groups=tuple(group or next(iter(groups)) for group in listed.groups))
     return stacked([listed, Data.from_errors(names, np.zeros(len(names)), 1.0, groups=own)]).select(
         term.predicted
     )

@@ -52,7 +52,7 @@ def kriging(line):
         "def line(x, a, b):\n    return a + b * x\n"
         f"def predict(a, b):\n    return {{f'y{{i}}': a + b * x for i, x in enumerate({X.tolist()})}}",
     )
-    table = pd.DataFrame({"observable": NAMES, "value": TRUE, "error": 0.05, "x": X})
+    table = pd.DataFrame({"observable": NAMES, "value": TRUE, "error": 0.05, "x": X, "group": "line"})
     table[FITTED].to_csv(line.folder / "data.csv", index=False)
     table[13:][["observable", "x"]].to_csv(line.folder / "unmeasured.csv", index=False)
     line.table = table
