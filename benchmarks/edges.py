@@ -5,6 +5,7 @@ from harness import main, part, table, timed
 
 import calib
 from calib.formats.tables.reader import read_table
+from calib.formats.samples.reader import open_samples
 from calib.inference.densities.chaining import tabulated
 
 SHAPES = {
@@ -27,7 +28,11 @@ def row(label, count):
     draws = getattr(rng, family)(size=(40 * count, size))
     source, unseen = np.split(draws[allowed(draws)], [count])
     samples = read_table(source, names)
-    prior, spent = timed(lambda: calib.chain(tabulated(samples, names), {name: name for name in names}))
+    prior, spent = timed(
+        lambda: calib.chain(
+            tabulated(open_samples(calib.Samples(samples)).rows(names)), {name: name for name in names}
+        )
+    )
     beyond = 1 - allowed(prior.draw(10_000, rng)).mean()
     notice = prior.notices[0].message.split(" of the")[0].lower() if prior.notices else "none"
     return label, f"{beyond:.2%}", f"{1 - prior.allowed(unseen).mean():.2%}", notice, f"{spent:.1f}"

@@ -62,7 +62,9 @@ from .formats.stored.export import (
 from .formats.stored.posterior import load_posterior as load_posterior, save_posterior as save_posterior
 from .inference.checkpoint import read_checkpoint as read_checkpoint
 from .inference.densities.chaining import chain as chain
-from .inference.densities.external import External as External
+from .inference.densities.outside import Along as Along
+from .inference.densities.outside import External as External
+from .formats.samples.reader import Samples as Samples
 from .inference.evidence import bayes_factor as bayes_factor
 from .inference.likelihoods.discrepancy import Discrepancy as Discrepancy
 from .inference.likelihoods.gaussian import GaussianLikelihood as GaussianLikelihood

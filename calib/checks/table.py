@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from calib.checks.bounds import check_bounds, check_convergence
+from calib.checks.data.fitted_density import check_fitted_density
 from calib.checks.data.influence import influence
+from calib.checks.data.outside import outside_results
 from calib.checks.data.predictive import check_predictions
 from calib.checks.data.repeated_data import check_repeated_data
 from calib.checks.data.source_range import check_source_range
@@ -72,12 +74,14 @@ CHECKS = {
     "modes": CheckEntry(check_modes, needs_convergence=True),
     "curves": CheckEntry(curve_bands),
     "predictions": CheckEntry(check_predictions),
+    "outside_results": CheckEntry(outside_results, needs_convergence=True),
     "error_budget": CheckEntry(error_budget),
     "emulator": CheckEntry(check_emulators),
     "failed_runs": CheckEntry(per_experiment(check_failed_runs)),
     "extrapolation": CheckEntry(per_experiment(check_extrapolation)),
     "repeated_data": CheckEntry(check_repeated_data),
     "source_range": CheckEntry(check_source_range),
+    "fitted_density": CheckEntry(check_fitted_density),
     "bounds": CheckEntry(check_bounds),
     "inputs": CheckEntry(check_inputs),
     "derived": CheckEntry(check_derived),

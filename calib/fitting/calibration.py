@@ -17,6 +17,7 @@ from calib.fitting.blocks import ModelLink, TermBlock, blocks_of
 from calib.fitting.curves import BoundCurve
 from calib.fitting.given import Quantities
 from calib.fitting.term import Term
+from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.pointwise import Pointwise
 
@@ -46,6 +47,12 @@ class Calibration:
     @property
     def fitted_terms(self) -> list[Term]:
         return [term for term in self.terms if len(term.data)]
+
+    @property
+    def outside(self) -> list[ExternalLikelihood]:
+        """Other people's results, among the further likelihoods."""
+        further = self.log_likelihood.terms if self.log_likelihood else ()
+        return [each for each in further if isinstance(each, ExternalLikelihood)]
 
     @property
     def surrogates(self) -> dict[Term, Surrogate]:

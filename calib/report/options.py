@@ -115,6 +115,8 @@ class Overlay(Settings):
     columns: dict[str, str] = Field(default_factory=dict)
     """The other's name for each of the study's that it calls otherwise."""
     weights: str | None = None
+    log_weights: str | None = None
+    skip: float | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -12,8 +12,8 @@ from calib.core.checks import Check
 from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Posterior
 from calib.formats.stored.posterior import load_posterior
-from calib.formats.tables.reader import read_table
-from calib.inference.densities.chaining import tabulated, weight_column
+from calib.formats.samples.reader import Samples, open_samples
+from calib.inference.densities.chaining import tabulated
 from calib.report.options import Overlay
 from calib.results.stored import read_folder
 
@@ -35,18 +35,18 @@ def open_findings(source: Any) -> Findings | None:
 
 def open_table(source: Any, wanted: Collection[str] = (), weights: str | None = None) -> Findings:
     """A table of samples as findings, with its `wanted` columns; by default, all that hold numbers."""
-    table = read_table(source)
+    table = open_samples(source if isinstance(source, Samples) else Samples(source, weights=weights))
     if wanted:
         names = [name for name in table.names if name in wanted]
     else:
-        names = [name for name in table.numeric_names if name not in ("", weight_column(table, (), weights))]
+        names = table.quantities
     if not names:
         raise InputError(
             f"none of its columns ({listing(table.names)}) is one of {listing(wanted) or 'numbers'}",
             file=table.source,
             remedy="Give the columns the names of the study's parameters.",
         )
-    return _of_posterior(tabulated(table, names, weights))
+    return _of_posterior(tabulated(table.rows(names)))
 
 
 def open_overlays(
@@ -60,7 +60,10 @@ def open_overlays(
             ours = {name: name for name in names if name not in overlay.columns}
             ours |= {theirs: name for name, theirs in overlay.columns.items()}
             path = folder / overlay.file
-            findings = open_findings(path) or open_table(path, ours, overlay.weights)
+            samples = Samples(
+                path, weights=overlay.weights, log_weights=overlay.log_weights, skip=overlay.skip
+            )
+            findings = open_findings(path) or open_table(samples, ours)
             positions(list(overlay.columns.values()), findings.posterior.names, "column")
             opened[marked(label, findings)] = replace(findings, posterior=_renamed(findings.posterior, ours))
     return opened

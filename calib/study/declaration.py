@@ -6,7 +6,7 @@ from typing import Any
 
 from calib.core.likelihood import Likelihood
 from calib.fitting.curves import Curve
-from calib.inference.densities.external import External
+from calib.inference.densities.outside import External
 from calib.runtime.pointwise import Pointwise
 from calib.study.base import BaseStudy
 from calib.study.derived import Derived

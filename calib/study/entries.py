@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from calib.core.arrays import Array
+from calib.core.checks import Check
 from calib.core.errors import InputError, collected, listing
 from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.priors import Described, Fixed, Prior, Uniform
-from calib.formats.tables.reader import TableSource, read_table
+from calib.formats.samples.reader import Samples, SampleSource, open_samples
 from calib.inference.densities.ties import FunctionConstraint, NormalCopula
 from calib.runtime.functions import BoundFunction
 from calib.study.base import BaseStudy
@@ -53,16 +54,20 @@ class FromSamples(Described):
     """The column `name` of a table of samples, cut at `low` and `high`. Columns of one table stay joint.
 
     Args:
-        source: A file, a DataFrame, or a mapping from names to columns.
+        source: A file, a DataFrame, or a mapping from names to columns; or a list of them, one for each chain.
         name: By default, the parameter's own.
-        weights: The column of weights: by default `weight` or `weights`, if there is one; "" for none.
+        weights, log_weights, skip, columns: As for `Samples`. What one parameter states holds for the whole table.
     """
 
-    source: TableSource
+    source: SampleSource
     name: str = ""
     weights: str | None = None
     low: float = -math.inf
     high: float = math.inf
+    _: KW_ONLY
+    log_weights: str | None = None
+    skip: float | None = None
+    columns: Sequence[str] | None = None
 
 
 Entry = Prior | Fixed | DesignRange | FromPosterior | FromSamples
@@ -118,7 +123,7 @@ def resolve(
             if isinstance(first.source, BaseStudy):
                 files.once(type(first.source).check, first.source)
             else:
-                parts.append(files.once(_chained, files, tuple(members), tuple(members.values())))
+                parts.append(files.once(_chained, tuple(members), tuple(members.values())))
                 resolved |= parts[-1].entries
     parameters = Parameters(
         {name: resolved[name] for name in entries if name in resolved},
@@ -158,10 +163,15 @@ def result_file(path: str | PathLike[str]) -> Path:
 
 def _identity(entry: FromPosterior | FromSamples) -> Hashable:
     """What two entries share if they come from the same draws."""
+    if isinstance(entry, FromSamples):
+        sources = Samples(entry.source).sources
+        return frozenset(result_file(one) if isinstance(one, str | PathLike) else id(one) for one in sources)
     source = entry.source
-    if isinstance(source, str | PathLike):
-        return isinstance(entry, FromSamples), result_file(source)
-    return id(source if isinstance(entry, FromSamples) else getattr(source, "posterior", source))
+    return (
+        result_file(source)
+        if isinstance(source, str | PathLike)
+        else id(getattr(source, "posterior", source))
+    )
 
 
 def _require_untied(names: Sequence[str], parameters: Parameters, joint: set[str]) -> None:
@@ -186,19 +196,29 @@ def _over_design(name: str, entry: DesignRange, ranges: Sequence[tuple[float, fl
     return Uniform(low, high, unit=entry.unit, label=entry.label)
 
 
-def _chained(files: Files, keys: Sequence[str], entries: Sequence[FromPosterior | FromSamples]) -> Parameters:
+def _samples(entries: Sequence[FromSamples]) -> Samples:
+    options: dict[str, Any] = {}
+    for key in "weights", "log_weights", "skip", "columns":
+        for value in (value for entry in entries if (value := getattr(entry, key)) is not None):
+            if options.setdefault(key, value) != value:
+                raise InputError(f"the columns of one table are given different {key}", remedy="Keep one.")
+    return Samples(entries[0].source, **options)
+
+
+def _chained(keys: Sequence[str], entries: Sequence[FromPosterior | FromSamples]) -> Parameters:
     from calib.inference.densities.chaining import chain, tabulated
     from calib.inference.densities.fitted_prior import FittedPrior
 
     members = dict(zip(keys, entries, strict=True))
     names = {name: entry.name or name for name, entry in members.items()}
+    notices: list[Check] = []
     if tables := [entry for entry in members.values() if isinstance(entry, FromSamples)]:
-        weights = {entry.weights for entry in tables if entry.weights is not None}
-        if len(weights) > 1:
-            raise InputError("the columns of one table are given different weights", remedy="Keep one.")
-        source = tabulated(
-            files.once(read_table, tables[0].source), names.values(), min(weights, default=None)
-        )
+        rows = open_samples(_samples(tables)).rows(list(names.values()))
+        source, notices = tabulated(rows), list(rows.notices)
+        if rows.unused:
+            message = f"The prior of {listing(names)} ignores the columns {listing(rows.unused, 12)} of {Path(rows.source).name}."
+            remedy = "If one of them weights the rows, name it as `weights` or `log_weights`."
+            notices.append(Check("inputs", "warn", message, remedy))
     else:
         source = sound_posterior(next(iter(members.values())).source)
     chained = chain(source, names, {name: (entry.low, entry.high) for name, entry in members.items()})
@@ -212,7 +232,7 @@ def _chained(files: Files, keys: Sequence[str], entries: Sequence[FromPosterior 
         for name, prior in chained.priors.items()
         if isinstance(prior, FittedPrior)
     }
-    described = replace(chained, entries=priors)
+    described = replace(chained, entries=priors, notices=(*notices, *chained.notices))
     _ = described.allowed_share
     return described
 

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from calib.checks.data.source_range import FAIL_BEYOND, WARN_BEYOND
 from calib.core.arrays import Array, positions
 from calib.core.checks import Check
 from calib.core.data import Data
-from calib.core.errors import InputError, collected
+from calib.core.errors import InputError, collected, did_you_mean, located
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.patterns import matching
 from calib.core.prediction import ConstantModel
 from calib.fitting.calibration import Calibration
-from calib.fitting.curves import Curve
-from calib.inference.densities.external import External, ExternalLikelihood
+from calib.fitting.curves import BoundCurve, Curve
+from calib.inference.densities.along import AlongLikelihood, GriddedCurve
+from calib.inference.densities.external import ExternalLikelihood
+from calib.inference.densities.outside import External
 from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.composition import Joined, reading
 from calib.runtime.functions import BoundFunction
@@ -36,20 +39,29 @@ def with_functions(
     with collected(problems):
         if study.log_likelihood:
             parts.append(_likelihood(study.log_likelihood, probe, predicted, calibration))
+    for name, curve in study.curves.items():
+        with collected(problems, place=f"curves.{name}"):
+            curves[name] = curve.bind(probe, predicted, list(_measurements(curve, calibration)))
     with collected(problems):
         derived = study.derived.model(probe, predicted) if study.derived else None
         offered = Joined.of({term.name: term.forward for term in calibration.terms}, derived)
         offered = offered.select([name for name in offered.observables if name not in probe])
-        for external in study.external:
+        for number, external in enumerate(study.external, 1):
             with collected(problems):
                 # The density is the same before and after the emulators are fitted.
                 bound = files.once(_density, external, tuple(probe), offered.observables)
-                needed = [name for name in bound.density.names if name not in probe]
-                parts.append(replace(bound, derived=offered.select(needed) if needed else None))
+                if not external.name and len(study.external) > 1:
+                    bound = replace(bound, name=str(number))
+                if not (point := external.point):
+                    needed = [name for name in bound.density.names if name not in probe]
+                    bound = replace(bound, derived=offered.select(needed) if needed else None)
+                elif point.curve in curves or point.curve not in study.curves:
+                    with located(None, f"{external.place}.along"):
+                        bound = _along(bound, point.curve, curves, probe, calibration)
+                else:
+                    continue
+                parts.append(bound)
                 notices += bound.notices
-    for name, curve in study.curves.items():
-        with collected(problems, place=f"curves.{name}"):
-            curves[name] = curve.bind(probe, predicted, list(_measurements(curve, calibration)))
     own = parts[0] if len(parts) == 1 else LikelihoodSum(tuple(parts)) if parts else None
     return replace(
         calibration, log_likelihood=own, derived=derived, curves=curves, solvers=study.solvers
@@ -60,6 +72,42 @@ def _density(
     external: External, parameters: Sequence[str], observables: tuple[str, ...]
 ) -> ExternalLikelihood:
     return external.likelihood(parameters, ConstantModel(observables, np.zeros(len(observables))))
+
+
+def _along(
+    bound: ExternalLikelihood,
+    name: str,
+    curves: Mapping[str, BoundCurve],
+    probe: Mapping[str, Array],
+    calibration: Calibration,
+) -> AlongLikelihood:
+    if name not in curves:
+        raise InputError(
+            f"there is no curve {name!r}", remedy=did_you_mean(name, curves) or "Add it to [curves]."
+        )
+    curve = curves[name]
+    if _is_emulated(curve.upstream.select(curve.function.outputs), probe, calibration):
+        raise InputError(
+            f"the curve {name} takes an emulated observable, whose error would be ignored",
+            remedy="Compute the curve by a function or a solver, or match the samples to a derived quantity.",
+        )
+    x, columns = np.unique(np.asarray(curve.curve.x), return_index=True)
+    given, notices = bound.theirs.samples[:, 0], bound.notices
+    share = float(np.mean((given <= x[0]) | (given >= x[-1])))
+    cause = f"{share:.0%} of the samples of {bound.density.names[0]} lie beyond the curve's x, {x[0]:g} to {x[-1]:g}"
+    remedy = "Widen the curve's x, and check that x and y are the right columns, in its units."
+    if share > FAIL_BEYOND:
+        raise InputError(cause, remedy=remedy)
+    if share > WARN_BEYOND:
+        notices += (Check("inputs", "warn", f"{bound.label}: {cause}, and are ruled out.", remedy),)
+    gridded = GriddedCurve(name, x, curve.values, columns, curve.parameters, curve.function.fingerprint)
+    return AlongLikelihood(bound.theirs, None, bound.content, notices, bound.name, curve=gridded)
+
+
+def _is_emulated(upstream: Joined, probe: Mapping[str, Array], calibration: Calibration) -> bool:
+    return upstream.predict(probe).covariance is not None or any(
+        calibration.terms[index].surrogate for index, _ in upstream.sources.values()
+    )
 
 
 def _likelihood(
@@ -74,9 +122,7 @@ def _likelihood(
     function = reading(BoundFunction.bind(given, list(probe), predicted.observables), predicted, probe)
     upstream = predicted.select(function.outputs)
     outputs = upstream.predict(probe)
-    if outputs.covariance is not None or any(
-        calibration.terms[index].surrogate for index, _ in upstream.sources.values()
-    ):
+    if _is_emulated(upstream, probe, calibration):
         raise InputError(
             "takes an emulated observable, whose error a log-likelihood function would ignore",
             file=function.origin,

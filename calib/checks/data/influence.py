@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calib.checks.data.omission import Omission, Omissions, Part, largest_shift, leave_out, unjudged
+from calib.checks.data.omission import (
+    Omission,
+    Omissions,
+    Part,
+    largest_shift,
+    leave_out,
+    outside_parts,
+    unjudged,
+)
 from calib.core.checks import Check, Skipped
 from calib.core.errors import listing
 from calib.core.posterior import Posterior
@@ -16,7 +24,7 @@ from calib.runtime.parallel import Workers
 
 
 class Influence(Omissions):
-    """With one omission for each fitted observable."""
+    """With one omission for each fitted observable and outside result."""
 
 
 def influence(
@@ -27,7 +35,7 @@ def influence(
         Part(term.qualified(name), term, np.array([row]))
         for term in calibration.terms
         for row, name in enumerate(term.data.observables)
-    ]
+    ] + outside_parts(calibration)
     if not parts:
         return (
             Skipped("A log-likelihood function has no single observables to leave out.")

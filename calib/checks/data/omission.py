@@ -10,7 +10,7 @@ from scipy import special
 
 from calib.core.arrays import Array, Indices
 from calib.core.checks import Check, Finding
-from calib.core.likelihood import Misfit
+from calib.core.likelihood import LikelihoodSum, Misfit
 from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
@@ -18,21 +18,28 @@ from calib.fitting.fit import Fit
 from calib.fitting.linear import leading_directions
 from calib.fitting.refits import fit_workers, seed_for
 from calib.fitting.term import Term
+from calib.inference.densities.difference import chance_of_no_difference
+from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.sampling.proposals.mixtures import resample
 
 MOST_REFITS = 24
 _FEWEST_EFFECTIVE, _PARETO_LIMIT = 200, 0.5
 """At the usual limit of 0.7, smoothed weights can miss a quarter of a shift, and a refit is cheap."""
 _MOST_ENTRIES, _MOST_WORK = 10_000_000, 2e10
-_REPLICATES = 40_000
+_REPLICATES, _OUTSIDE_DRAWS = 40_000, 2000
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     label: str
     term: Term | None
-    """None for the user's log-likelihood."""
+    """None for an outside result, and for the user's log-likelihood."""
     rows: Indices
+    outside: ExternalLikelihood | None = None
+
+
+def outside_parts(calibration: Calibration) -> list[Part]:
+    return [Part(each.label, None, np.arange(len(each.compared)), each) for each in calibration.outside]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +87,12 @@ def _p_value(given: Misfit, dimensions: int, rng: np.random.Generator) -> float:
     return float(max(special.chdtrc(len(mean), chi2), beyond / _REPLICATES if beyond > 2 else 0))
 
 
-def leave_out(fit: Fit, parts: Sequence[Part], *, refit: bool) -> tuple[Omission, ...]:
+def leave_out(
+    fit: Fit, parts: Sequence[Part], *, refit: bool, most: int = MOST_REFITS
+) -> tuple[Omission, ...]:
     """Reweight, and fit again where that is unreliable, or everywhere if `refit`; the least even weights go first."""
     calibration = fit.calibration
-    found: dict[Part, tuple[float, Omission]] = {}
+    found = {part: _reweighted_outside(fit, part, part.outside) for part in parts if part.outside}
     for term in calibration.terms:
         if own := [part for part in parts if part.term is term]:
             block = calibration.block_of(term)
@@ -97,7 +106,7 @@ def leave_out(fit: Fit, parts: Sequence[Part], *, refit: bool) -> tuple[Omission
                     block.likelihood.log_conditional(points, block.rows(term)[part.rows], given),
                 )
     doubtful = [part for part in parts if refit or part not in found or not found[part][1].change.reliable]
-    doubtful = sorted(doubtful, key=lambda part: found[part][0] if part in found else 0)[:MOST_REFITS]
+    doubtful = sorted(doubtful, key=lambda part: found[part][0] if part in found else 0)[:most]
     refits = fit_workers(calibration, fit.workers).map(partial(_refitted, fit), doubtful, "Leaving out data")
     omissions = {part: omission for part, (_, omission) in found.items()} | dict(
         zip(doubtful, refits, strict=True)
@@ -130,17 +139,44 @@ def _reweighted(fit: Fit, part: Part, given: Misfit, log_densities: Array) -> tu
     return weights.ess, Omission(change, len(part.rows), False, p_value)
 
 
+def _without(calibration: Calibration, outside: ExternalLikelihood | None) -> Calibration:
+    """Without one outside result, or else without the user's own log-likelihood."""
+    others = tuple(each for each in calibration.quantities.further if each is not outside)
+    kept = others if outside else tuple(calibration.outside)
+    return replace(calibration, log_likelihood=LikelihoodSum(kept) if kept else None)
+
+
+def _reweighted_outside(fit: Fit, part: Part, outside: ExternalLikelihood) -> tuple[float, Omission]:
+    calibration, rng = fit.calibration, np.random.default_rng(seed_for(fit.seed, part.label))
+    draws = fit.draws(_OUTSIDE_DRAWS)
+    points = calibration.parameters.points(draws)
+    # The whole likelihood, since other outside results may be conditioned on this one.
+    before, after = (
+        each.likelihood.log_likelihood(points) for each in (calibration, _without(calibration, outside))
+    )
+    with np.errstate(invalid="ignore"):
+        ratios = np.where(np.isfinite(before), after - before, -np.inf)
+    # Weights cannot bring back what a hard edge of the samples has ruled out.
+    cuts = np.isinf(outside.log_likelihood(fit.prior_points)).any()
+    change, weights = fit.reweight(part.label, ratios, _PARETO_LIMIT, np.inf if cuts else _FEWEST_EFFECTIVE)
+    rest = calibration.parameters.points(draws[resample(weights.values, len(draws), rng)])
+    return weights.ess, Omission(change, len(part.rows), False, chance_of_no_difference(outside, rest, rng))
+
+
 def _refitted(fit: Fit, part: Part) -> Omission:
     calibration = fit.calibration
     term = part.term
     if term is None:
-        rest = replace(calibration, log_likelihood=None)
+        rest = _without(calibration, part.outside)
     else:
         others = np.delete(np.array(term.data.observables, dtype=object), part.rows)
         rest = calibration.with_term(replace(term, data=term.data.select(list(others))))
     without = fit.refit(rest, part.label)
     change = fit.change_to(without, part.label)
-    p_value = np.nan
+    p_value, rng = np.nan, np.random.default_rng(seed_for(fit.seed, part.label))
+    if part.outside:
+        points = calibration.parameters.points(without.draws(_OUTSIDE_DRAWS))
+        p_value = chance_of_no_difference(part.outside, points, rng)
     if term is not None:
         (given,) = _given_the_rest(
             calibration,
@@ -148,7 +184,6 @@ def _refitted(fit: Fit, part: Part) -> Omission:
             without.draws(min(_affordable(calibration.block_of(term), [part]), 1000)),
             [part],
         )
-        rng = np.random.default_rng(seed_for(fit.seed, part.label))
         p_value = _p_value(given, len(change.shift), rng) if len(given.residuals) else 0.0
     return Omission(change, len(part.rows), True, p_value)
 

@@ -8,7 +8,6 @@ from calib.core.arrays import Array
 from calib.core.checks import Check
 from calib.core.errors import listing
 from calib.fitting.fit import Fit
-from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.densities.fitted_prior import FittedPrior
 
 WARN_BEYOND, FAIL_BEYOND = 0.05, 0.5
@@ -43,16 +42,12 @@ def check_source_range(fit: Fit) -> Check | None:
 
 def _fitted_quantities(fit: Fit) -> Iterator[tuple[str, tuple[float, float], Array, Array | float]]:
     """Each one's name, the range of its samples, and its values in the posterior with their slack."""
-    points, own = fit.posterior_points, fit.calibration.log_likelihood
-    external = [term for term in (own.terms if own else ()) if isinstance(term, ExternalLikelihood)]
-    sources = [(fit.calibration.parameters, None), *((term.density, term.derived) for term in external)]
-    for density, model in sources:
-        prediction = model.predict(points) if model else None
-        for name, prior in density.priors.items():
-            if not isinstance(prior, FittedPrior):
-                continue
-            if prediction and name in prediction.observables:
-                slack = _MODEL_ERRORS * prediction.select([name]).sd[:, 0]
-                yield name, prior.sampled, prediction[name], slack
-            else:
-                yield name, prior.sampled, np.asarray(points[name]), 0.0
+    points, rng = fit.posterior_points, np.random.default_rng([fit.seed, 7])
+    for name, prior in fit.calibration.parameters.priors.items():
+        if isinstance(prior, FittedPrior):
+            yield name, prior.sampled, np.asarray(points[name]), 0.0
+    for each in fit.calibration.outside:
+        values, errors = each.places(points, rng)
+        for column, name in enumerate(each.density.names):
+            low, high = each.theirs.ranges[:, column]
+            yield f"{name} in {each.label}", (low, high), values[:, column], _MODEL_ERRORS * errors[:, column]

@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calib.checks.data.omission import Omission, Omissions, Part, largest_shift, leave_out, unjudged
+from calib.checks.data.omission import (
+    Omission,
+    Omissions,
+    Part,
+    largest_shift,
+    leave_out,
+    outside_parts,
+    unjudged,
+)
 from calib.core.checks import Check, Skipped
 from calib.core.errors import listing
 from calib.core.posterior import Posterior
@@ -21,7 +29,7 @@ class Tension(Omissions):
 def tension(
     calibration: Calibration, posterior: Posterior, *, seed: int = 0, workers: Workers | None = None
 ) -> Tension | Skipped:
-    """Leave each experiment and group of the `calibration` out of its `posterior`, and predict it from the
+    """Leave each experiment, group and outside result of the `calibration` out of its `posterior`, and predict it from the
     rest.
     """
     if not calibration.likelihood.terms:
@@ -32,7 +40,7 @@ def tension(
         )
     omissions = leave_out(Fit(calibration, posterior, seed, workers or Workers(1)), parts, refit=True)
     names = calibration.parameters.names
-    return Tension(names, omissions, _verdict(names, omissions))
+    return Tension(names, omissions, agreement(names, omissions))
 
 
 def _data_sets(calibration: Calibration) -> Iterator[Part]:
@@ -44,11 +52,12 @@ def _data_sets(calibration: Calibration) -> Iterator[Part]:
         for group in groups if len(groups) > 1 else ():
             rows = np.flatnonzero([label == group for label in term.data.groups])
             yield Part(term.qualified(group or "the points without a group"), term, rows)
-    if calibration.log_likelihood and several:
+    yield from outside_parts(calibration) if several else ()
+    if len(calibration.quantities.further) > len(calibration.outside) and several:
         yield Part("the log-likelihood function", None, np.arange(0))
 
 
-def _verdict(names: Sequence[str], omissions: Sequence[Omission]) -> Check:
+def agreement(names: Sequence[str], omissions: Sequence[Omission]) -> Check:
     judged = sorted(
         (omission for omission in omissions if omission.change.reliable and not np.isnan(omission.p_value)),
         key=lambda omission: omission.p_value,

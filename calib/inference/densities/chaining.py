@@ -1,7 +1,6 @@
 """Draws as a density: a smooth prior for each quantity, a dependence to tie them, and their hard edges."""
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -13,9 +12,10 @@ from calib.core.checks import Check
 from calib.core.errors import InputError, listing
 from calib.core.parameters import Parameters
 from calib.core.posterior import Diagnostics, Posterior, Quantity
-from calib.formats.tables.reader import TextTable
+from calib.formats.samples.reader import WeightedRows
 from calib.inference.densities.dependence import MixtureDependence
 from calib.inference.densities.fitted_prior import FittedPrior
+from calib.inference.densities.independence import fit_ties
 from calib.inference.densities.support import Support, stray_share
 from calib.inference.densities.ties import normal_scores
 from calib.inference.diagnostics import ess_and_r_hat
@@ -97,8 +97,9 @@ def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess:
     rows = np.linspace(0, len(source) - 1, min(len(source), _MOST_FITTED)).astype(int)
     unit = np.column_stack([priors[name].to_unit(columns[name][rows]) for name in names])
     plain = np.column_stack([priors[name].on_axis(columns[name][rows]) for name in names])
-    smooth = MixtureDependence.fit(names, unit, plain, min(ess, len(rows)))
-    fitted = Parameters(priors, (smooth,) if len(names) > 1 else ())
+    smooth, ties = fit_ties(names, unit, plain, min(ess, len(rows)))
+    fitted = Parameters(priors, ties)
+    low, high = np.transpose([prior.seen for prior in priors.values()])
     # A fixed stream, since the same draws must always give the same prior.
     rng = np.random.default_rng(0)
     support, cube = Support.around(names, source), qmc.Sobol(len(names), rng=rng).random(_TRIAL_DRAWS)
@@ -109,7 +110,8 @@ def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess:
     def trial_draws() -> Array:
         values = fitted.from_unit(cube)
         kept = values[fitted.allowed(values)]
-        return np.vstack([kept, fitted.draw(len(cube) - len(kept), rng)])
+        values = np.vstack([kept, fitted.draw(len(cube) - len(kept), rng)])
+        return np.asarray(values[((values >= low) & (values <= high)).all(axis=1)])
 
     def inside(unit: Array) -> Mask:
         pairs = zip(names, normal_scores(unit).T, strict=True)
@@ -132,13 +134,9 @@ def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess:
     return replace(fitted, notices=(Check("fitted_density", "warn", message, remedy),))
 
 
-def tabulated(table: TextTable, columns: Iterable[str], weights: str | None = None) -> Posterior:
-    """Some `columns` of a table of samples as equally weighted draws, under the table's names.
-
-    `weights` names a column. By default that is `weight` or `weights`, if there is one; "" means none.
-    """
-    names = tuple(dict.fromkeys(columns))
-    draws, shares = table.finite(names), _weights(table, names, weights)
+def tabulated(table: WeightedRows) -> Posterior:
+    """Weighted rows as equally weighted draws, under the table's names."""
+    names, draws, shares = table.names, table.draws, table.shares
     # Repeated rows, as a Metropolis chain or resampling leaves them, count as one heavier row.
     rows = np.unique(draws, axis=0, return_inverse=True)[1].ravel()
     # In one rounded column, though, equal values are no sign of a repeated draw.
@@ -169,32 +167,3 @@ def _unrounded(values: Array, offsets: Array) -> Array:
         return values
     spread = values + step * offsets
     return np.where((spread < values.min()) | (spread > values.max()), values - step * offsets, spread)
-
-
-def weight_column(table: TextTable, used: tuple[str, ...], weights: str | None) -> str:
-    """The column of weights, or "" for none. One that only looks like weights must be declared."""
-    if weights is not None:
-        return weights
-    likely = [
-        name
-        for name in table.names
-        if name not in used and ("weight" in name.lower() or name.lower() in ("w", "wt", "logw", "logwt"))
-    ]
-    if len(likely) > 1 or (likely and likely[0].lower() not in ("weight", "weights")):
-        raise InputError(
-            f"{listing(map(repr, likely))} may hold the samples' weights",
-            file=table.source,
-            remedy='Name the column of plain weights, not their logarithms, as `weights`, or set weights = "" '
-            "if the rows count equally.",
-        )
-    return likely[0] if likely else ""
-
-
-def _weights(table: TextTable, used: tuple[str, ...], weights: str | None) -> Array:
-    if not (name := weight_column(table, used, weights)):
-        return np.full(len(table), 1 / len(table))
-    values = table.finite([name])[:, 0]
-    table.refuse(values < 0, name, "the weight is negative", "Give plain weights, not their logarithms.")
-    if not values.any():
-        raise InputError(f"every weight in {name!r} is zero", file=table.source)
-    return np.asarray(values / math.fsum(values))

@@ -12,6 +12,7 @@ from scipy import optimize, special
 
 from calib.core.arrays import Array, Mask
 from calib.core.scalar_mixture import ScalarMixture
+from calib.inference.densities.support import random_half
 from calib.inference.densities.ties import EDGE, normal_scores
 
 Fit = TypeVar("Fit")
@@ -140,27 +141,45 @@ class MixtureDependence:
     margins: tuple[ScalarMixture, ...]
     ends: Array
     """The quantiles at which each prior is cut, (2, names)."""
+    source: Array
+    """The latent values of the draws that it was fitted to, which are worth `ess`."""
+    ess: float
     is_copula: bool = True
 
     @classmethod
-    def fit(cls, names: tuple[str, ...], unit: Array, plain: Array, ess: float) -> "MixtureDependence":
-        """The copula of draws, given as quantiles of their priors and as `plain` values."""
+    def fit(
+        cls, names: tuple[str, ...], unit: Array, plain: Array, ess: float
+    ) -> tuple[float, "MixtureDependence"]:
+        """The information criterion and the copula of draws, given as quantiles of their priors and as `plain` values."""
         whole = np.repeat([[0.0], [1.0]], len(names), axis=1)
         if len(names) == 1:
             normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
-            return cls(names, normal, normal.margins, whole)
+            return 0.0, cls(names, normal, normal.margins, whole, normal_scores(unit), ess)
 
         def best_on(points: Array) -> tuple[float, MixtureDependence]:
             def with_components(components: int) -> tuple[float, MixtureDependence]:
                 mixture = LatentMixture.fit(points, components)
-                copula = cls(names, mixture, mixture.margins, whole)
+                copula = cls(names, mixture, mixture.margins, whole, points, ess)
                 return mixture.free * math.log(ess) - 2 * ess * float(copula.log_density(unit).mean()), copula
 
             return best_size(with_components, _SIZES)
 
         # Normal scores suit skewed and bounded shapes; the values themselves keep modes and ridges apart.
         fits = best_on(normal_scores(unit)), best_on((plain - plain.mean(axis=0)) / plain.std(axis=0))
-        return min(fits, key=lambda fit: fit[0])[1]
+        cost, best = min(fits, key=lambda fit: fit[0])
+        return cost, replace(best, source=best._latent(unit))
+
+    def log_errors(self, unit: Array, rng: np.random.Generator) -> Array:
+        """A draw of the error that the finite number of draws leaves in the log density at each point.
+
+        That is half the difference between the fits to two halves of them.
+        """
+        half, latent = random_half(self.source, self.ess, rng), self._latent(unit)
+        first, second = (
+            LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3).log_density(latent)
+            for rows in (half, ~half)
+        )
+        return np.asarray((first - second) / 2)
 
     def within(
         self, inside: Callable[[Array], Mask], unit: Array, ess: float, rng: np.random.Generator
@@ -207,7 +226,9 @@ class MixtureDependence:
             np.linalg.cholesky(roots @ roots.transpose(0, 2, 1)).astype(float),
         )
         names, margins = zip(*((self.names[index], self.margins[index]) for index in order), strict=True)
-        return MixtureDependence(names, mixture, margins, limits[:, order], is_copula=False)
+        return MixtureDependence(
+            names, mixture, margins, limits[:, order], self.source[:, order], self.ess, False
+        )
 
     @cached_property
     def _tables(self) -> list[tuple[Array, Array]]:

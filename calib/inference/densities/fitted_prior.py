@@ -18,6 +18,8 @@ from calib.inference.densities.ties import EDGE
 _END_DRAWS, _TAPER = 50, 1.7
 """The draws in each of the two groups that test for a hard edge, and the largest ratio of their spans at one.
 The last 50 draws span 1.0 ± 0.2 times as much as the 50 before them at a hard edge, and 4 in a normal tail."""
+_HEAVY = 4
+"""How many times the mean weight the last draws must have for their end to be one of sampling."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class FittedPrior(Prior):
     """The range of the draws. Beyond it the tails are an extrapolation."""
     measurements: tuple[str, ...] = field(default=(), repr=False, compare=False)
     """The measurements that the draws rest on, where they are known."""
+    seen: tuple[float, float] = field(default=(-math.inf, math.inf), repr=False)
+    """Where heavily weighted draws give out, if they do. That they are missing beyond says nothing of the density."""
 
     def __post_init__(self) -> None:
         if not (self.low < self.high and self.cut[1] > 0):
@@ -48,13 +52,22 @@ class FittedPrior(Prior):
         edges = np.union1d(edges, np.linspace(edges[0], edges[-1], 18)[1:-1])
         spans_decades = draws.min() >= 0 and edges[0] > 0 and edges[-1] > 30 * edges[0]
         low, high = _bound(draws, ess, quantity.low), -_bound(-draws, ess, -quantity.high)
-        quantity = replace(quantity, low=low, high=high)
-        fits = [
-            best_size(_Histogram(draws, edges, ess, quantity, logarithmic).fit, range(1, 9))
-            for logarithmic in ([False, True] if spans_decades else [False])
-        ]
+        seen = _seen_from(draws, ess, quantity.low), -_seen_from(-draws, ess, -quantity.high)
+        within = replace(quantity, low=max(low, seen[0]), high=min(high, seen[1]))
+        fits = []
+        for logarithmic in [False, True] if spans_decades else [False]:
+            histogram = _Histogram(draws, edges, ess, within, logarithmic)
+            fits.append(best_size(histogram.fit, range(1, 9)))
+            # Tails are heavy only where the draws show it, since dividing by a prior magnifies them.
+            fits.append(histogram.fit(len(fits[-1][1].weights), normal=True))
         best, sampled = min(fits, key=lambda fit: fit[0])[1], (float(draws.min()), float(draws.max()))
-        return replace(best, unit=quantity.unit, label=quantity.label, sampled=sampled)
+        low, high = (
+            quantity.low if seen[0] > -math.inf else low,
+            quantity.high if seen[1] < math.inf else high,
+        )
+        return replace(
+            best, low=low, high=high, unit=quantity.unit, label=quantity.label, sampled=sampled, seen=seen
+        )
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -98,6 +111,14 @@ def _bound(draws: Array, ess: float, declared: float) -> float:
     return float(max(first - spacing, 0.0) if first >= 0 else first - spacing)
 
 
+def _seen_from(draws: Array, ess: float, declared: float) -> float:
+    """The lowest draw, if the draws thin out towards it while their weights grow; or else minus infinity."""
+    distinct, repeats = np.unique(draws, return_counts=True)
+    heavy = repeats[: _END_DRAWS // 5].mean() > _HEAVY * repeats.mean()
+    thin = _bound(distinct, max(ess, len(distinct) / _HEAVY), declared) == declared
+    return float(distinct[0]) if heavy and thin and distinct[0] > declared else -math.inf
+
+
 def _on_axis(values: Array, logarithmic: bool) -> Array:
     return np.log(np.maximum(values, np.finfo(float).tiny)) if logarithmic else values
 
@@ -110,7 +131,7 @@ class _Histogram:
     quantity: Quantity
     logarithmic: bool
 
-    def fit(self, size: int) -> tuple[float, FittedPrior]:
+    def fit(self, size: int, normal: bool = False) -> tuple[float, FittedPrior]:
         """The mixture of `size` components nearest in Hellinger distance, and its information criterion."""
         low, high = self.quantity.low, self.quantity.high
         shares = np.bincount(np.searchsorted(self.edges, self.draws), minlength=len(self.edges) + 1)
@@ -121,7 +142,8 @@ class _Histogram:
 
         def mixture(free: Array) -> ScalarMixture:
             logits, centres, log_scales = free[1:].reshape(3, size)
-            return ScalarMixture(special.softmax(logits), centres, np.exp(log_scales), 1 / free[0])
+            df = math.inf if normal else 1 / free[0]
+            return ScalarMixture(special.softmax(logits), centres, np.exp(log_scales), df)
 
         def misfit(free: Array) -> Array:
             masses = np.maximum(np.diff(mixture(free).cdf(edges)), 1e-300)
@@ -141,4 +163,4 @@ class _Histogram:
             for numbers in (best.weights, middle + width * best.centres, width * best.scales)
         )
         prior = FittedPrior(weights, centres, scales, float(best.df), low, high, self.logarithmic)
-        return 2 * found.cost * self.ess + 3 * size * math.log(self.ess), prior
+        return 2 * found.cost * self.ess + (3 * size - normal) * math.log(self.ess), prior

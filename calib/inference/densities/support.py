@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import spatial, special
 
-from calib.core.arrays import Array, Mask, Points, as_matrix
+from calib.core.arrays import Array, Indices, Mask, Points, as_matrix
 
 _MOST_EDGES, _STARTS, _STEPS, _SEARCHED = 12, 4, 25, 4000
 _BY_CHANCE = 12
@@ -131,10 +131,21 @@ def _halves(source: Array, ess: float) -> list[Array]:
 
     The first only marks places, and is made distinct. The second measures shares, and keeps its repeats.
     """
-    _, firsts, which = np.unique(source, axis=0, return_index=True, return_inverse=True)
-    half = firsts.argsort().argsort() // max(1, int(4 * len(firsts) / ess) - 3) % 2 == 0
-    halves = source[np.sort(firsts[half])], source[~half[which.ravel()]]
+    firsts, which, runs = _runs(source, ess)
+    halves = source[np.sort(firsts[runs % 2 == 0])], source[runs[which] % 2 == 1]
     return [rows[:: math.ceil(len(rows) / _SEARCHED)] for rows in halves]
+
+
+def random_half(source: Array, ess: float, rng: np.random.Generator) -> Mask:
+    """Half of the draws, independent of the other half."""
+    _, which, runs = _runs(source, ess)
+    return np.asarray(rng.permutation(runs.max() + 1)[runs[which]] % 2 == 0)
+
+
+def _runs(source: Array, ess: float) -> tuple[Indices, Indices, Indices]:
+    """The first row of each distinct draw, each row's distinct draw, and the run of neighbours that this is in."""
+    _, firsts, which = np.unique(source, axis=0, return_index=True, return_inverse=True)
+    return firsts, which.ravel(), firsts.argsort().argsort() // max(1, int(4 * len(firsts) / ess) - 3)
 
 
 def _beyond(edge: Array, terms: Array) -> float:

@@ -1,7 +1,7 @@
 """Turning a study file into the same objects that a script would build."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from calib.core.settings import parse, read_toml
 from calib.emulation.settings import EmulatorSettings
 from calib.formats.measurements.reader import read_data
 from calib.formats.runs.reader import run_files
-from calib.inference.densities.external import External
+from calib.formats.samples.chains import files_of
+from calib.formats.tables.sources import find_paths
+from calib.inference.densities.outside import External
 from calib.inference.likelihoods.discrepancy import Discrepancy, columns_of
 from calib.inference.sampling.settings import SamplerSettings
 from calib.report.provenance import Provenance
@@ -108,7 +110,7 @@ class _Loader:
         parameters: dict[str, Any] = dict.fromkeys(spec.parameters)
         for name, given in spec.parameters.items():
             with collected(self.problems, place=f"parameters.{name}"):
-                parameters[name] = parse_entry(given, self._open_result, self._locate)
+                parameters[name] = parse_entry(given, self._open_result, self._samples)
         declared: dict[str, ExperimentTables] = dict(spec.experiments)
         if any(getattr(spec, key) is not None for key in ExperimentTables.model_fields):
             declared = {"main" if declared else "": spec, **declared}
@@ -133,10 +135,7 @@ class _Loader:
         common["external"], common["curves"] = [], {}
         for name, table in spec.external.items():
             with collected(self.problems):
-                outside = parse(ExternalSpec, table, place=f"external.{name}")
-                common["external"].append(
-                    External(self._locate(outside.file), outside.columns, outside.weights, name)
-                )
+                common["external"].append(self._external(name, table))
         for name, table in spec.curves.items():
             with collected(self.problems, place=f"curves.{name}"):
                 curve = parse(CurveSpec, table)
@@ -157,6 +156,13 @@ class _Loader:
                 study.report.plugins()
                 _ = Binding(study, whole=False).outline
         return study
+
+    def _external(self, name: str, table: dict[str, Any]) -> External:
+        keys, priors = dict(parse(ExternalSpec, table, place=f"external.{name}")), {}
+        for key, given in keys["their_prior"].items():
+            with located(None, f"external.{name}.their_prior.{key}"):
+                priors[key] = parse_entry(given, self._open_result, self._samples)
+        return External(self._samples(keys.pop("file")), name=name, **keys | {"their_prior": priors})
 
     def _experiment(self, name: str, tables: ExperimentTables) -> Experiment | None:
         place = f"experiments.{name}" if name else ""
@@ -223,6 +229,11 @@ class _Loader:
     def _locate(self, file: str) -> Path:
         self.files.append(self.folder / file)
         return self.folder / file
+
+    def _samples(self, names: Sequence[str]) -> list[Path]:
+        paths = find_paths(names, self.folder)
+        self.files += [file for path in paths for file in files_of(path)]
+        return paths
 
     def _open_result(self, file: str) -> Posterior | BaseStudy:
         path, waiting = self.folder / file, (*self.waiting, self.path.resolve())

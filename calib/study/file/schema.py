@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,10 +12,11 @@ from pydantic import BeforeValidator, Field, model_validator
 from calib.core.errors import InputError, did_you_mean
 from calib.core.posterior import Posterior, Quantity
 from calib.core.priors import Fixed, LogNormal, LogUniform, Normal, ScipyPrior, Uniform
-from calib.core.settings import Settings
+from calib.core.settings import Settings, parse
 from calib.fitting.curves import Curve
 from calib.formats.measurements.reader import DataSource
 from calib.formats.runs.files import RunFiles
+from calib.inference.densities.outside import Along
 from calib.study.base import BaseStudy
 from calib.study.entries import DesignRange, Entry, FromPosterior, FromSamples
 
@@ -116,10 +117,20 @@ class PriorSpec(Settings):
     vectorised: bool = True
 
 
-class ExternalSpec(Settings):
-    file: str
-    columns: dict[str, str] | None = None
+class SamplesSpec(Settings):
+    """The keys that say how samples are read."""
+
+    file: Patterns
     weights: str | None = None
+    log_weights: str | None = None
+    skip: float | None = None
+    columns: tuple[str, ...] | None = None
+
+
+class ExternalSpec(SamplesSpec):
+    columns: dict[str, str] | tuple[str, ...] | None = None  # type: ignore[assignment]
+    their_prior: Table = Field(default_factory=dict)
+    along: Along | None = None
 
 
 class AxisSpec(Settings):
@@ -167,14 +178,18 @@ class DerivedSpec(FunctionSpec):
 
 
 def parse_entry(
-    given: object, open_result: Callable[[str], Posterior | BaseStudy], locate: Callable[[str], Path]
+    given: object,
+    open_result: Callable[[str], Posterior | BaseStudy],
+    locate: Callable[[Sequence[str]], list[Path]],
 ) -> Entry:
     """One line of `[parameters]`."""
     if not isinstance(given, Mapping):
         raise InputError(f"is {given!r}, not a table", remedy="Write { value = 1 } or { low = 0, high = 1 }.")
     keys = dict(given)
+    sampled = str(keys.get("prior")).strip().lower() == "samples"
+    reading = {key: keys.pop(key) for key in SamplesSpec.model_fields if sampled and key in keys}
     for key, value in keys.items():
-        is_text = key in ("prior", "unit", "label", "file", "name", "weights")
+        is_text = key in ("prior", "unit", "label", "file", "name")
         if (
             isinstance(value, bool)
             or not isinstance(value, str if is_text else int | float)
@@ -192,8 +207,9 @@ def parse_entry(
         keys["source"] = open_result(keys.pop("file"))
         return _build(FromPosterior, keys, "a posterior prior")
     if kind == "samples":
-        if "file" not in keys:
+        if "file" not in reading:
             raise InputError("a prior from samples needs `file`: a table with a column for the parameter")
+        keys |= dict(parse(SamplesSpec, reading))
         keys["source"] = locate(keys.pop("file"))
         return _build(FromSamples, keys, "a prior from samples")
     if "value" in keys and kind in ("", "fixed"):
