@@ -12,13 +12,15 @@ from calib.core.errors import InputError, listing
 from calib.core.posterior import Evidence
 from calib.fitting.changes import named
 from calib.formats.stored.posterior import Observations
-from calib.inference.averaging import evidence_weights, leave_one_out, stacking_weights
+from calib.inference.averaging import evidence_weights, leave_one_out, stacking_errors, stacking_weights
 from calib.inference.diagnostics import PARETO_LIMIT
 
 _BLOCKS = 8
 _LOOSE = 0.05
 """The largest tolerated error of a weight. More moves a mean by over a tenth of the gap between two models,
 at two errors."""
+_UNDECIDED = 0.25
+"""The error of a stacking weight at which two errors span the way from all or nothing to an even mixture."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,17 @@ def by_stacking(observations: Mapping[str, Observations]) -> ModelWeights:
             f"measurements is unreliable (Pareto k above {PARETO_LIMIT}). Without them a weight moves by {move:.2f}."
         )
         check = Check("weights", "fail" if move > 2 * _LOOSE else "warn", message, remedy)
+    of_data = stacking_errors(densities, weights)
+    errors = np.hypot(errors, of_data)
+    if check.status == "pass":
+        check = Check("weights", "pass", f"The data fix the weights to ±{errors.max():.2f}.")
+    if of_data.max() > _UNDECIDED and check.status != "fail":
+        message = (
+            f"The data do not decide between the models: a weight is uncertain by ±{errors.max():.2f}, and the scores "
+            f"differ by {np.ptp(densities.sum(axis=1)):.2f}. The average holds for these weights only."
+        )
+        remedy = "Average by evidence, or quote each model's own result."
+        check = Check("weights", "warn", f"{message} {check.message}" if unsure.any() else message, remedy)
     shares, scores, spreads = (
         named(observations, values) for values in (weights, densities.sum(axis=1), errors)
     )

@@ -10,6 +10,7 @@ from calib.fitting.curves import CurveBands, Curves, bands_of
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.fitting.truth import beyond_the_data, has_model_error
+from calib.inference.densities.along import AlongLikelihood
 from calib.runtime.pointwise import Pointwise
 
 _DRAWS = 4000
@@ -35,7 +36,12 @@ def curve_bands(fit: Fit) -> Curves | None:
             places = Data.from_errors(names, np.zeros(len(names)), 1.0, groups=groups, x=bands.x)
             bands = replace(bands, beyond=beyond_the_data(term, places))
             bands = _of_true_value(fit, term, places, bands) if missing else bands
-        parts[name] = replace(bands, label=bands.label or name)
+        outside = {
+            each.name or each.label: each.theirs.shown
+            for each in calibration.outside
+            if isinstance(each, AlongLikelihood) and each.curve.name == name
+        }
+        parts[name] = replace(bands, label=bands.label or name, outside=outside)
     return Curves(parts) if parts else None
 
 

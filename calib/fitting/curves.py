@@ -126,6 +126,8 @@ class CurveBands:
     """The bare model's quantiles, where `posterior` is of the true value and includes the model's error."""
     beyond: Mask | None = None
     """For an observable, which `x` lie beyond the fitted data."""
+    outside: Mapping[str, Array] = field(default_factory=dict)
+    """By name, the samples of each outside result that lies along it, shaped (draws, 2)."""
 
     @classmethod
     def of(cls, bound: BoundCurve, posterior: Points, prior: Points, seed: int = 0) -> "CurveBands":

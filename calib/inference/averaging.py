@@ -12,6 +12,8 @@ from calib.core.arrays import Array
 from calib.core.posterior import Evidence
 from calib.inference.weights import Weights
 
+_SHRINKAGES, _DRAWS = 0.5 ** np.arange(9), 1500
+
 
 def evidence_weights(evidences: Sequence[Evidence], prior: Array) -> tuple[Array, Array]:
     """Each model's posterior probability, and its error from those of the evidences."""
@@ -46,6 +48,23 @@ def stacking_weights(log_densities: Array) -> Array:
         options={"ftol": 1e-12, "maxiter": 1000},
     )
     return np.asarray(best.x / best.x.sum())
+
+
+def stacking_errors(log_densities: Array, best: Array) -> Array:
+    """How far each weight may lie from the `best`, for all that these measurements say.
+
+    It is the root mean square distance under a flat prior on the weights, with the stacking score as their
+    log-likelihood. Resampling the measurements would miss models that predict alike, of which the same one always wins.
+    """
+    densities, count = special.softmax(log_densities, axis=0), len(best)
+    # Draws from copies of the simplex that shrink towards the best weights, since many measurements pin them there.
+    flat = np.random.default_rng(0).dirichlet(np.ones(count), (len(_SHRINKAGES), _DRAWS))
+    trials = best + _SHRINKAGES[:, None, None] * (flat - best)
+    scores = np.concatenate([np.log(own @ densities + 1e-300).sum(axis=1) for own in trials])
+    weights = trials.reshape(-1, count)
+    within = (weights[:, None] >= (1 - _SHRINKAGES[:, None]) * best - 1e-12).all(axis=2)
+    shares = special.softmax(scores - np.log(within @ _SHRINKAGES ** (1 - count)))
+    return np.asarray(np.sqrt(shares @ (weights - best) ** 2))
 
 
 def mixed_draws(draws: Sequence[Array], weights: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 from calib.checks.average import ModelWeights
 from calib.checks.data.influence import Influence
+from calib.checks.data.outside import OutsideResults
 from calib.checks.data.predictive import Predictions
 from calib.checks.data.tension import Tension
 from calib.checks.emulator.stability import Stability
@@ -33,6 +34,7 @@ from calib.report.parts.emulator import emulator_blocks
 from calib.report.parts.history import history_blocks
 from calib.report.parts.model_error import budget_blocks, model_error_blocks
 from calib.report.parts.more_simulation import more_simulation_blocks
+from calib.report.parts.outside import outside_blocks
 from calib.report.parts.predictions import prediction_blocks
 from calib.report.parts.stability import stability_blocks
 from calib.report.style import titled
@@ -44,6 +46,7 @@ SECTIONS: dict[type[Finding], dict[str, Callable[..., Iterable[Block]]]] = {
     ModelError: {"Model error": model_error_blocks},
     Curves: {"Curves": curve_blocks},
     Predictions: {"Predictions and data": prediction_blocks},
+    OutsideResults: {"Outside results": outside_blocks},
     ErrorBudget: {"Error budget": budget_blocks},
     EmulatorValidation: {"Emulator": emulator_blocks},
     Stability: {"Stability against the emulator": stability_blocks},

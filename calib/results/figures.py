@@ -55,7 +55,7 @@ def corner(
     """Marginal densities and contours of one posterior, or of several laid over each other.
 
     Args:
-        results: A `Result`, a results folder, a `Posterior` or a table of samples; or several, by label.
+        results: A `Result`, a results folder, a `Posterior` or samples, as a table or as `Samples`; or several, by label.
         parameters: Which to show, in order. By default all, derived quantities included.
         ranges, labels, truths: Each by parameter.
         colors: One for each result.
@@ -76,6 +76,7 @@ def corner(
     posteriors = {label: findings.posterior for label, findings in opened.items()}
     names = corner_names(posteriors, options, earlier)
     priors = {} if grid else next((found.prior_draws for found in opened.values() if found.prior_draws), {})
+    outside = {} if grid else drawn(next(iter(opened.values())).extras.get("outside_results"))
     if axes is not None:
         grid = given_grid(axes, names)
     elif not grid:
@@ -85,7 +86,7 @@ def corner(
                 "the figure is neither empty nor a corner plot", remedy="Give its panels as `axes`."
             )
         grid = new_grid(figure, names)
-    draw_corner(grid, posteriors, priors, _with_legend_if_failed(options, opened))
+    draw_corner(grid, posteriors, priors, _with_legend_if_failed(options, opened), outside)
     return _figure(figure, list(grid.values()), (0, 0))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from calib.checks.data.outside import OutsideResults
 from calib.checks.data.predictive import AllPredictions, Predictions
 from calib.checks.emulator.validation import EmulatorValidation
 from calib.checks.findings import Findings
@@ -62,9 +63,11 @@ class StoredFinding(Finding):
 
 
 def drawn(finding: Finding | None) -> Mapping[str, Any]:
-    """By experiment, the predicted points or the held-out runs that a finding holds."""
+    """By experiment, the predicted points or the held-out runs that a finding holds; by name, outside samples."""
     if isinstance(finding, StoredFinding):
         return finding.drawn
+    if isinstance(finding, OutsideResults):
+        return finding.of_quantities
     parts = finding.parts if isinstance(finding, ByExperiment) else {}
     return {
         name: predicted_points(part) if isinstance(part, Predictions) else HeldOutRuns.of(part)
@@ -238,7 +241,7 @@ _CODEC = Codec(
         "Origin": (Origin, "identity names own_likelihood fixed emulated indirect sampler pilot added"),
         "Identity": (Identity, "aspects probes"),
         "Curves": (Curves, "parts"),
-        "CurveBands": (CurveBands, "x draws posterior prior label unit x_label x_unit log data model beyond"),
+        "CurveBands": (CurveBands, "x draws posterior prior label unit x_label x_unit log data model beyond outside"),
         "Data": (
             Data,
             "observables values covariance groups x source notices limits asymmetric labels units kept independent",

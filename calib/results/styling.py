@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from calib.checks.data.outside import OutsideResults
 from calib.checks.data.predictive import Predictions
 from calib.checks.findings import Findings
 from calib.core.arrays import positions
@@ -17,6 +18,7 @@ from calib.report.parts.corner import corner_plot
 from calib.report.parts.predictions import PredictedPoint, measured_points, require_predicted
 from calib.report.settings import ReportSettings
 from calib.results.overlays import open_overlays
+from calib.results.stored import drawn
 
 
 def require_figure_options(
@@ -72,7 +74,9 @@ def styled(
     if others and not options.parameters:
         options = options.model_copy(update={"parameters": names})
     curves = {label: other.curves for label, other in others.items()}
-    return corner_plot(posteriors, findings.prior_draws, options=options), {
+    outside = drawn(findings.extras.get("outside_results"))
+    return corner_plot(posteriors, findings.prior_draws, options=options, outside=outside), {
         Curves: {"options": report.bands, "others": curves},
+        OutsideResults: {"shown": options.parameters or names},
         Predictions: {"options": report.predictions},
     }

@@ -100,7 +100,7 @@ def _along(
         raise InputError(cause, remedy=remedy)
     if share > WARN_BEYOND:
         notices += (Check("inputs", "warn", f"{bound.label}: {cause}, and are ruled out.", remedy),)
-    gridded = GriddedCurve(name, x, curve.values, columns, curve.parameters, curve.function.fingerprint)
+    gridded = GriddedCurve(name, x, curve, columns, curve.function.fingerprint)
     return AlongLikelihood(bound.theirs, None, bound.content, notices, bound.name, curve=gridded)
 
 

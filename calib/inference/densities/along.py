@@ -1,8 +1,9 @@
 """Samples of a point on a curve, such as a star's mass and radius, as a likelihood of the curve."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy import special
@@ -19,20 +20,26 @@ _HEIGHTS, _REACH = 1201, 6.0
 _NOTHING, _BATCH = -1e30, 2000
 
 
+class _Curve(Protocol):
+    @property
+    def parameters(self) -> tuple[str, ...]: ...
+
+    def values(self, points: Points) -> Array: ...
+
+
 @dataclass(frozen=True, eq=False)
 class GriddedCurve:
     """A curve that is known at the rising `x`. It is straight between them, and ends halfway to one without a value."""
 
     name: str
     x: Array
-    values: Callable[[Points], Array]
-    """Gives (points, all x), of which `columns` are these."""
+    source: _Curve
     columns: Indices
-    parameters: tuple[str, ...]
+    """The place of each x among the source's."""
     fingerprint: str = ""
 
     def at_grid(self, points: Points) -> Array:
-        return self.values(points)[:, self.columns]
+        return self.source.values(points)[:, self.columns]
 
     def between(self, values: Array, x: Array) -> Array:
         """From `values` at the grid to those at `x`, which is shaped (m,) or (points, m)."""
@@ -61,7 +68,7 @@ class AlongLikelihood(ExternalLikelihood):
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        return self.curve.parameters
+        return self.curve.source.parameters
 
     @property
     def fingerprint(self) -> str:

@@ -14,7 +14,7 @@ _EXPLAINED = {
     "stacking": (
         "ln leave-one-out density",
         "These weights give the mixture that best predicts each measurement from the others. They are no "
-        "probabilities, and with few measurements they are rough.",
+        "probabilities. An error says how far from its weight the data allow others, and the average leaves that out.",
     ),
 }
 

@@ -15,14 +15,17 @@ from calib.core.errors import InputError, listing
 from calib.core.marginals import Interval, density, joint_density
 from calib.core.posterior import Posterior
 from calib.report.blocks import Plot
+from calib.report.contours import draw_outside, outside_style
 from calib.report.options import CornerOptions
-from calib.report.style import GREY, INK, axis_label, legend_entries, typeset
+from calib.report.style import GREY, INK, axis_label, legend_entries, plain, typeset
 
 _MOST_PARAMETERS = 20
-_PANEL, _POSTERIOR = "corner ", "posterior "
+_PANEL, _POSTERIOR, _OUTSIDE = "corner ", "posterior ", "outside"
 """Prefixes of the ids by which a later call finds the panels, and the posteriors that are in them."""
 _TRUTH: dict[str, Any] = {"color": INK, "linewidth": 0.8, "linestyle": ":"}
 Grid = dict[tuple[str, str], Axes]
+Outside = Mapping[str, Mapping[str, Array]]
+"""By name, the samples of outside results."""
 
 
 def corner_plot(
@@ -30,17 +33,20 @@ def corner_plot(
     prior_draws: Mapping[str, Array] | None = None,
     name: str = "corner",
     options: CornerOptions | None = None,
+    outside: Outside | None = None,
 ) -> Plot:
     chosen = options or CornerOptions()
     every = corner_names(posteriors, chosen)
     names = every if chosen.parameters else every[:_MOST_PARAMETERS]
     levels = " and ".join(f"{100 * level:g}%" for level in sorted(chosen.levels))
     caption = f"Marginal densities on the diagonal; the contours hold {levels} of the posterior."
+    if any({*samples} & {*names} for samples in (outside or {}).values()):
+        caption += " Dashed lines in colour are the outside results."
     if len(every) > len(names):
         caption += f" Only the first {len(names)} of {len(every)} parameters are shown."
 
     def draw(figure: Figure) -> None:
-        draw_corner(new_grid(figure, names), posteriors, prior_draws or {}, chosen)
+        draw_corner(new_grid(figure, names), posteriors, prior_draws or {}, chosen, outside)
 
     return Plot(name, caption, draw, corner_size(len(names)))
 
@@ -104,7 +110,7 @@ def drawn_grid(figure: Figure) -> Grid:
 
 
 def draw_corner(
-    grid: Grid, posteriors: Mapping[str, Posterior], priors: Mapping[str, Array], options: CornerOptions
+    grid: Grid, posteriors: Mapping[str, Posterior], priors: Mapping[str, Array], options: CornerOptions, outside: Outside | None = None
 ) -> None:
     names, figure = [x for x, y in grid if x == y], next(iter(grid.values())).figure
     diagonal, crowded = [grid[name, name] for name in names], len(names) > 6
@@ -112,7 +118,7 @@ def draw_corner(
         {id_ for axes in diagonal for line in axes.lines if _POSTERIOR in (id_ := line.get_gid() or "")}
     )
     filled = len(posteriors) == 1 and not earlier if options.filled is None else options.filled
-    ranges = {name: _range(name, grid[name, name], posteriors, options) for name in names}
+    ranges = {name: _range(name, grid[name, name], posteriors, options, outside or {}) for name in names}
     for index, (label, posterior) in enumerate(posteriors.items()):
         line = options.line(index if options.colors else earlier + index)
         for (x, y), axes in grid.items():
@@ -125,6 +131,13 @@ def draw_corner(
                     axes.fill_between(*curve, color=line["color"], alpha=0.2, linewidth=0)
             elif x in posterior.names and y in posterior.names:
                 _contours(axes, x, y, posterior, line, options.levels, filled)
+    for index, (label, samples) in enumerate((outside or {}).items()):
+        style = outside_style(options, earlier + len(posteriors), index)
+        for (x, y), axes in grid.items():
+            if x == y and x in samples:
+                axes.plot(*density(samples[x], -np.inf, np.inf), linewidth=1.3, label=plain(label), gid=_OUTSIDE, **style)
+            elif x in samples and y in samples:
+                draw_outside(axes, samples[x], samples[y], options.levels, style)
     for (x, y), axes in grid.items():
         if x == y:
             _finish_diagonal(axes, x, posteriors, priors.get(x) if options.prior else None)
@@ -172,7 +185,7 @@ def _label(name: str, posteriors: Mapping[str, Posterior], options: CornerOption
 
 
 def _range(
-    name: str, diagonal: Axes, posteriors: Mapping[str, Posterior], options: CornerOptions
+    name: str, diagonal: Axes, posteriors: Mapping[str, Posterior], options: CornerOptions, outside: Outside
 ) -> Interval:
     if name in options.ranges:
         return options.ranges[name]
@@ -186,13 +199,16 @@ def _range(
             max(low - margin, min(bound.low for bound in bounds)),
             min(high + margin, max(bound.high for bound in bounds)),
         ]
+        for samples in (own[name] for own in outside.values() if name in own):
+            # A vague result must not squeeze the posterior into a line.
+            ends += np.quantile(samples, [0.01, 0.99]).clip(2 * low - high, 2 * high - low).tolist()
     if name in options.truths and not min(ends) < (truth := options.truths[name]) < max(ends):
         ends.append(truth + 0.05 * (truth - float(np.mean(ends))))
     return min(ends), max(ends)
 
 
 def _finish_diagonal(axes: Axes, name: str, posteriors: Mapping[str, Posterior], prior: Array | None) -> None:
-    heights = [np.max(line.get_ydata()) for line in axes.lines if _POSTERIOR in (line.get_gid() or "")]
+    heights = [np.max(line.get_ydata()) for line in axes.lines if (line.get_gid() or "").startswith((_POSTERIOR, _OUTSIDE))]
     top = max(heights, default=1.0)
     holder = next((posterior for posterior in posteriors.values() if name in posterior.names), None)
     if holder and prior is not None and len(prior := prior[np.isfinite(prior)]):

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from calib.core.posterior import Quantity
 from calib.fitting.curves import CurveBands, Curves
 from calib.report.blocks import Plot
+from calib.report.contours import draw_outside, outside_style
 from calib.report.options import BandOptions
 from calib.report.parts.predictions import draw_measurements, hatch_beyond, measured_points
 from calib.report.style import GREY, INK, axis_label, frame, legend_entries, plain, typeset
@@ -46,6 +47,8 @@ def overlaid_curves(
         caption = f"{name}: the median and the central 68% and 95% bands, each taken at one x."
         if any(bands.model is not None for bands in filter(None, shown.values())):
             caption += " They are of the true value: the model plus its error, given the fitted data."
+        if any(bands.outside for bands in filter(None, shown.values())):
+            caption += " Dashed contours hold 68% and 95% of each outside result."
         if any(bands.defined.min() < 1 for bands in filter(None, shown.values())):
             caption += " Some draws have no value at some x. A band shows the others, and ends where they are under half."
         return Plot(
@@ -90,6 +93,11 @@ def draw_bands(axes: Axes, name: str, results: Mapping[str, CurveBands | None], 
     log = first.log or name in options.log
     if not earlier:
         _measurements(first, axes, swap)
+        for index, (label, samples) in enumerate(first.outside.items()):
+            style = outside_style(options, len(results), index)
+            x, y = samples.T[:: -1 if swap else 1]
+            draw_outside(axes, x, y, (0.68, 0.95), style)
+            axes.plot([], [], linewidth=1.3, label=plain(label), **style)
         if options.prior and np.isfinite(first.prior).any():
             _prior(first, axes, swap, log)
     along, across = ("y", "x") if swap else ("x", "y")
