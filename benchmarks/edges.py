@@ -4,8 +4,8 @@ import numpy as np
 from harness import main, part, table, timed
 
 import calib
-from calib.formats.tables.reader import read_table
 from calib.formats.samples.reader import open_samples
+from calib.formats.tables.reader import read_table
 from calib.inference.densities.chaining import tabulated
 
 SHAPES = {

@@ -54,6 +54,7 @@ from .fitting.fit import Fit as Fit
 from .formats.measurements.reader import DataSource as DataSource, read_data as read_data
 from .formats.runs.files import RunFiles as RunFiles
 from .formats.runs.reader import read_runs as read_runs
+from .formats.samples.reader import Samples as Samples
 from .formats.stored.export import (
     write_getdist as write_getdist,
     write_latex_table as write_latex_table,
@@ -62,9 +63,7 @@ from .formats.stored.export import (
 from .formats.stored.posterior import load_posterior as load_posterior, save_posterior as save_posterior
 from .inference.checkpoint import read_checkpoint as read_checkpoint
 from .inference.densities.chaining import chain as chain
-from .inference.densities.outside import Along as Along
-from .inference.densities.outside import External as External
-from .formats.samples.reader import Samples as Samples
+from .inference.densities.outside import Along as Along, External as External
 from .inference.evidence import bayes_factor as bayes_factor
 from .inference.likelihoods.discrepancy import Discrepancy as Discrepancy
 from .inference.likelihoods.gaussian import GaussianLikelihood as GaussianLikelihood

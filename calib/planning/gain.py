@@ -9,7 +9,7 @@ from scipy import special
 
 from calib.core.arrays import Array, as_matrix, positions
 from calib.core.checks import Finding, Skipped
-from calib.core.errors import InputError
+from calib.core.errors import InputError, listing
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import named
@@ -59,7 +59,7 @@ class Gain(Finding):
             | {"narrowing": named(self.parameters, measurement.prospect.narrowing)}
             for measurement in self.measurements
         ]
-        return {"measurements": entries}
+        return {"measurements": entries, "statement": self.statement}
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,14 +107,20 @@ def expected_gain(
     positions(list(errors), list(forecasts), "held-out observable")
     if not all(0 < error < np.inf for error in errors.values()):
         raise InputError("the error of a measurement must be positive and finite")
+    missing = {name: float(np.mean(~np.isfinite(forecast.mean))) for name, forecast in forecasts.items()}
+    partial = [f"{name} ({share:.0%})" for name, share in missing.items() if share]
+    left_out = (
+        f" Left out, since part of the posterior gives no value: {listing(partial, 12)}." if partial else ""
+    )
     forecasts = {
         name: forecast
         for name, forecast in forecasts.items()
-        if np.isfinite(forecast.mean).all() and forecast.spread > 1e-13 * np.abs(forecast.mean).max()
+        if not missing[name] and forecast.spread > 1e-13 * np.abs(forecast.mean).max()
     }
     if not forecasts:
         return Skipped(
-            "No held-out observable depends on the parameters. Name some with `hold_out` under [data]."
+            left_out.strip()
+            or "No held-out observable depends on the parameters. Name some with `hold_out` under [data]."
         )
     draws = (draws - draws.mean(axis=0)) / np.maximum(draws.std(axis=0), 1e-300)
     # Steps of the golden ratio pair the outcomes evenly with their noise.
@@ -138,7 +144,7 @@ def expected_gain(
         f"Measuring {best.observable} to ±{best.prospect.error:.2g} would add the most: {best.prospect.bits:.2f} bits, "
         f"and {names[best.prospect.narrowing.argmax()]} would become {best.prospect.narrowing.max():.0%} narrower."
     )
-    return Gain(names, tuple(measurements), statement)
+    return Gain(names, tuple(measurements), statement + left_out)
 
 
 def _forecasts(fit: Fit, term: Term) -> dict[str, _Predictive]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from calib.core.arrays import Array
 from calib.core.marginals import joint_density
@@ -19,9 +20,8 @@ def outside_style(options: FigureOptions, results: int, index: int) -> dict[str,
 def draw_outside(axes: Axes, x: Array, y: Array, levels: Sequence[float], style: dict[str, Any]) -> None:
     if joint := joint_density(x, y, [(-np.inf, np.inf)] * 2):
         heights = joint.heights_holding(sorted(set(levels), reverse=True))
-        widths = np.linspace(1.3, 0.7, len(heights))[::-1]
-        lines = axes.contour(
-            joint.x, joint.y, joint.heights, heights, colors=style["color"], linestyles="--", linewidths=widths
-        )
-        lines.sticky_edges.x.clear()
-        lines.sticky_edges.y.clear()
+        # As lines, which the view and the legend's place allow for. A contour set would claim its whole grid.
+        contours = Figure().subplots().contour(joint.x, joint.y, joint.heights, heights).allsegs
+        for pieces, width in zip(contours[::-1], np.linspace(1.3, 0.7, len(heights)), strict=True):
+            for piece in pieces:
+                axes.plot(*piece.T, linewidth=width, **style)

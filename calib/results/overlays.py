@@ -11,8 +11,8 @@ from calib.core.arrays import positions
 from calib.core.checks import Check
 from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Posterior
-from calib.formats.stored.posterior import load_posterior
 from calib.formats.samples.reader import Samples, open_samples
+from calib.formats.stored.posterior import load_posterior
 from calib.inference.densities.chaining import tabulated
 from calib.report.options import Overlay
 from calib.results.stored import read_folder

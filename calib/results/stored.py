@@ -241,7 +241,10 @@ _CODEC = Codec(
         "Origin": (Origin, "identity names own_likelihood fixed emulated indirect sampler pilot added"),
         "Identity": (Identity, "aspects probes"),
         "Curves": (Curves, "parts"),
-        "CurveBands": (CurveBands, "x draws posterior prior label unit x_label x_unit log data model beyond outside"),
+        "CurveBands": (
+            CurveBands,
+            "x draws posterior prior label unit x_label x_unit log data model beyond outside",
+        ),
         "Data": (
             Data,
             "observables values covariance groups x source notices limits asymmetric labels units kept independent",

@@ -111,7 +111,7 @@ class BoundFunction:
         return call(self.function, *leading, **arguments), count
 
     def column(self, answer: Any, count: int, what: str, failed: float = np.inf) -> Array:
-        """Check that an answer holds one number a point."""
+        """Check that an answer holds one number a point. Where a solver gave none, that is `failed`."""
         try:
             values = np.asarray(answer, dtype=float)
         except (TypeError, ValueError) as error:
@@ -123,7 +123,6 @@ class BoundFunction:
                 remedy="Each parameter arrives as a 1-D array of points; return one value for each, "
                 "or set vectorised = false.",
             )
-        # A solver without a result rules the point out. From any other function, NaN is a fault.
         values = np.where(np.isnan(values), failed, values) if self.may_fail else values
         return values if values.ndim else np.broadcast_to(values, count)
 
@@ -140,7 +139,9 @@ class BoundFunction:
                 file=self.origin,
                 remedy='Return a dictionary such as {"name": values}.',
             )
-        return {str(name): self.column(values, count, repr(name)) for name, values in answer.items()}
+        columns = {str(name): self.column(values, count, repr(name)) for name, values in answer.items()}
+        # An output without a value is infinite from here on, which rules its point out wherever it is fitted.
+        return {name: np.where(np.isnan(values), np.inf, values) for name, values in columns.items()}
 
     def require_batching(self, probe: Mapping[str, Array], outputs: Mapping[str, Array] = _NONE) -> None:
         """Refuse a function whose answer at one point depends on the others, as after a sum with no axis."""

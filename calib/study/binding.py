@@ -11,12 +11,13 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.checks import Check, merged
 from calib.core.components import Correlation
-from calib.core.errors import InputError, InputErrors, collected, did_you_mean, raise_together
+from calib.core.errors import InputError, InputErrors, collected, did_you_mean, listing, raise_together
 from calib.core.parameters import Parameters
 from calib.core.priors import Fixed, Uniform
 from calib.fitting.calibration import Calibration
 from calib.fitting.term import Term
 from calib.inference.likelihoods.error_model import study_wide
+from calib.inference.sampling.cost import calls_a_solver
 from calib.runtime.pointwise import FAILURES
 from calib.study.base import BaseStudy, Context
 from calib.study.declaration import Declaration
@@ -39,6 +40,8 @@ from calib.study.sources import built, source_of
 _Entries: TypeAlias = Mapping[str, Entry | None]
 _WIDE_PROBE = 300
 """The number of points that finds the results of a solver that has them in 1% of the prior."""
+_SEARCH = 5000
+"""The same for a vectorised model, whose points cost little."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +162,9 @@ class Binding:
                     [*faults, *_missing_parameters(term, parameters, declared, experiment.extrapolate)]
                 )
                 if complete and len(term.data) and not term.surrogate:
-                    # Raises for a model that gives NaN, before any time is spent.
-                    term.likelihood.require_defined(term.likelihood.log_likelihood(probe), probe)
+                    term.likelihood.require_defined(logs := term.likelihood.log_likelihood(probe), probe)
+                    if np.isinf(logs).all() and not calls_a_solver(term.forward):
+                        _require_values(term, probe_points(parameters, _SEARCH))
         all_open, before = len(terms) == len(study.experiments), len(problems)
         calibration, found = Calibration(parameters, tuple(terms)), list(parameters.notices)
         # A function may take what a model predicts, so it cannot be judged without the models.
@@ -192,6 +196,19 @@ class Binding:
 def names_only(entries: _Entries, count: int = PROBE_POINTS) -> dict[str, Array]:
     """A probe that will do where no function is called."""
     return dict.fromkeys(entries, np.full(count, np.nan))
+
+
+def _require_values(term: Term, points: Mapping[str, Array]) -> None:
+    """A missing value rules out its point, but a model that leaves no point is faulty."""
+    with np.errstate(all="ignore"):
+        known = np.isfinite(term.forward.predict(points).select(term.data.observables).mean)
+    if not known.all(axis=1).any():
+        lacking = np.array(term.data.observables)[known.mean(axis=0) == known.mean(axis=0).min()]
+        raise InputError(
+            f"the prediction of {listing(lacking)} is NaN or infinite, which rules out all of {len(known):,} draws from the prior",
+            file=getattr(term.forward, "origin", None),
+            remedy="Correct the function, or move the priors to where it has values.",
+        )
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -109,6 +109,39 @@ def a_measurement_as_normal_samples(problem, solve):
     return solve(whole).differences(solve(outside))
 
 
+@law("function", excludes=["misfit", "shared", "student"])
+def their_prior_divided_out(problem, solve):
+    """The measurement as the posterior of authors whose prior was twice as wide as its error, and off by that error."""
+    whole = problem.but(discrepancy=DECLARED)
+    row = whole.rows.iloc[1]
+    prior = {"prior": "normal", "mean": float(row.value + row.error_stat), "sd": float(2 * row.error_stat)}
+    samples = _normal_samples(row.value + row.error_stat / 5, row.error_stat * 0.8**0.5)
+    outside = whole.but(
+        rows=whole.rows.drop(index=1),
+        unused={row.observable: float(row.x)},
+        files={"theirs.csv": pd.DataFrame({row.observable: samples})},
+        tables={"external": {"theirs": {"file": "theirs.csv", "their_prior": {row.observable: prior}}}},
+    )
+    return solve(whole).differences(solve(outside))
+
+
+@law("function")
+def samples_in_two_files_with_burn_in_and_log_weights(problem, solve):
+    mean, sd = problem.truth["A"] + 3, 6
+    plain = problem.but(
+        files={"theirs.csv": pd.DataFrame({"A": _normal_samples(mean, sd)})},
+        tables={"external": {"theirs": {"file": "theirs.csv"}}},
+    )
+    wide = _normal_samples(mean, 1.5 * sd).reshape(2, -1)
+    chains = np.hstack([np.tile(np.linspace(mean + 20 * sd, mean, 500), (2, 1)), wide])
+    logs = stats.norm.logpdf(chains, mean, sd) - stats.norm.logpdf(chains, mean, 1.5 * sd)
+    published = problem.but(
+        files={f"chain_{n}.csv": pd.DataFrame({"A": chains[n], "log_w": logs[n]}) for n in range(2)},
+        tables={"external": {"theirs": {"file": "chain_*.csv", "skip": 0.2, "log_weights": "log_w"}}},
+    )
+    return solve(plain).differences(solve(published))
+
+
 @law("function shared")
 def a_normal_prior_as_its_samples(problem, solve):
     low, high = BOX["A"]

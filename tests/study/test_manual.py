@@ -246,18 +246,27 @@ def test_outside_results_equal_weighted_draws_of_the_prior(follow):
 @follows("neutron-star.md")
 def test_neutron_stars_equal_quadrature(follow):
     names = follow()
-    assert len(block("neutron-star.md", "python", 1).splitlines()) < 40
-    pressures, exponents = np.linspace(15, 60, 29), np.linspace(2.2, 3.5, 27)
-    stars = pd.DataFrame([names["solve"](p2, gamma) for gamma in exponents for p2 in pressures]).fillna(0)
-    density = stats.norm.cdf(stars["M_max"], 2.01, 0.04) * stats.norm.pdf(stars["R1.4"], 12.4, 0.6)
-    mass, moment = (
-        integrate.trapezoid(integrate.trapezoid(np.reshape(values, (27, 29))))
-        for values in (density, density * stars["R1.4"].to_numpy())
+    assert len(block("neutron-star.md", "python", 1).splitlines()) <= 30
+    grid = np.meshgrid(np.linspace(15, 60, 29), np.linspace(2.2, 3.5, 27))
+    stars = pd.DataFrame(map(names["solve"], *map(np.ravel, grid)))
+    density = stats.norm.cdf(stars["M_max"], 2.01, 0.04)
+    for row, (top, *radii) in enumerate(stars.to_numpy()):
+        # Each curve goes on to its true largest mass, which the study knows only to half a step.
+        masses, known = np.linspace(1, np.clip(top, 1.01, 2.6), 200), np.isfinite(radii)
+        curve = np.interp(masses, names["MASSES"][known], np.array(radii)[known]) if known.any() else 0
+        for (mass, radius), (mass_sd, radius_sd) in names["stars"].values():
+            density[row] *= np.mean(
+                stats.norm.pdf(masses, mass, mass_sd) * stats.norm.pdf(curve, radius, radius_sd)
+            )
+    mass, pressure, radius = (
+        integrate.trapezoid(integrate.trapezoid(np.reshape(density * values, (27, 29)))) / (26 * 28)
+        for values in (1, grid[0].ravel(), stars["R1.4"].fillna(0).to_numpy())
     )
     result = names["result"]
     assert result.status != "fail"
-    assert result.summary()["curves"]["radius"]["median"][4] == pytest.approx(moment / mass, abs=0.1)
-    assert result.posterior["R14"].mean() == pytest.approx(moment / mass, abs=0.05)
+    assert result.summary()["curves"]["radius"]["median"][4] == pytest.approx(radius / mass, abs=0.1)
+    assert result.posterior["p2"].mean() == pytest.approx(pressure / mass, abs=0.5)
+    assert result.posterior.evidence.log == pytest.approx(np.log(mass), abs=0.1)
 
 
 @follows("figures.md")

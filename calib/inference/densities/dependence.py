@@ -175,7 +175,9 @@ class MixtureDependence:
         That is half the difference between the fits to two halves of them.
         """
         half = random_half(self.source, self.ess, rng)
-        fits = [LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)]
+        fits = [
+            LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)
+        ]
         first, second = (replace(self, mixture=own, margins=own.margins).log_density(unit) for own in fits)
         return np.asarray((first - second) / 2)
 

@@ -230,14 +230,10 @@ class GaussianLikelihood(DataLikelihood):
         return f"{getattr(self.model, 'origin', 'the model')} for {self.name or self.data.source}"
 
     def _residuals(self, prediction: Prediction, points: Points) -> tuple[Array, Mask]:
-        """Data minus model, and the points whose prediction is not so vast as to rule them out."""
+        """Data minus model, and the points whose prediction is neither missing nor so vast as to rule them out."""
         residuals = self._values - prediction.mean
         possible = np.asarray((np.abs(residuals) < 1e100).all(axis=1))
-        if not possible.all():
-            faulty = np.asarray(np.isnan(residuals).any(axis=1))
-            names = listing(np.array(self.data.observables)[np.isnan(residuals[np.argmax(faulty)])])
-            self._refuse(faulty, points, self._term, f"the prediction of {names} is NaN")
-            residuals[~possible] = 0
+        residuals[~possible] = 0
         return residuals, possible
 
     def _checked(self, values: Array, possible: Mask, points: Points) -> Array:

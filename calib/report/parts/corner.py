@@ -110,7 +110,11 @@ def drawn_grid(figure: Figure) -> Grid:
 
 
 def draw_corner(
-    grid: Grid, posteriors: Mapping[str, Posterior], priors: Mapping[str, Array], options: CornerOptions, outside: Outside | None = None
+    grid: Grid,
+    posteriors: Mapping[str, Posterior],
+    priors: Mapping[str, Array],
+    options: CornerOptions,
+    outside: Outside | None = None,
 ) -> None:
     names, figure = [x for x, y in grid if x == y], next(iter(grid.values())).figure
     diagonal, crowded = [grid[name, name] for name in names], len(names) > 6
@@ -135,7 +139,13 @@ def draw_corner(
         style = outside_style(options, earlier + len(posteriors), index)
         for (x, y), axes in grid.items():
             if x == y and x in samples:
-                axes.plot(*density(samples[x], -np.inf, np.inf), linewidth=1.3, label=plain(label), gid=_OUTSIDE, **style)
+                axes.plot(
+                    *density(samples[x], -np.inf, np.inf),
+                    linewidth=1.3,
+                    label=plain(label),
+                    gid=_OUTSIDE,
+                    **style,
+                )
             elif x in samples and y in samples:
                 draw_outside(axes, samples[x], samples[y], options.levels, style)
     for (x, y), axes in grid.items():
@@ -208,7 +218,11 @@ def _range(
 
 
 def _finish_diagonal(axes: Axes, name: str, posteriors: Mapping[str, Posterior], prior: Array | None) -> None:
-    heights = [np.max(line.get_ydata()) for line in axes.lines if (line.get_gid() or "").startswith((_POSTERIOR, _OUTSIDE))]
+    heights = [
+        np.max(line.get_ydata())
+        for line in axes.lines
+        if (line.get_gid() or "").startswith((_POSTERIOR, _OUTSIDE))
+    ]
     top = max(heights, default=1.0)
     holder = next((posterior for posterior in posteriors.values() if name in posterior.names), None)
     if holder and prior is not None and len(prior := prior[np.isfinite(prior)]):
