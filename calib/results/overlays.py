@@ -36,10 +36,7 @@ def open_findings(source: Any) -> Findings | None:
 def open_table(source: Any, wanted: Collection[str] = (), weights: str | None = None) -> Findings:
     """A table of samples as findings, with its `wanted` columns; by default, all that hold numbers."""
     table = open_samples(source if isinstance(source, Samples) else Samples(source, weights=weights))
-    if wanted:
-        names = [name for name in table.names if name in wanted]
-    else:
-        names = table.quantities
+    names = [name for name in table.names if name in wanted] if wanted else table.quantities
     if not names:
         raise InputError(
             f"none of its columns ({listing(table.names)}) is one of {listing(wanted) or 'numbers'}",

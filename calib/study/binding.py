@@ -205,7 +205,8 @@ def _require_values(term: Term, points: Mapping[str, Array]) -> None:
     if not known.all(axis=1).any():
         lacking = np.array(term.data.observables)[known.mean(axis=0) == known.mean(axis=0).min()]
         raise InputError(
-            f"the prediction of {listing(lacking)} is NaN or infinite, which rules out all of {len(known):,} draws from the prior",
+            f"the prediction of {listing(lacking)} is NaN or infinite, which rules out all of "
+            f"{len(known):,} draws from the prior",
             file=getattr(term.forward, "origin", None),
             remedy="Correct the function, or move the priors to where it has values.",
         )

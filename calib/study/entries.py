@@ -216,7 +216,8 @@ def _chained(keys: Sequence[str], entries: Sequence[FromPosterior | FromSamples]
         rows = open_samples(_samples(tables)).rows(list(names.values()))
         source, notices = tabulated(rows), list(rows.notices)
         if rows.unused:
-            message = f"The prior of {listing(names)} ignores the columns {listing(rows.unused, 12)} of {Path(rows.source).name}."
+            unused = f"{listing(rows.unused, 12)} of {Path(rows.source).name}"
+            message = f"The prior of {listing(names)} ignores the columns {unused}."
             remedy = "If one of them weights the rows, name it as `weights` or `log_weights`."
             notices.append(Check("inputs", "warn", message, remedy))
     else:

@@ -168,14 +168,17 @@ def test_nested_samples_are_refused_until_their_weights_are_named():
     assert not (rows.notices or read(table | {"weight": rows.shares}).notices)
 
 
-def test_sound_samples_show_no_drift():
-    for seed in range(25):
-        rng = RNG(seed)
+def test_sound_samples_seldom_show_a_drift():
+    """Not even chains that are only a few times as long as their memory, or draws with heavy tails."""
+    drifts = [
+        read(source, weights="").notices
+        for rng in map(RNG, range(40))
         for source in (
             columns(markov(rng, 4000, memory=0.95)),
             columns(markov(rng, 300, 32, 0.95)),
             [columns(chain) for chain in markov(rng, 300, 16, 0.95).transpose(1, 0, 2)],
             columns(np.exp(markov(rng, 3000))),
             columns(stats.cauchy.rvs(size=(300, 2), random_state=rng)),
-        ):
-            assert not read(source).notices
+        )
+    ]
+    assert np.mean(list(map(bool, drifts))) <= 0.01

@@ -141,12 +141,10 @@ def test_small_and_uneven_errors_all_count(errors):
     )
 
 
-def test_nan_names_the_point_and_the_term_while_infinity_rules_a_point_out():
+def test_a_missing_prediction_rules_a_point_out_while_a_missing_log_likelihood_names_it():
     model = function_model(lambda a: {"u": a, "v": np.select([a < 0, a > 5], [np.nan, np.inf], a)})
     gaussian = GaussianLikelihood(model, PAIR, name="flow")
-    assert np.isneginf(gaussian.log_likelihood({"a": [1.0, 6.0]})).tolist() == [False, True]
-    with pytest.raises(InputError, match=r"flow: the prediction of v is NaN at a = -2\.5"):
-        gaussian.log_likelihood({"a": [1.0, -2.5]})
+    assert np.isneginf(gaussian.log_likelihood({"a": [1.0, 6.0, -2.5]})).tolist() == [False, True, True]
 
     def mine(a):
         return np.select([a < 0, a > 9, a > 5], [np.nan, np.inf, -np.inf], 0)

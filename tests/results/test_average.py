@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import calib
+from calib.inference.averaging import stacking_errors, stacking_weights
 
 X, ERROR = np.linspace(0, 1, 24), 0.1
 NAMES = [f"y{row}" for row in range(len(X))]
@@ -61,6 +62,27 @@ def test_weights_posterior_and_curves_match_the_closed_form(results, method):
     centres, sds = (rows * means).sum(axis=1), np.sqrt(np.einsum("mi,mij,mj->m", rows, covariances, rows))
     levels = stats.norm.cdf(average.findings.curves["y"].posterior[:, 1, None], centres, sds) @ found
     assert levels == pytest.approx([0.025, 0.16, 0.5, 0.84, 0.975], abs=0.025)
+
+
+@pytest.mark.parametrize(("count", "gap"), [(12, 0.01), (12, 3), (2000, 0.5)])
+def test_the_error_of_a_stacking_weight_equals_quadrature(count, gap):
+    logs = stats.norm.logpdf(np.random.default_rng(0).normal(size=count), [[0], [gap]])
+    best, grid = stacking_weights(logs), np.linspace(0, 1, 1001)
+    shares = special.softmax(np.log(np.c_[grid, 1 - grid] @ np.exp(logs)).sum(axis=1))
+    assert stacking_errors(logs, best) == pytest.approx((shares @ (grid - best[0]) ** 2) ** 0.5, rel=0.05)
+
+
+def test_stacking_says_when_the_data_do_not_decide(results):
+    twins = calib.average({"line": results["line"], "twin": fitted(1.01)}, "stacking")
+    assert twins.verdicts.loc["weights", "status"] == "warn"
+    assert "do not decide" in twins.verdicts.loc["weights", "message"]
+    assert min(twins.summary()["average"]["errors"].values()) > 0.28
+    assert (
+        calib.average({"line": results["line"], "far": fitted(0)}, "stacking").verdicts.loc[
+            "weights", "status"
+        ]
+        == "pass"
+    )
 
 
 def test_prior_odds_multiply_the_evidence(results):

@@ -168,7 +168,7 @@ def test_weighted_samples_stay_joint_and_keep_their_bounds(tmp_path):
 @pytest.mark.parametrize("names", ["a", "ab"])
 def test_a_sorted_and_rounded_table_has_no_edges(names):
     draws = correlated(0.5, 3000).round(1)
-    table = dict(zip("ab", draws[draws[:, 0].argsort()].T, strict=True))
+    table = dict(zip(names, draws[draws[:, 0].argsort()].T, strict=False))
     parameters = joint(dict.fromkeys(names, FromSamples(table)))
     assert not (parameters.notices or parameters.constraints)
     assert parameters.priors["a"].from_unit(special.ndtr([-2, 0, 1])) == pytest.approx([-2, 0, 1], abs=0.12)

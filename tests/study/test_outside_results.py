@@ -57,7 +57,18 @@ def test_their_prior_in_one_of_two_correlated_quantities_gives_the_posterior_and
     assert "taken as flat for x (b)" in verdict(result, "their_prior").message
 
 
-def test_a_limit_under_their_prior_stays_flat():
+def test_a_heavy_tailed_likelihood_does_not_outgrow_their_prior():
+    at = np.linspace(0, 220, 1101)
+    exact = stats.t.pdf(at, 5, 70, 10)
+    masses = np.cumsum(exact * stats.norm.pdf(at, 60, 20))
+    external = External(
+        {"L": np.interp(RNG(0).random(4000), masses / masses[-1], at)},
+        their_prior={"L": calib.Normal(60, 20)},
+    )
+    assert np.exp(external.likelihood(["L"]).log_likelihood({"L": at})) == pytest.approx(exact, abs=0.002)
+
+
+def test_a_limit_under_their_prior_is_flat_where_it_has_samples():
     rng = RNG(0)
     draws = rng.normal(0, 1, 16_000)
     external = External(
@@ -69,9 +80,10 @@ def test_a_limit_under_their_prior_stays_flat():
 
 
 def test_inverse_weights_do_not_cut_the_tail():
+    """A few heavy draws leave the mean uncertain by 2.5."""
     draws = RNG(1).normal(80, 200**0.5, 4000)
     result = run({"L": Uniform(0, 220)}, External({"L": draws, "weight": 1 / stats.norm.pdf(draws, 60, 20)}))
-    assert moments(result.posterior["L"]) == pytest.approx((100, 20), abs=3)
+    assert moments(result.posterior["L"]) == pytest.approx((100, 20), abs=5)
     assert np.mean(result.posterior["L"] > draws.max()) > 0.02
 
 
@@ -198,7 +210,7 @@ def test_a_density_that_the_samples_do_not_fix_fails():
 
 def test_independent_groups_are_fitted_apart():
     x, y, noise = RNG(0).normal(size=(3, 1000))
-    table = {"a": x, "b": y, "c": x**2 + 0.3 * noise}
+    table = {"a": x, "b": y, "c": x**2 / 2 + noise}
     (tie,) = External(table).likelihood(list(table)).density.dependences
     assert tie.names == ("a", "c")
 

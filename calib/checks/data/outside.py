@@ -19,7 +19,8 @@ from calib.inference.sampling.cost import calls_a_solver
 
 _REPEATS = 8
 _NOTABLE_PULL = 1.5
-"""Two equal data sets that conflict at the level of a warning have a pull of 2 each, and of unequal ones the weaker has more."""
+"""Two equal data sets that conflict at the level of a warning have a pull of 2 each. Of unequal ones, the weaker
+has more."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,9 @@ def _unlike_heads(values: Array, places: Array) -> list[float]:
         means = np.bincount(blocks, statistic) / np.bincount(blocks)
         steps, late = np.arange(half), means[half:]
         scatter = late - np.polyval(np.polyfit(steps, late, 1), steps)
-        memory = np.clip(scatter[1:] @ scatter[:-1] / (scatter @ scatter or 1), 0, 0.6)
+        memory = scatter[1:] @ scatter[:-1] / (scatter @ scatter or 1)
+        # So few blocks, with a line taken out, show too little of their correlation.
+        memory = np.clip(memory + (2 + 4 * memory) / half, 0, 0.8)
         variance = scatter @ scatter / (half - 2) * (1 + memory) / (1 - memory)
         variance = max(variance, statistic[places >= 0.5].var() * _BLOCKS / len(values))
         for start, end in zip((0, *_HEADS), _HEADS, strict=False):

@@ -41,7 +41,7 @@ class Samples:
 
     @property
     def sources(self) -> list[TableSource]:
-        return list(self.source) if isinstance(self.source, list | tuple) else [self.source]  # type: ignore[list-item]
+        return list(self.source) if isinstance(self.source, list | tuple) else [self.source]
 
 
 @dataclass(frozen=True, eq=False)

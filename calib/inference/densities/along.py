@@ -135,4 +135,4 @@ class AlongLikelihood(ExternalLikelihood):
         values, draws = self.curve.at_grid(points), self.theirs.draws
         draws = draws[(draws[:, 0] >= self.curve.x[0]) & (draws[:, 0] <= self.curve.x[-1])]
         x, y = rng.choice(draws, (repeats, len(values))).T
-        return (y - self.curve.between(values, x)).T[:, :, None]
+        return np.asarray(y - self.curve.between(values, x)).T[:, :, None]

@@ -1,5 +1,6 @@
 """Draws as a density: a smooth prior for each quantity, a dependence to tie them, and their hard edges."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -97,7 +98,7 @@ def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess:
     rows = np.linspace(0, len(source) - 1, min(len(source), _MOST_FITTED)).astype(int)
     unit = np.column_stack([priors[name].to_unit(columns[name][rows]) for name in names])
     plain = np.column_stack([priors[name].on_axis(columns[name][rows]) for name in names])
-    smooth, ties = fit_ties(names, unit, plain, min(ess, len(rows)))
+    smooth, ties = fit_ties(names, unit, plain, worth := min(ess, len(rows)))
     fitted = Parameters(priors, ties)
     low, high = np.transpose([prior.seen for prior in priors.values()])
     # A fixed stream, since the same draws must always give the same prior.
@@ -122,16 +123,24 @@ def _joint(columns: Mapping[str, Array], priors: Mapping[str, FittedPrior], ess:
         if (narrower := support.narrowed(source, trial, ess, rng)) is support:
             break
         support = narrower
-        again = Parameters(priors, (smooth.within(inside, unit, min(ess, len(rows)), rng),), (support,))
+        again = Parameters(priors, (smooth.within(inside, unit, worth, rng),), (support,))
         # If the edges only trim a smooth shape, the first fit is the better one.
         options = again, replace(fitted, constraints=(support,))
-        fitted = max(options, key=lambda option: option.log_density(source[rows]).mean())
+        # Against independent groups, a joint fit must pay for its further terms.
+        price = math.log(worth) / worth / 2 * (len(ties) != 1 or ties[0] is not smooth) * (len(names) > 1)
+        fitted = max(
+            options, key=lambda option: option.log_density(source[rows]).mean() - price * _free(option)
+        )
         trial = trial_draws()
     if (share := stray_share(source, trial, ess)) < _REAL_SHARE:
         return fitted
     message = f"At least {share:.1%} of the density fitted to the draws of {listing(names)} lies where they have none."
     remedy = "Give more draws, or state the edge as the constraint of [prior]."
     return replace(fitted, notices=(Check("fitted_density", "warn", message, remedy),))
+
+
+def _free(prior: Parameters) -> float:
+    return sum(tie.mixture.free for tie in prior.dependences if isinstance(tie, MixtureDependence))
 
 
 def tabulated(table: WeightedRows) -> Posterior:

@@ -17,6 +17,7 @@ from calib.inference.densities.ties import EDGE, normal_scores
 
 Fit = TypeVar("Fit")
 _SIZES = (1, 2, 3, 5, 8, 12, 18, 26)
+_FEWEST_A_DIMENSION = 5
 _NOISE_DRAWS = 12_000
 _NOISE_WEIGHT = 10
 """How often each draw of noise counts, so that mass where noise is sparse costs what it should."""
@@ -50,7 +51,14 @@ class LatentMixture:
         model = GaussianMixture(components, tol=tolerance, reg_covar=1e-8, random_state=0)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(points)
-        return cls(model.weights_, model.means_, np.linalg.cholesky(model.covariances_))
+        # A component on a few stray points collapses to a spike, so it is given some of the others' width.
+        counts, usual = len(points) * model.weights_, np.tensordot(model.weights_, model.covariances_, 1)
+        added = (counts < _FEWEST_A_DIMENSION * (points.shape[1] + 1)) / np.sqrt(1 + counts)
+        return cls(
+            model.weights_,
+            model.means_,
+            np.linalg.cholesky(model.covariances_ + added[:, None, None] * usual),
+        )
 
     @property
     def free(self) -> float:
@@ -160,7 +168,9 @@ class MixtureDependence:
             def with_components(components: int) -> tuple[float, MixtureDependence]:
                 mixture = LatentMixture.fit(points, components)
                 copula = cls(names, mixture, mixture.margins, whole, points, ess)
-                return mixture.free * math.log(ess) - 2 * ess * float(copula.log_density(unit).mean()), copula
+                # One stray draw must not decide the fit of all the others.
+                logs = np.maximum(copula.log_density(unit), -math.log(len(unit)))
+                return mixture.free * math.log(ess) - 2 * ess * float(logs.mean()), copula
 
             return best_size(with_components, _SIZES)
 

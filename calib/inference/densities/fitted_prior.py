@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import optimize, special
@@ -18,6 +18,7 @@ from calib.inference.densities.ties import EDGE
 _END_DRAWS, _TAPER = 50, 1.7
 """The draws in each of the two groups that test for a hard edge, and the largest ratio of their spans at one.
 The last 50 draws span 1.0 ± 0.2 times as much as the 50 before them at a hard edge, and 4 in a normal tail."""
+_CELLS = 12
 _HEAVY = 4
 """How many times the mean weight the last draws must have for their end to be one of sampling."""
 
@@ -45,7 +46,13 @@ class FittedPrior(Prior):
             raise InputError("low and high leave none of the posterior's mass")
 
     @classmethod
-    def fit(cls, draws: Array, ess: float, quantity: Quantity) -> "FittedPrior":
+    def fit(
+        cls, draws: Array, ess: float, quantity: Quantity, tilt: Prior | None = None, light: bool = False
+    ) -> "FittedPrior":
+        """The density of `draws` or, with a `tilt`, what that prior must be multiplied by to give it.
+
+        Its tails are normal if they must be `light`.
+        """
         # Edges at quantiles resolve the peaks, and evenly spaced ones the gaps between them.
         reach = -special.ndtri(min(3 / ess, 0.02))
         edges = np.quantile(draws, special.ndtr(np.linspace(-reach, reach, 48)))
@@ -56,10 +63,11 @@ class FittedPrior(Prior):
         within = replace(quantity, low=max(low, seen[0]), high=min(high, seen[1]))
         fits = []
         for logarithmic in [False, True] if spans_decades else [False]:
-            histogram = _Histogram(draws, edges, ess, within, logarithmic)
-            fits.append(best_size(histogram.fit, range(1, 9)))
-            # Tails are heavy only where the draws show it, since dividing by a prior magnifies them.
-            fits.append(histogram.fit(len(fits[-1][1].weights), normal=True))
+            histogram = _Histogram(draws, edges, ess, within, logarithmic, tilt)
+            fits.append(best_size(partial(histogram.fit, normal=light), range(1, 9)))
+            if not light:
+                # Tails are heavy only where the draws show it.
+                fits.append(histogram.fit(len(fits[-1][1].weights), normal=True))
         best, sampled = min(fits, key=lambda fit: fit[0])[1], (float(draws.min()), float(draws.max()))
         low, high = (
             quantity.low if seen[0] > -math.inf else low,
@@ -130,6 +138,18 @@ class _Histogram:
     ess: float
     quantity: Quantity
     logarithmic: bool
+    tilt: Prior | None
+
+    def _cells(self, edges: Array, middle: float, width: float) -> tuple[Array, Array]:
+        """Points in each bin between the standardised `edges`, and the logarithm of the tilt times their cell's width."""
+        assert self.tilt
+        span = edges[-2] - edges[1]
+        ends = edges.clip(edges[1] - span / 2, edges[-2] + span / 2)
+        centres = ends[:-1, None] + np.diff(ends)[:, None] * (np.arange(_CELLS) + 0.5) / _CELLS
+        values = middle + width * centres
+        with np.errstate(divide="ignore"):
+            logs = self.tilt.log_density(np.exp(values) if self.logarithmic else values)
+            return centres, logs + np.log(np.diff(ends))[:, None]
 
     def fit(self, size: int, normal: bool = False) -> tuple[float, FittedPrior]:
         """The mixture of `size` components nearest in Hellinger distance, and its information criterion."""
@@ -140,20 +160,27 @@ class _Histogram:
         width = (upper - lower) / 2 or float(draws.std())
         edges = (_on_axis(np.array([low, *self.edges, high]), self.logarithmic) - middle) / width
 
+        cells = self._cells(edges, middle, width) if self.tilt else None
+
         def mixture(free: Array) -> ScalarMixture:
             logits, centres, log_scales = free[1:].reshape(3, size)
             df = math.inf if normal else 1 / free[0]
             return ScalarMixture(special.softmax(logits), centres, np.exp(log_scales), df)
 
         def misfit(free: Array) -> Array:
-            masses = np.maximum(np.diff(mixture(free).cdf(edges)), 1e-300)
+            if cells:
+                masses = special.softmax(mixture(free).log_density(cells[0]) + cells[1]).sum(axis=1)
+            else:
+                masses = np.maximum(np.diff(mixture(free).cdf(edges)), 1e-300)
             return np.asarray(2 * (np.sqrt(masses / masses.sum()) - np.sqrt(shares / len(draws))))
 
         parts = np.array_split(np.sort(draws - middle) / width, size)
         spreads = np.array([np.ptp(np.quantile(part, [0.1, 0.9])) / 2 for part in parts])
         start = np.array([0.05, *np.zeros(size), *map(np.median, parts), *np.log(np.maximum(spreads, 1e-4))])
-        least = np.array([1e-3, *np.repeat([-12, edges[1] - 3, -12], size)])
-        most = np.array([1.0, *np.repeat([12, edges[-2] + 3, 5], size)])
+        # A likelihood may peak well beyond the samples, which a prior held back.
+        room = 8 if self.tilt else 3
+        least = np.array([1e-3, *np.repeat([-12, edges[1] - room, -12], size)])
+        most = np.array([1.0, *np.repeat([12, edges[-2] + room, 5], size)])
         found = optimize.least_squares(
             misfit, np.clip(start, least, most), bounds=(least, most), ftol=1e-3, max_nfev=60
         )

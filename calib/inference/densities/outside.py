@@ -17,6 +17,8 @@ from calib.inference.densities.chaining import chain, tabulated
 from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.densities.their_likelihood import TheirLikelihood
 
+_MOSTLY_SEEN = 0.25
+
 
 class Along(Settings):
     """The samples' columns `x` and `y` are of one point on the study's `curve`, such as a star's mass and radius."""
@@ -103,8 +105,19 @@ class External:
                 "If one of them is meant, match it with `columns`, or name it as `weights` or `log_weights`."
             )
             notices.append(Check("inputs", "warn", message, remedy))
+        theirs = TheirLikelihood(density, posterior.draws, min(posterior.diagnostics.ess.values()), priors)
+        if theirs.extrapolated > _MOSTLY_SEEN:
+            message = (
+                f"{self.place}: without their prior, {theirs.extrapolated:.0%} of the result lies beyond its samples, "
+                "so its pull, its contours and the evidence are rough."
+            )
+            notices.append(
+                Check(
+                    "inputs", "warn", message, "Check `their_prior`, or ask the authors for their likelihood."
+                )
+            )
         return ExternalLikelihood(
-            TheirLikelihood(density, posterior.draws, priors),
+            theirs,
             derived if matched.keys() - set(parameter_names) and not self.along else None,
             content_hash(matched, posterior.draws, *map(repr, sorted(priors.items()))),
             (*rows.notices, *notices),

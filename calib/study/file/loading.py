@@ -162,7 +162,8 @@ class _Loader:
         for key, given in keys["their_prior"].items():
             with located(None, f"external.{name}.their_prior.{key}"):
                 priors[key] = parse_entry(given, self._open_result, self._samples)
-        return External(self._samples(keys.pop("file")), name=name, **keys | {"their_prior": priors})
+        keys["their_prior"] = priors
+        return External(self._samples(keys.pop("file")), name=name, **keys)
 
     def _experiment(self, name: str, tables: ExperimentTables) -> Experiment | None:
         place = f"experiments.{name}" if name else ""
