@@ -431,6 +431,18 @@ def test_tied_priors_and_outside_samples(taken):
     assert study.run().posterior["L"].std() == pytest.approx((20**-2 + 4**-2) ** -0.5, rel=0.06)
 
 
+@takes("priors.md", "star_*")
+def test_samples_along_a_curve(taken):
+    write("model.py", "def radius(x, r):\n    return r + 0 * x")
+    for seed in range(2):
+        draws = np.random.default_rng(seed).normal([1.4, 12.8], [0.1, 0.8**0.5], (3000, 2))
+        draws[:500, 1] += np.linspace(9, 0, 500)
+        np.savetxt(f"star_{seed}.txt", draws, header="mass radius")
+    curve = 'curves.radius = { function = "model.py:radius", x = { low = 1, high = 2 } }'
+    radius = study_of("parameters.r = { low = 8, high = 18 }", curve, *taken).run().posterior["r"]
+    assert (radius.mean(), radius.std()) == pytest.approx((13, 1), abs=0.06)
+
+
 @takes("priors.md", "L_sym")
 def test_samples_as_a_prior(taken):
     rng = np.random.default_rng(0)

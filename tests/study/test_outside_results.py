@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import calib
 from calib import External, InputError, Uniform
+from calib.inference.densities.difference import chance_of_no_difference
 
 RNG = np.random.default_rng
 QUICK = calib.SamplerSettings(ess=1500)
@@ -157,6 +158,18 @@ def test_each_outside_result_has_its_pull_tension_and_leave_one_out(second, sd, 
         result.save(tmp_path)
         legend = calib.corner(tmp_path, figure=Figure()).legends[0]
         assert {"one", "two"} <= {text.get_text() for text in legend.get_texts()}
+
+
+def test_tension_sees_a_gap_between_modes_and_the_short_side_of_a_skewed_result():
+    rng = RNG(0)
+    modes = External({"a": rng.normal(rng.choice([-3, 3], 4000), 0.4)}).likelihood(["a"])
+    skewed = External({"a": rng.lognormal(0, 0.5, 4000)}).likelihood(["a"])
+    gap, mode, short = (
+        chance_of_no_difference(outside, {"a": rng.normal(mean, 0.03, 1000)}, rng)
+        for outside, mean in ((modes, 0), (modes, 3), (skewed, 0.1))
+    )
+    assert max(gap, short) < 0.001
+    assert mode > 0.5
 
 
 def test_validation_takes_each_outside_result_for_a_data_set():

@@ -23,9 +23,12 @@ def chance_of_no_difference(outside: ExternalLikelihood, points: Points, rng: np
     pairs = outside.differences(points, math.ceil(_PAIRS / point_count(points)), rng)
     defined = pairs[np.isfinite(pairs).all(axis=2)]
     # That the prediction has no value at all, as above a star's largest mass, is a one-sided miss.
-    exists = 2 * max(len(defined), 0.5) / pairs[..., 0].size
+    limit = 2 * max(len(defined), 0.5) / pairs[..., 0].size
     if len(defined) < _FEWEST * pairs.shape[2]:
-        return min(exists, 1.0)
+        return min(limit, 1.0)
+    # A sum of normals blurs a sharp end, so where hardly a difference passes zero, their count is a limit too.
+    if (passing := np.minimum((defined > 0).sum(axis=0), (defined < 0).sum(axis=0)).min()) < _FEWEST / 4:
+        limit = min(limit, 2 * defined.shape[1] * (passing + 1) / len(defined))
     # Tamed, so that the long tail of a wide prior does not take all the components.
     centre, scale = np.median(defined, axis=0), np.ptp(np.quantile(defined, [0.05, 0.95], axis=0), axis=0)
     scaled, zero = (np.arcsinh((values - centre) / (4 * scale)) for values in (defined, 0 * defined[:1]))
@@ -39,7 +42,7 @@ def chance_of_no_difference(outside: ExternalLikelihood, points: Points, rng: np
     mixture = best_size(with_components, (1, 2, 3, 5))[1]
     heights, height = mixture.log_density(mixture.draw(_TRIALS, rng)), mixture.log_density(zero)[0]
     if (below := int(np.sum(heights < height))) >= _FEWEST:
-        return min(below / _TRIALS, exists)
+        return min(below / _TRIALS, limit)
     # Beyond the draws' reach the tail goes on as a normal one does.
     size, drop = scaled.shape[1], np.sort(heights)[_FEWEST] - height
-    return min(float(special.chdtrc(size, special.chdtri(size, _FEWEST / _TRIALS) + 2 * drop)), exists)
+    return min(float(special.chdtrc(size, special.chdtri(size, _FEWEST / _TRIALS) + 2 * drop)), limit)
