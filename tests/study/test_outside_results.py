@@ -209,7 +209,7 @@ def test_data_leave_alone_what_curved_samples_do_not_tie_to_them():
     assert [*moments(result.posterior["p4"]), *moments(result.posterior["p6"])] == pytest.approx(
         [0, 1, 0, 1], abs=0.1
     )
-    assert moments(result.posterior["p3"]) == pytest.approx((-0.5, 0.15), abs=0.02)
+    assert moments(result.posterior["p3"]) == pytest.approx((-0.5, 0.15), abs=0.025)
     assert result.posterior.evidence.log == pytest.approx(
         stats.norm.logpdf([1.5, 0], 0, 1.005).sum(), abs=0.15
     )

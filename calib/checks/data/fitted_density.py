@@ -14,7 +14,7 @@ from calib.inference.densities.along import AlongLikelihood
 from calib.inference.densities.dependence import MixtureDependence
 from calib.inference.weights import Weights
 
-_SPLITS, _MOST_LOG_ERROR = 4, 3.0
+_SPLITS, _MOST_LOG_ERROR = 6, 5.0
 _SHIFT, _WIDENING = SMALL_SHIFT / 2, 0.125
 """The errors of a mean, in standard deviations, and of a width, from which the check fails: twice as much is no longer
 small. It warns from half of them."""

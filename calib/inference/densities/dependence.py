@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -160,36 +160,41 @@ class MixtureDependence:
     ) -> tuple[float, "MixtureDependence"]:
         """The information criterion and the copula of draws, given as quantiles of their priors and as `plain` values."""
         whole = np.repeat([[0.0], [1.0]], len(names), axis=1)
+        normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
         if len(names) == 1:
-            normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
             return 0.0, cls(names, normal, normal.margins, whole, normal_scores(unit), ess)
 
-        def best_on(points: Array) -> tuple[float, MixtureDependence]:
-            def with_components(components: int) -> tuple[float, MixtureDependence]:
-                mixture = LatentMixture.fit(points, components)
-                copula = cls(names, mixture, mixture.margins, whole, points, ess)
-                # One stray draw must not decide the fit of all the others.
-                logs = np.maximum(copula.log_density(unit), -math.log(len(unit)))
-                return mixture.free * math.log(ess) - 2 * ess * float(logs.mean()), copula
+        def cost_of(tie: MixtureDependence) -> tuple[float, MixtureDependence]:
+            # One stray draw must not decide the fit of all the others.
+            logs = np.maximum(tie.log_density(unit), -math.log(len(unit)))
+            free = tie.mixture.free + (0 if tie.is_copula else 2 * len(names))
+            return free * math.log(ess) - 2 * ess * float(logs.mean()), tie
 
-            return best_size(with_components, _SIZES)
+        def with_components(points: Array, components: int) -> tuple[float, MixtureDependence]:
+            mixture = LatentMixture.fit(points, components)
+            options = [cls(names, mixture, mixture.margins, whole, points, ess)]
+            if points is scores:
+                # Restoring the marginals moves a thin ridge off its draws, which may cost more than it gains.
+                options.append(replace(options[0], margins=normal.margins * len(names), is_copula=False))
+            return min(map(cost_of, options), key=lambda fit: fit[0])
 
         # Normal scores suit skewed and bounded shapes; the values themselves keep modes and ridges apart.
-        fits = best_on(normal_scores(unit)), best_on((plain - plain.mean(axis=0)) / plain.std(axis=0))
+        scores, values = normal_scores(unit), (plain - plain.mean(axis=0)) / plain.std(axis=0)
+        fits = [best_size(partial(with_components, points), _SIZES) for points in (scores, values)]
         cost, best = min(fits, key=lambda fit: fit[0])
         return cost, replace(best, source=best._latent(unit))
 
     def log_errors(self, unit: Array, rng: np.random.Generator) -> Array:
         """A draw of the error that the finite number of draws leaves in the log density at each point.
 
-        That is half the difference between the fits to two halves of them.
+        That is the fit to one half of them, over the mean of the fits to both halves.
         """
         half = random_half(self.source, self.ess, rng)
         fits = [
             LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)
         ]
-        first, second = (replace(self, mixture=own, margins=own.margins).log_density(unit) for own in fits)
-        return np.asarray((first - second) / 2)
+        first, second = (replace(self, mixture=own, margins=own.margins if self.is_copula else self.margins).log_density(unit) for own in fits)
+        return np.asarray(first - np.logaddexp(first, second) + math.log(2))
 
     def within(
         self, inside: Callable[[Array], Mask], unit: Array, ess: float, rng: np.random.Generator
