@@ -218,7 +218,7 @@ def test_data_leave_alone_what_curved_samples_do_not_tie_to_them():
 
 @pytest.mark.slow
 def test_a_density_that_the_samples_do_not_fix_fails():
-    assert verdict(bananas(2000, 4, turned=True), "fitted_density").status == "fail"
+    assert verdict(bananas(2000, 2, turned=True), "fitted_density").status == "fail"
 
 
 def test_independent_groups_are_fitted_apart():

@@ -14,7 +14,7 @@ from calib.inference.densities.along import AlongLikelihood
 from calib.inference.densities.dependence import MixtureDependence
 from calib.inference.weights import Weights
 
-_SPLITS, _MOST_LOG_ERROR = 6, 5.0
+_SPLITS, _MOST_LOG_ERROR = 6, 3.0
 _SHIFT, _WIDENING = SMALL_SHIFT / 2, 0.125
 """The errors of a mean, in standard deviations, and of a width, from which the check fails: twice as much is no longer
 small. It warns from half of them."""
@@ -56,12 +56,12 @@ def _errors(fit: Fit) -> Iterator[tuple[str, str, Array]]:
         source = (
             f"The samples behind the prior of {listing(name for tie in ties for name in tie.names)} leave"
         )
-        yield source, _MORE_SAMPLES, _of_ties(prior, as_matrix(points, prior.names), rng)
+        yield from _of_ties(source, prior, as_matrix(points, prior.names), rng)
     for each in fit.calibration.outside:
         values, errors = each.places(points, rng)
         # A model's own error of the samples' size smooths their density.
         if _ties(each.density) and (errors.mean(axis=0) ** 2 < np.diag(each.moments[1])).all():
-            yield f"The samples of {each.label} leave", _MORE_SAMPLES, _of_ties(each.density, values, rng)
+            yield from _of_ties(f"The samples of {each.label} leave", each.density, values, rng)
         if isinstance(each, AlongLikelihood):
             # Twice the step makes at least twice the error.
             coarse = np.array([each.coarser(start).log_likelihood(points) for start in (0, 1)])
@@ -73,6 +73,14 @@ def _ties(density: Parameters) -> list[MixtureDependence]:
     return [tie for tie in density.dependences if isinstance(tie, MixtureDependence) and len(tie.names) > 1]
 
 
-def _of_ties(density: Parameters, values: Array, rng: np.random.Generator) -> Array:
+def _of_ties(
+    source: str, density: Parameters, values: Array, rng: np.random.Generator
+) -> Iterator[tuple[str, str, Array]]:
+    """The scatter of the fit, and its bias."""
     units = [(tie, density.to_unit(values, tie)) for tie in _ties(density)]
-    return np.array([sum(tie.log_errors(unit, rng) for tie, unit in units) for _ in range(_SPLITS)])
+    yield (
+        source,
+        _MORE_SAMPLES,
+        np.array([sum(tie.log_errors(unit, rng) for tie, unit in units) for _ in range(_SPLITS)]),
+    )
+    yield source, _MORE_SAMPLES, np.array([sum(tie.log_bias(unit) for tie, unit in units)])

@@ -193,8 +193,24 @@ class MixtureDependence:
         fits = [
             LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)
         ]
-        first, second = (replace(self, mixture=own, margins=own.margins if self.is_copula else self.margins).log_density(unit) for own in fits)
+        first, second = (
+            replace(self, mixture=own, margins=own.margins if self.is_copula else self.margins).log_density(
+                unit
+            )
+            for own in fits
+        )
         return np.asarray(first - np.logaddexp(first, second) + math.log(2))
+
+    def log_bias(self, unit: Array) -> Array:
+        """What too few components cost the log density at each point, as far as twice as many show it."""
+        if (count := len(self.mixture.weights)) == 1:
+            return np.zeros(len(unit))
+        plain, richer = (
+            LatentMixture.fit(self.source, size).log_density(self._latent(unit))
+            for size in (count, 2 * count)
+        )
+        # The richer fit has the lighter tails, so the plain one is left a share.
+        return np.asarray(np.logaddexp(richer - plain + math.log(0.9), math.log(0.1)))
 
     def within(
         self, inside: Callable[[Array], Mask], unit: Array, ess: float, rng: np.random.Generator
