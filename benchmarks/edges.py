@@ -30,7 +30,8 @@ def row(label, count):
     samples = read_table(source, names)
     prior, spent = timed(
         lambda: calib.chain(
-            tabulated(open_samples(calib.Samples(samples)).rows(names)), {name: name for name in names}
+            tabulated(open_samples(calib.PublishedSamples(samples)).rows(names)),
+            {name: name for name in names},
         )
     )
     beyond = 1 - allowed(prior.draw(10_000, rng)).mean()

@@ -54,7 +54,7 @@ from .fitting.fit import Fit as Fit
 from .formats.measurements.reader import DataSource as DataSource, read_data as read_data
 from .formats.runs.files import RunFiles as RunFiles
 from .formats.runs.reader import read_runs as read_runs
-from .formats.samples.reader import Samples as Samples
+from .formats.samples.reader import PublishedSamples as PublishedSamples
 from .formats.stored.export import (
     write_getdist as write_getdist,
     write_latex_table as write_latex_table,

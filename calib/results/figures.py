@@ -55,7 +55,8 @@ def corner(
     """Marginal densities and contours of one posterior, or of several laid over each other.
 
     Args:
-        results: A `Result`, a results folder, a `Posterior` or samples, as a table or as `Samples`; or several, by label.
+        results: A `Result`, a results folder, a `Posterior`, a table of samples or `PublishedSamples`; or several, by
+            label.
         parameters: Which to show, in order. By default all, derived quantities included.
         ranges, labels, truths: Each by parameter.
         colors: One for each result.

@@ -11,7 +11,7 @@ from calib.core.arrays import positions
 from calib.core.checks import Check
 from calib.core.errors import InputError, listing, located
 from calib.core.posterior import Posterior
-from calib.formats.samples.reader import Samples, open_samples
+from calib.formats.samples.reader import PublishedSamples, open_samples
 from calib.formats.stored.posterior import load_posterior
 from calib.inference.densities.chaining import tabulated
 from calib.report.options import Overlay
@@ -35,7 +35,9 @@ def open_findings(source: Any) -> Findings | None:
 
 def open_table(source: Any, wanted: Collection[str] = (), weights: str | None = None) -> Findings:
     """A table of samples as findings, with its `wanted` columns; by default, all that hold numbers."""
-    table = open_samples(source if isinstance(source, Samples) else Samples(source, weights=weights))
+    table = open_samples(
+        source if isinstance(source, PublishedSamples) else PublishedSamples(source, weights=weights)
+    )
     names = [name for name in table.names if name in wanted] if wanted else table.quantities
     if not names:
         raise InputError(
@@ -57,7 +59,7 @@ def open_overlays(
             ours = {name: name for name in names if name not in overlay.columns}
             ours |= {theirs: name for name, theirs in overlay.columns.items()}
             path = folder / overlay.file
-            samples = Samples(
+            samples = PublishedSamples(
                 path, weights=overlay.weights, log_weights=overlay.log_weights, skip=overlay.skip
             )
             findings = open_findings(path) or open_table(samples, ours)

@@ -15,7 +15,7 @@ from calib.core.errors import InputError, collected, listing
 from calib.core.parameters import Parameters
 from calib.core.posterior import Posterior
 from calib.core.priors import Described, Fixed, Prior, Uniform
-from calib.formats.samples.reader import Samples, SampleSource, open_samples
+from calib.formats.samples.reader import PublishedSamples, SampleSource, open_samples
 from calib.inference.densities.ties import FunctionConstraint, NormalCopula
 from calib.runtime.functions import BoundFunction
 from calib.study.base import BaseStudy
@@ -56,7 +56,7 @@ class FromSamples(Described):
     Args:
         source: A file, a DataFrame, or a mapping from names to columns; or a list of them, one for each chain.
         name: By default, the parameter's own.
-        weights, log_weights, skip, columns: As for `Samples`. What one parameter states holds for the whole table.
+        weights, log_weights, skip, columns: As for `PublishedSamples`. What one parameter states holds for the whole table.
     """
 
     source: SampleSource
@@ -164,7 +164,7 @@ def result_file(path: str | PathLike[str]) -> Path:
 def _identity(entry: FromPosterior | FromSamples) -> Hashable:
     """What two entries share if they come from the same draws."""
     if isinstance(entry, FromSamples):
-        sources = Samples(entry.source).sources
+        sources = PublishedSamples(entry.source).sources
         return frozenset(result_file(one) if isinstance(one, str | PathLike) else id(one) for one in sources)
     source = entry.source
     return (
@@ -196,13 +196,13 @@ def _over_design(name: str, entry: DesignRange, ranges: Sequence[tuple[float, fl
     return Uniform(low, high, unit=entry.unit, label=entry.label)
 
 
-def _samples(entries: Sequence[FromSamples]) -> Samples:
+def _samples(entries: Sequence[FromSamples]) -> PublishedSamples:
     options: dict[str, Any] = {}
     for key in "weights", "log_weights", "skip", "columns":
         for value in (value for entry in entries if (value := getattr(entry, key)) is not None):
             if options.setdefault(key, value) != value:
                 raise InputError(f"the columns of one table are given different {key}", remedy="Keep one.")
-    return Samples(entries[0].source, **options)
+    return PublishedSamples(entries[0].source, **options)
 
 
 def _chained(keys: Sequence[str], entries: Sequence[FromPosterior | FromSamples]) -> Parameters:

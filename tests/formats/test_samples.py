@@ -10,7 +10,7 @@ import pytest
 from scipy import signal, stats
 
 import calib
-from calib import InputError, Samples
+from calib import InputError, PublishedSamples
 from calib.core.posterior import Diagnostics
 from calib.formats.samples.reader import open_samples
 from calib.formats.stored.export import write_getdist, write_samples
@@ -23,7 +23,7 @@ POSTERIOR = calib.Posterior(("K0", "L"), CHAINS, Diagnostics("exact", True, "", 
 
 
 def read(source, names=("K0", "L"), **keys):
-    return open_samples(Samples(source, **keys)).rows(names)
+    return open_samples(PublishedSamples(source, **keys)).rows(names)
 
 
 def markov(rng, steps, walkers=1, memory=0.9):

@@ -21,7 +21,7 @@ _BOOKKEEPING = ("", "Unnamed: 0", MISFIT)
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class PublishedSamples:
     """Published samples, and how to read them.
 
     Args:
@@ -55,7 +55,7 @@ class WeightedRows:
     notices: tuple[Check, ...]
 
 
-def open_samples(samples: Samples) -> "SampleTable":
+def open_samples(samples: PublishedSamples) -> "SampleTable":
     """Read the files, and drop their burn-in."""
     skip, sources = samples.skip or 0, samples.sources
     if not 0 <= skip < 1:
@@ -84,7 +84,7 @@ class SampleTable:
     """The `chains` of some samples, without their burn-in."""
 
     chains: Sequence[TextTable]
-    declared: Samples
+    declared: PublishedSamples
 
     @property
     def names(self) -> tuple[str, ...]:

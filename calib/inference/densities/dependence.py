@@ -153,6 +153,8 @@ class MixtureDependence:
     """The latent values of the draws that it was fitted to, which are worth `ess`."""
     ess: float
     is_copula: bool = True
+    inside: float = 1.0
+    """The share of the mixture within the edges that it was fitted in."""
 
     @classmethod
     def fit(
@@ -205,10 +207,12 @@ class MixtureDependence:
         """What too few components cost the log density at each point, as far as twice as many show it."""
         if (count := len(self.mixture.weights)) == 1:
             return np.zeros(len(unit))
-        plain, richer = (
-            LatentMixture.fit(self.source, size).log_density(self._latent(unit))
-            for size in (count, 2 * count)
-        )
+        fits = [LatentMixture.fit(self.source, size) for size in (count, 2 * count)]
+        # A fit within edges may be better than any plain one, which then has nothing to say of it.
+        gain = np.mean(fits[1].log_density(self.source) - self.mixture.log_density(self.source))
+        if gain + math.log(self.inside) < 0:
+            return np.zeros(len(unit))
+        plain, richer = (fit.log_density(self._latent(unit)) for fit in fits)
         # The richer fit has the lighter tails, so the plain one is left a share.
         return np.asarray(np.logaddexp(richer - plain + math.log(0.9), math.log(0.1)))
 
@@ -241,7 +245,8 @@ class MixtureDependence:
             mean = float(mixture.log_density(draws).mean()) - math.log(len(kept(mixture)) / _NOISE_DRAWS)
             return mixture.free * math.log(ess) - 2 * ess * mean, mixture
 
-        return replace(self, mixture=best_size(with_components, _SIZES[:6])[1], is_copula=False)
+        best = best_size(with_components, _SIZES[:6])[1]
+        return replace(self, mixture=best, is_copula=False, inside=len(kept(best)) / _NOISE_DRAWS)
 
     def cut(self, ends: Mapping[str, Array]) -> "MixtureDependence":
         """The dependence truncated to two quantiles of some priors.
@@ -258,7 +263,7 @@ class MixtureDependence:
         )
         names, margins = zip(*((self.names[index], self.margins[index]) for index in order), strict=True)
         return MixtureDependence(
-            names, mixture, margins, limits[:, order], self.source[:, order], self.ess, False
+            names, mixture, margins, limits[:, order], self.source[:, order], self.ess, False, self.inside
         )
 
     @cached_property

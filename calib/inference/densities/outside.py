@@ -12,7 +12,13 @@ from calib.core.posterior import Quantity
 from calib.core.prediction import ForwardModel
 from calib.core.priors import Prior
 from calib.core.settings import Settings, parse
-from calib.formats.samples.reader import Samples, SampleSource, SampleTable, WeightedRows, open_samples
+from calib.formats.samples.reader import (
+    PublishedSamples,
+    SampleSource,
+    SampleTable,
+    WeightedRows,
+    open_samples,
+)
 from calib.inference.densities.chaining import chain, tabulated
 from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.densities.their_likelihood import TheirLikelihood
@@ -38,7 +44,7 @@ class External:
         samples: A file, a DataFrame, or a mapping from names to columns; or a list of them, one for each chain.
         columns: The column of each of the study's names that the table calls otherwise. Or a list, which names the
             columns of a file that has no header.
-        weights, log_weights, skip: As for `Samples`.
+        weights, log_weights, skip: As for `PublishedSamples`.
         name: Names it in messages and figures.
         their_prior: The prior that its authors had, for any quantity. It is taken as flat in the others.
         along: An `Along`, or a mapping with its keys. The point's x is integrated out, and is uniform where the
@@ -82,7 +88,7 @@ class External:
         header = None if isinstance(self.columns, Mapping) else self.columns
         with located(None, self.place):
             table = open_samples(
-                Samples(
+                PublishedSamples(
                     self.samples,
                     weights=self.weights,
                     log_weights=self.log_weights,
