@@ -25,6 +25,8 @@ _FINER = "Give the curve more points."
 def check_fitted_density(fit: Fit) -> Check | None:
     names, found = fit.calibration.parameters.names, []
     draws = as_matrix(fit.posterior_points, names)
+    # Or else the few draws beyond the quoted intervals would decide the width of a long-tailed posterior.
+    draws = draws.clip(*np.quantile(draws, [0.025, 0.975], axis=0))
     for source, remedy, log_errors in _errors(fit):
         changes = [
             Change.between("", draws, draws, Weights.of(logs.clip(-_MOST_LOG_ERROR, _MOST_LOG_ERROR)).values)
