@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +12,12 @@ from scipy import optimize, special
 
 from calib.core.arrays import Array, Mask
 from calib.core.scalar_mixture import ScalarMixture
+from calib.inference.densities.support import random_half
 from calib.inference.densities.ties import EDGE, normal_scores
 
 Fit = TypeVar("Fit")
 _SIZES = (1, 2, 3, 5, 8, 12, 18, 26)
+_FEWEST_A_DIMENSION = 5
 _NOISE_DRAWS = 12_000
 _NOISE_WEIGHT = 10
 """How often each draw of noise counts, so that mass where noise is sparse costs what it should."""
@@ -49,7 +51,14 @@ class LatentMixture:
         model = GaussianMixture(components, tol=tolerance, reg_covar=1e-8, random_state=0)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model.fit(points)
-        return cls(model.weights_, model.means_, np.linalg.cholesky(model.covariances_))
+        # A component on a few stray points collapses to a spike, so it is given some of the others' width.
+        counts, usual = len(points) * model.weights_, np.tensordot(model.weights_, model.covariances_, 1)
+        added = (counts < _FEWEST_A_DIMENSION * (points.shape[1] + 1)) / np.sqrt(1 + counts)
+        return cls(
+            model.weights_,
+            model.means_,
+            np.linalg.cholesky(model.covariances_ + added[:, None, None] * usual),
+        )
 
     @property
     def free(self) -> float:
@@ -140,27 +149,72 @@ class MixtureDependence:
     margins: tuple[ScalarMixture, ...]
     ends: Array
     """The quantiles at which each prior is cut, (2, names)."""
+    source: Array
+    """The latent values of the draws that it was fitted to, which are worth `ess`."""
+    ess: float
     is_copula: bool = True
+    inside: float = 1.0
+    """The share of the mixture within the edges that it was fitted in."""
 
     @classmethod
-    def fit(cls, names: tuple[str, ...], unit: Array, plain: Array, ess: float) -> "MixtureDependence":
-        """The copula of draws, given as quantiles of their priors and as `plain` values."""
+    def fit(
+        cls, names: tuple[str, ...], unit: Array, plain: Array, ess: float
+    ) -> tuple[float, "MixtureDependence"]:
+        """The information criterion and the copula of draws, given as quantiles of their priors and as `plain` values."""
         whole = np.repeat([[0.0], [1.0]], len(names), axis=1)
+        normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
         if len(names) == 1:
-            normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
-            return cls(names, normal, normal.margins, whole)
+            return 0.0, cls(names, normal, normal.margins, whole, normal_scores(unit), ess)
 
-        def best_on(points: Array) -> tuple[float, MixtureDependence]:
-            def with_components(components: int) -> tuple[float, MixtureDependence]:
-                mixture = LatentMixture.fit(points, components)
-                copula = cls(names, mixture, mixture.margins, whole)
-                return mixture.free * math.log(ess) - 2 * ess * float(copula.log_density(unit).mean()), copula
+        def cost_of(tie: MixtureDependence) -> tuple[float, MixtureDependence]:
+            # One stray draw must not decide the fit of all the others.
+            logs = np.maximum(tie.log_density(unit), -math.log(len(unit)))
+            free = tie.mixture.free + (0 if tie.is_copula else 2 * len(names))
+            return free * math.log(ess) - 2 * ess * float(logs.mean()), tie
 
-            return best_size(with_components, _SIZES)
+        def with_components(points: Array, components: int) -> tuple[float, MixtureDependence]:
+            mixture = LatentMixture.fit(points, components)
+            options = [cls(names, mixture, mixture.margins, whole, points, ess)]
+            if points is scores:
+                # Restoring the marginals moves a thin ridge off its draws, which may cost more than it gains.
+                options.append(replace(options[0], margins=normal.margins * len(names), is_copula=False))
+            return min(map(cost_of, options), key=lambda fit: fit[0])
 
         # Normal scores suit skewed and bounded shapes; the values themselves keep modes and ridges apart.
-        fits = best_on(normal_scores(unit)), best_on((plain - plain.mean(axis=0)) / plain.std(axis=0))
-        return min(fits, key=lambda fit: fit[0])[1]
+        scores, values = normal_scores(unit), (plain - plain.mean(axis=0)) / plain.std(axis=0)
+        fits = [best_size(partial(with_components, points), _SIZES) for points in (scores, values)]
+        cost, best = min(fits, key=lambda fit: fit[0])
+        return cost, replace(best, source=best._latent(unit))
+
+    def log_errors(self, unit: Array, rng: np.random.Generator) -> Array:
+        """A draw of the error that the finite number of draws leaves in the log density at each point.
+
+        That is the fit to one half of them, over the mean of the fits to both halves.
+        """
+        half = random_half(self.source, self.ess, rng)
+        fits = [
+            LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)
+        ]
+        first, second = (
+            replace(self, mixture=own, margins=own.margins if self.is_copula else self.margins).log_density(
+                unit
+            )
+            for own in fits
+        )
+        return np.asarray(first - np.logaddexp(first, second) + math.log(2))
+
+    def log_bias(self, unit: Array) -> Array:
+        """What too few components cost the log density at each point, as far as twice as many show it."""
+        if (count := len(self.mixture.weights)) == 1:
+            return np.zeros(len(unit))
+        fits = [LatentMixture.fit(self.source, size) for size in (count, 2 * count)]
+        # A fit within edges may be better than any plain one, which then has nothing to say of it.
+        gain = np.mean(fits[1].log_density(self.source) - self.mixture.log_density(self.source))
+        if gain + math.log(self.inside) < 0:
+            return np.zeros(len(unit))
+        plain, richer = (fit.log_density(self._latent(unit)) for fit in fits)
+        # The richer fit has the lighter tails, so the plain one is left a share.
+        return np.asarray(np.logaddexp(richer - plain + math.log(0.9), math.log(0.1)))
 
     def within(
         self, inside: Callable[[Array], Mask], unit: Array, ess: float, rng: np.random.Generator
@@ -191,7 +245,8 @@ class MixtureDependence:
             mean = float(mixture.log_density(draws).mean()) - math.log(len(kept(mixture)) / _NOISE_DRAWS)
             return mixture.free * math.log(ess) - 2 * ess * mean, mixture
 
-        return replace(self, mixture=best_size(with_components, _SIZES[:6])[1], is_copula=False)
+        best = best_size(with_components, _SIZES[:6])[1]
+        return replace(self, mixture=best, is_copula=False, inside=len(kept(best)) / _NOISE_DRAWS)
 
     def cut(self, ends: Mapping[str, Array]) -> "MixtureDependence":
         """The dependence truncated to two quantiles of some priors.
@@ -207,7 +262,9 @@ class MixtureDependence:
             np.linalg.cholesky(roots @ roots.transpose(0, 2, 1)).astype(float),
         )
         names, margins = zip(*((self.names[index], self.margins[index]) for index in order), strict=True)
-        return MixtureDependence(names, mixture, margins, limits[:, order], is_copula=False)
+        return MixtureDependence(
+            names, mixture, margins, limits[:, order], self.source[:, order], self.ess, False, self.inside
+        )
 
     @cached_property
     def _tables(self) -> list[tuple[Array, Array]]:
