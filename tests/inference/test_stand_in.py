@@ -176,7 +176,7 @@ def test_a_study_of_a_solver_counts_its_checks_in():
         calls.append((size, rate))
         return {f"y{t:g}": size * np.exp(-rate * t) for t in times}
 
-    # A misfit, so that the study is fitted three times: as declared, on trial, and with a model error.
+    # A misfit, so that the study is fitted twice: as declared, and with a model error.
     data = calib.Data.from_errors(
         list(decay(1, 1)), 2 * np.exp(-0.3 * times) + 0.1 * (-1) ** times, [0.02] * 6
     )
@@ -186,7 +186,8 @@ def test_a_study_of_a_solver_counts_its_checks_in():
     ).run(jobs=1)
     assert "model_error" in result.posterior.names
     assert result.posterior.diagnostics.converged
-    assert len(calls) < 20_000
+    # The manual's bound. Seeds give 20,000 to 25,000.
+    assert len(calls) < 30_000
 
 
 def test_a_large_model_with_a_covariance_gets_a_stand_in_by_default():

@@ -198,8 +198,9 @@ def test_an_emulated_study_is_drawn_again_and_predicts(line):
     assert "edited since: runs.csv" in report(line).stderr
 
 
-def test_a_folder_of_findings_format_1_opens_whole(root):
-    folder = root / "tests" / "stored" / "results-v1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_each_findings_format_opens_whole(root, version):
+    folder = root / "tests" / "stored" / f"results-v{version}"
     result, summary = calib.load_result(folder), json.loads((folder / "summary.json").read_text())
     assert result.summary() == summary
     assert [check.message for check in result.checks] == [check["message"] for check in summary["checks"]]

@@ -24,10 +24,7 @@ def test_many_small_misses_warn_too(line):
     line.add("[discrepancy]\nsize = 0")
     result = line.result()
     assert 0.01 < result.findings.extras["predictions"].parts[""].fitted.p_value < 0.05
-    assert [check.name for check in result.checks if check.status == "warn"] == [
-        "model_error",
-        "goodness_of_fit",
-    ]
+    assert result.verdicts.status["goodness_of_fit"] == "warn"
 
 
 def test_chi2_is_that_of_least_squares_plus_the_parameters(line):

@@ -64,7 +64,8 @@ class Agreement:
         largest = listing(self.outliers()) or self.describe(int(np.argmax(np.abs(self.pulls))))
         p_value = f"p = {self.p_value:.2g}" if self.p_value > 1e-6 else "p < 1e-6"
         p_value = "p > 0.99" if self.p_value > 0.99 else p_value
-        return f"χ² = {self.chi2:.1f} for {self.points:.0f} points ({p_value}). Largest pull: {largest}."
+        points = "1 point" if round(self.points) == 1 else f"{self.points:.0f} points"
+        return f"χ² = {self.chi2:.1f} for {points} ({p_value}). Largest pull: {largest}."
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,10 @@ def budget_blocks(budget: ErrorBudget) -> Iterator[Block]:
             )
             for name, shares in budget.shares.items()
         ]
-        caption = "Each error's share of each parameter's variance, to first order. The prior has the rest."
+        caption = (
+            "Each error's share of each parameter's variance, to first order. The column 'prior' has the rest, "
+            "which includes any outside results and log-likelihood function."
+        )
         yield Table(("parameter", *shown, *["others"] * bool(rest)), rows, caption)
     if budget.shifts:
         shifts = [
