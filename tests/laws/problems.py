@@ -238,7 +238,8 @@ class Answer:
             {
                 name[name.index("held") :]: moments(entry, problem.unit_of_y)
                 for name, entry in summary["predictions"].items()
-                if "held" in name
+                # Every experiment predicts it, each with a model error of its own. The one that measures it counts.
+                if "held" in name and entry["role"] == "held_out"
             },
             summary["evidence"]["log"] + fitted.sum() * np.log(problem.unit_of_y),
             verdicts,
