@@ -25,7 +25,7 @@ from calib.inference.likelihoods.gaussian import GaussianLikelihood
 from calib.inference.likelihoods.nongaussian import likelihood_of
 from calib.inference.likelihoods.terms import Errors
 
-_MOST_ENTRIES = 4_000_000
+MOST_ENTRIES = 4_000_000
 """The numbers that the covariances of one batch of points may hold."""
 
 
@@ -189,9 +189,9 @@ class TermBlock:
 def few_of(points: Points, observables: int) -> dict[str, Array]:
     """As many of the points, evenly spread, as leave room for one covariance matrix each."""
     count = point_count(points)
-    rows = np.linspace(
-        0, count - 1, min(count, int(np.clip(_MOST_ENTRIES // observables**2, 4, 200)))
-    ).astype(int)
+    rows = np.linspace(0, count - 1, min(count, int(np.clip(MOST_ENTRIES // observables**2, 4, 200)))).astype(
+        int
+    )
     return {name: np.broadcast_to(values, count)[rows].astype(float) for name, values in points.items()}
 
 

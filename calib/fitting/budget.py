@@ -12,7 +12,8 @@ from calib.core.checks import Finding
 from calib.core.components import Correlation
 from calib.fitting.blocks import TermBlock
 from calib.fitting.fit import Fit
-from calib.fitting.response import Response, solved
+from calib.fitting.linear import solved
+from calib.fitting.response import Response
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
 
 EMULATOR, PRIOR = "emulator", "prior"

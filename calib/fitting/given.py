@@ -10,13 +10,12 @@ from calib.core.arrays import Array, Points, as_matrix, as_points, positions
 from calib.core.files import content_hash
 from calib.core.likelihood import Likelihood
 from calib.core.prediction import DenseCovariance, ForwardModel, Prediction
-from calib.fitting.blocks import TermBlock
+from calib.fitting.blocks import MOST_ENTRIES, TermBlock
+from calib.fitting.linear import solved
 from calib.fitting.term import Term
 from calib.inference.densities.external import ExternalLikelihood
 from calib.runtime.composition import Composed, Joined
 from calib.runtime.functions import BoundFunction
-
-_MOST_ENTRIES = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ class _GivenData:
     def predict(self, points: Points) -> Prediction:
         matrix = as_matrix(points, self.parameters)
         batches = np.array_split(
-            matrix, min(len(matrix), 1 + len(matrix) * len(self.block.data) ** 2 // _MOST_ENTRIES)
+            matrix, min(len(matrix), 1 + len(matrix) * len(self.block.data) ** 2 // MOST_ENTRIES)
         )
         means, covariances = zip(
             *(self._moments(as_points(batch, self.parameters)) for batch in batches), strict=True
@@ -66,8 +65,7 @@ def _updated(
     mean: Array, covariance: Array, cross: Array, total: Array, residuals: Array
 ) -> tuple[Array, Array]:
     """A normal distribution after a measurement with these `residuals`, their covariance, and their `cross` with it."""
-    sd = np.sqrt(np.einsum("pii->pi", total))[:, :, None]
-    gain = (np.linalg.solve(total / sd / sd.mT, cross / sd) / sd).mT
+    gain = solved(total, cross).mT
     left, diagonal = covariance - gain @ cross, np.arange(mean.shape[1])
     left[:, diagonal, diagonal] = (
         np.maximum(left[:, diagonal, diagonal], 0) + 1e-9 * covariance[:, diagonal, diagonal]

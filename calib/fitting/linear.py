@@ -49,3 +49,9 @@ class Linearised:
 def leading_directions(predictions: Array, count: int) -> Array:
     """The `count` directions along which (draws, observables) vary most. Unlike slopes, they survive mirrored modes."""
     return np.asarray(np.linalg.svd(predictions - predictions.mean(axis=0), full_matrices=False).Vh[:count])
+
+
+def solved(covariance: Array, right: Array) -> Array:
+    """The inverse of each covariance times `right`, through the correlation form, which treats all sizes alike."""
+    sd = np.sqrt(np.einsum("...ii->...i", covariance))[..., None]
+    return np.asarray(np.linalg.solve(covariance / sd / sd.mT, right / sd) / sd)

@@ -10,7 +10,7 @@ from calib.core.posterior import Posterior
 from calib.core.prediction import ForwardModel
 from calib.fitting.blocks import TermBlock, few_of
 from calib.fitting.calibration import Calibration
-from calib.fitting.linear import Linearised
+from calib.fitting.linear import Linearised, solved
 from calib.fitting.term import Term
 
 _MOST_PREDICTIONS = 2_000_000
@@ -72,9 +72,3 @@ class Response:
 
     def variance_from(self, model: ForwardModel) -> Array:
         return self.share_of(self.model_covariance(model))
-
-
-def solved(covariance: Array, right: Array) -> Array:
-    """The inverse of a covariance times `right`, through the correlation form, which treats all sizes alike."""
-    sd = np.sqrt(covariance.diagonal())[:, None]
-    return np.asarray(np.linalg.solve(covariance / sd / sd.T, right / sd) / sd)

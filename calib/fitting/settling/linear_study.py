@@ -110,6 +110,10 @@ class LinearStudy:
     def _model_covariances(self) -> dict[tuple[str, ...], Array | None]:
         return {_key(block): block.model_covariance(self.points) for block in self.calibration.blocks}
 
+    def _centre(self, block: TermBlock) -> Array:
+        """The first fit's mean prediction of the block's data."""
+        return np.concatenate([self._planes[term.name][0][: len(term.data)] for term in block.terms])
+
     def regression(self, block: TermBlock) -> LinearProblem:
         """The data of a block of this study, whose terms may have other errors, with the prior alone."""
         slopes = np.vstack([self._planes[term.name][1][:, : len(term.data)].T for term in block.terms])
@@ -117,8 +121,7 @@ class LinearStudy:
             [residuals], [covariance] = block.typical_misfit(self.points)
             return LinearProblem(self.prior, np.column_stack([slopes, residuals]), covariance)
         errors, own = likelihood.errors, self._model_covariances[_key(block)]
-        centre = np.concatenate([self._planes[term.name][0][: len(term.data)] for term in block.terms])
-        residuals = block.data.values + errors.offsets - centre
+        residuals = block.data.values + errors.offsets - self._centre(block)
         covariance = errors.mean_covariance(self.points) + (0 if own is None else own)
         log_ratio = 0.0
         if len(errors.sites):
@@ -164,11 +167,10 @@ class LinearStudy:
         kept = np.flatnonzero(parameters.allowed(tried))[:_TRIED_DRAWS]
         squares = np.zeros(len(kept))
         for block, regression in regressions.items() if len(kept) else ():
-            centre = np.concatenate([self._planes[term.name][0][: len(term.data)] for term in block.terms])
             with np.errstate(all="ignore"):
                 predicted = block.likelihood.predict(parameters.points(tried[kept])).mean
             misses = np.nan_to_num(
-                predicted - centre - standard[kept] @ regression.columns[:, :count].T
+                predicted - self._centre(block) - standard[kept] @ regression.columns[:, :count].T
             ).clip(-1e100, 1e100)
             # The bends of the first fit count too: they must not excuse a misfit.
             misses = np.vstack([misses, regression.columns[:, count:-1].T])

@@ -136,7 +136,8 @@ class Fitter:
             or any(each.inputs for each in term.errors.discrepancies)
             for term in terms
         )
-        plain = None if needs_pilot(declared) or misled else self.fully(declared, first=True)
+        unsettled = needs_pilot(declared)
+        plain = None if unsettled or misled else self.fully(declared, first=True)
         if plain and not tested:
             return Fit(declared, plain, self.seed, self.workers, thorough)
         first = plain or self.pilot(declared, tested)
@@ -155,7 +156,7 @@ class Fitter:
                 break
             posterior = self.fully(problem, first if problem.added else None, first=not (plain or attempt))
             if (
-                not (problem.added or needs_pilot(declared))
+                not (problem.added or unsettled)
                 or settler.linear.distance_to(declared.free_draws(posterior)) < _ELSEWHERE
             ):
                 break
