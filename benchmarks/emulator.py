@@ -1,71 +1,117 @@
-"""The default emulator on real run tables: held-out scores beside the recipe, surmise and a release, and closure.
+"""The default emulator on real run tables: held-out scores beside the recipe and surmise, transfer, and closure.
 
-Every method sees the training runs and the held-out inputs, and nothing else: not even the held-out runs' errors.
-surmise's PCGP takes minutes on jetscape_pbpb.
+Every method sees the training runs, the same features and the held-out inputs. A held-out run is scored with its own
+stated noise. surmise takes minutes on each large table: the variable CALIB_FITS names a folder that keeps finished fits,
+so that an interrupted run can go on. Empty it when the code changes.
 """
 
 import contextlib
 import io
+import os
+import pickle
+import tempfile
 import warnings
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
-from harness import DATA, RELEASE, in_new_process, main, part, rounded, seconds, table, timed
+from harness import DATA, command_cost, main, part, rounded, seconds, table, timed
 from recipe import fit_recipe
 
 import calib
+from calib.core.files import content_hash
 from calib.emulation.scores import score
 
-PBPB = "jetscape_pbpb"
+QHAT, PBPB, AUAU, IMQMD = "jetscape_qhat", "jetscape_pbpb", "jetscape_auau", "imqmd_spectra"
+
+
+def viscosities(
+    eta_over_s_T_kink_in_GeV,
+    eta_over_s_low_T_slope_in_GeV,
+    eta_over_s_high_T_slope_in_GeV,
+    eta_over_s_at_kink,
+    zeta_over_s_max,
+    zeta_over_s_T_peak_in_GeV,
+    zeta_over_s_width_in_GeV,
+    zeta_over_s_lambda_asymm,
+):
+    """Shear and bulk viscosity at ten temperatures, which JETSCAPE's own emulator takes (arXiv:2011.01430)."""
+    temperatures = np.linspace(0.135, 0.4, 10)[:, None]
+    above = temperatures - eta_over_s_T_kink_in_GeV
+    slope = np.where(above < 0, eta_over_s_low_T_slope_in_GeV, eta_over_s_high_T_slope_in_GeV)
+    shear = np.maximum(0, eta_over_s_at_kink + slope * above)
+    off = temperatures - zeta_over_s_T_peak_in_GeV
+    width = zeta_over_s_width_in_GeV * (1 + zeta_over_s_lambda_asymm * np.sign(off))
+    bulk = zeta_over_s_max / (1 + (off / width) ** 2)
+    return {f"{name}{i}": row for name, rows in (("eta", shear), ("zeta", bulk)) for i, row in enumerate(rows)}
+
+
+def jet_transport(A_plus_C, A_over_A_plus_C, B, D):
+    """q-hat / T^3 of arXiv:2102.11337, up to a factor, at two energies and two temperatures in GeV."""
+    a, c, scale = A_plus_C * A_over_A_plus_C, A_plus_C * (1 - A_over_A_plus_C), 0.2
+    return {
+        f"qhat_{e}_{t}": a * np.log(e / scale / B) / np.log(e / scale) ** 2
+        + c * np.log(e / t / D) / np.log(e * t / scale**2) ** 2
+        for e in (10, 100)
+        for t in (0.2, 0.4)
+    }
+
+
 TABLES = {
-    "jetscape_qhat": ("JETSCAPE jet quenching", 5, ("PCGP", "PCGPwM")),
-    PBPB: ("JETSCAPE Pb+Pb", 17, ("PCGP",)),
-    "imqmd_spectra": ("ImQMD n/p spectra", 4, ("PCGP", "PCGPwM", "PCSK")),
+    QHAT: SimpleNamespace(
+        title="JETSCAPE jet quenching", parameters=5, features=jet_transport, tests=(), replaced=()
+    ),
+    PBPB: SimpleNamespace(
+        title="JETSCAPE Pb+Pb", parameters=17, features=viscosities, tests=("test",), replaced=("eta", "zeta")
+    ),
+    AUAU: SimpleNamespace(
+        title="JETSCAPE Au+Au",
+        parameters=17,
+        features=viscosities,
+        tests=("test", "validation"),
+        replaced=("eta", "zeta"),
+    ),
+    IMQMD: SimpleNamespace(title="ImQMD n/p spectra", parameters=4, features=None, tests=(), replaced=()),
 }
-"""Each table's title, the number of its leading columns that are parameters, and surmise's methods that suit it."""
+"""`parameters` counts the leading columns. For the peers, features take the place of those that begin with `replaced`."""
 
 
-def load(name, file="runs.csv"):
-    columns = pd.read_csv(DATA / name / file, comment="#", nrows=0).columns
-    return calib.read_runs(DATA / name / file, list(columns[: TABLES[name][1]]))
+def load(name, *files):
+    paths = [DATA / name / f"{file}.csv" for file in files or ["runs"]]
+    columns = pd.read_csv(paths[0], comment="#", nrows=0).columns
+    return calib.read_runs(paths, list(columns[: TABLES[name].parameters]))
 
 
-def splits(name, folds):
+def splits(name, folds=5):
     """Pairs of training and held-out runs: the test runs, or the first `folds` of five."""
     runs = load(name)
-    if name == PBPB:
-        return [(runs, load(name, "test.csv"))]
+    if tests := TABLES[name].tests:
+        return [(runs, load(name, *tests))]
     order = np.random.default_rng(2024).permutation(len(runs))
     return [
         (runs.take(np.setdiff1d(order, order[fold::5])), runs.take(order[fold::5])) for fold in range(folds)
     ]
 
 
-def gradient_cost(emulator):
-    """CPU milliseconds a point for the mean, the covariance and their gradient, in batches of 32."""
-    points = emulator.runs.take(np.arange(32)).points
-
-    def once():
-        prediction, pullback = emulator.predict_with_pullback(points)
-        pullback(SimpleNamespace(mean=prediction.mean, scale=prediction.mean))
-
-    return 1e3 * np.median([timed(once)[1] for _ in range(30)]) / 32
+def kept(key, make):
+    """What `make` returns, from the folder CALIB_FITS if that has it under this key."""
+    if not (folder := os.environ.get("CALIB_FITS")):
+        return make()
+    if not (path := Path(folder, f"{key[0]}-{content_hash(*key)[:16]}")).is_file():
+        path.write_bytes(pickle.dumps(make()))
+    return pickle.loads(path.read_bytes())
 
 
-def ours(runs):
-    emulator = calib.fit_emulator(runs, workers=calib.Workers(1))
-
-    def predict(test):
-        covariance = emulator.predict(test.points).covariance.dense()
-        noise = emulator.run_noise(test.points)
-        covariance += emulator.blend.noise_correlation * noise[:, :, None] * noise[:, None, :]
-        return emulator.predict(test.points).mean, covariance
-
-    predict.emulator = emulator
-    return predict
+def with_features(name, runs):
+    """The table as a peer is given it."""
+    function = TABLES[name].features
+    taken = function.__code__.co_varnames[: function.__code__.co_argcount]
+    columns = {key: values for key, values in runs.points.items() if not key.startswith(TABLES[name].replaced)}
+    columns |= function(**{key: runs.points[key] for key in taken})
+    return replace(runs, parameters=tuple(columns), inputs=np.column_stack(list(columns.values())))
 
 
 def recipe(runs):
@@ -108,90 +154,31 @@ def with_surmise(method, runs):
     return predict
 
 
-def predictions(method, name, folds):
-    """For each split: the mean and (co)variance at the held-out runs, the fit's CPU seconds, and a gradient's cost."""
-    # The first fit pays for imports.
-    method(load("imqmd_spectra").take(np.arange(20)))
-    found = []
-    for runs, test in splits(name, folds):
+def peers_of(run, name):
+    """By label, the methods that suit a table."""
+    small, found = not TABLES[name].tests, {"the recipe": recipe}
+    if small:
+        found["scikit-learn, one process per observable"] = recipe_by_observable
+    methods = ["PCGP", *["PCGPwM"] * small, *["PCSK"] * (name == IMQMD)] if "surmise" in run.peers else []
+    return found | {f"surmise {method}": partial(with_surmise, method) for method in methods}
+
+
+def by_peer(label, method, name, featured, runs, test):
+    """The mean and (co)variance at the held-out runs, and the fit's CPU seconds.
+
+    A peer's variance holds the noise of an average training run. What a held-out run states beyond that is added.
+    """
+    if featured:
+        runs, test = with_features(name, runs), with_features(name, test)
+
+    def fit():
         predict, spent = timed(method, runs)
-        cost = gradient_cost(predict.emulator) if hasattr(predict, "emulator") else np.nan
-        found.append((*predict(test), spent, cost))
-    return found
+        return *predict(test), spent
+
+    mean, covariance, spent = kept(("peer", label, runs.fingerprint, test.fingerprint), fit)
+    if test.errors is not None:
+        excess = np.maximum(0, test.errors**2 - np.mean(runs.errors**2, axis=0))
+        covariance = covariance + (excess if covariance.ndim == 2 else excess[:, None] * np.eye(mean.shape[1]))
+    return mean, covariance, spent, np.nan
 
 
-def figures(runs, test, mean, covariance, *costs):
-    """nrmse, 68% and 95% coverage, nlpd, the mean squared Mahalanobis distance an observable, and the costs."""
-    sd = np.sqrt(covariance if covariance.ndim == 2 else np.einsum("pii->pi", covariance))
-    pulls, joint = (test.outputs - mean) / sd, np.nan
-    if covariance.ndim == 3:
-        correlation, joint = covariance / sd[:, :, None] / sd[:, None, :], np.inf
-        # With fewer runs than observables, the recipe's covariance is singular.
-        if np.linalg.eigvalsh(correlation).min() > 1e-10:
-            joint = np.mean(pulls * np.linalg.solve(correlation, pulls[:, :, None])[:, :, 0])
-    return *astuple(score(test.outputs - mean, sd, np.nanstd(runs.outputs, axis=0))), joint, *costs
-
-
-def methods(run, name):
-    """By label, what gives each method's `predictions`."""
-    found = {"**nucalib**": partial(predictions, ours)}
-    if RELEASE in run.peers:
-        found["the release"] = partial(in_new_process, predictions, ours, source=run.release)
-    found["the recipe"] = partial(predictions, recipe)
-    if name != PBPB:
-        found["scikit-learn, one process per observable"] = partial(predictions, recipe_by_observable)
-    for method in TABLES[name][2] if "surmise" in run.peers else ():
-        found[f"surmise {method}"] = partial(predictions, partial(with_surmise, method))
-    return found
-
-
-def accuracy_rows(run, name):
-    whole, pairs = load(name), splits(name, folds := run.size(5, 1))
-    title = (
-        f"{TABLES[name][0]}: {len(whole.parameters)} parameters, {len(whole)} runs, {len(whole.observables)} "
-        f"observables; {f'{len(pairs[0][1])} test runs' if name == PBPB else f'{folds} folds'}"
-    )
-    for label, predict in methods(run, name).items():
-        each = [figures(*pair, *found) for pair, found in zip(pairs, predict(name, folds), strict=True)]
-        nrmse, _, coverage, nlpd, joint, spent, cost = np.mean(each, axis=0)
-        distance = "" if np.isnan(joint) else "singular" if np.isinf(joint) else f"{joint:.2f}"
-        scores = f"{nrmse:.3f}", f"{coverage:.3f}", f"{nlpd:z.2f}", distance
-        yield title, label, *scores, seconds(spent), "" if np.isnan(cost) else rounded(cost)
-        title = ""
-
-
-@part(needs_data=True, peers=(RELEASE, "surmise"))
-def accuracy(run):
-    rows = (row for name in run.cases(TABLES, ["imqmd_spectra"]) for row in accuracy_rows(run, name))
-    yield table("table | method | nrmse | coverage95 | nlpd | joint | fit s | ms per point", rows)
-
-
-@part(needs_data=True, slow=True)
-def closure(run):
-    """The closure check of `calib validate`, with the default sampler, on the test runs alone."""
-    study, workers = calib.load_study(DATA / run.size(PBPB, "jetscape_qhat") / "study.toml"), calib.Workers()
-    calibration = study.calibration()
-    posterior = calib.sample(calibration.parameters, calibration.likelihood, seed=study.seed, workers=workers)
-    found = calib.closure(calibration, posterior, workers=workers, run_fits=run.size(32, 2), prior_fits=0)
-    (fits,) = found.from_runs
-
-    def held(level):
-        # The parameters of one run miss together.
-        by_run = 100 * fits.covered(level)[:, :-1].mean(axis=1)
-        return f"{by_run.mean():.1f} ± {by_run.std() / np.sqrt(len(fits)):.1f}%"
-
-    covered = fits.covered(0.95)
-    row = (
-        covered[:, :-1].size,
-        held(0.68),
-        held(0.95),
-        f"{covered[:, -1].sum()} of {len(fits)}",
-        found.check.status,
-    )
-    yield table(
-        "cases | in the 68% interval | in the 95% interval | runs in the joint 95% region | verdict", [row]
-    )
-
-
-if __name__ == "__main__":
-    main(globals())

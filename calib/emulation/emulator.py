@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +15,7 @@ from calib.core.runs import RunTable
 from calib.emulation.cheap import CheapModel, thinned_alike
 from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
 from calib.emulation.design import UnitCube
+from calib.emulation.features import Features
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.records import record_hash
 from calib.emulation.scores import HeldOut
@@ -43,6 +44,7 @@ class Emulator(Surrogate):
     blend: Blend
     alternative: Blend | None
     cheap: "Emulator | None" = None
+    features: Features | None = None
 
     @classmethod
     def chosen(
@@ -68,8 +70,9 @@ class Emulator(Surrogate):
         """
         with threadpool_limits(1):
             table, cube = examine(runs, settings), UnitCube.around(runs)
+            features = Features.of(settings.features, runs, cube) if settings.features else None
             search = ModelSearch(
-                table, cube, settings, seed, workers, CheapModel(cheap, runs, cube) if cheap else None
+                table, cube, settings, seed, workers, CheapModel(cheap, runs, cube) if cheap else None, features
             )
             trials, dropped = search.run()
             account = None
@@ -79,14 +82,11 @@ class Emulator(Surrogate):
                 if account.used:
                     trials, dropped = trials + linked, dropped + also_dropped
             trials.sort(key=by_loss)
-            guide = search.guide(trials)
-            blend, weights = search.cross_validation.blend(trials, guide)
-            others = [trial for index, trial in enumerate(trials) if index != np.argmax(weights.sum(axis=1))]
-            alternative = (
-                search.cross_validation.blend(others[:1], guide, scored=False)[0] if others else None
-            )
-            choice = replace(explain(search, trials, weights, dropped), cheap=account)
-            return cls(table, settings, seed, cube, choice, blend, alternative, cheap)
+            blend, weights = search.cross_validation.blend(trials, search.guide(trials), cache(search.fit_whole))
+            scores, gains = zip(*map(search.cross_validation.scores, trials), strict=True)
+            alternative = None
+            choice = replace(explain(search, trials, scores, weights, dropped), cheap=account)
+            return cls(table, settings, seed, cube, choice, blend, alternative, cheap, features)
 
     @property
     def runs(self) -> RunTable:
@@ -125,7 +125,9 @@ class Emulator(Surrogate):
             to derivatives by `unit`.
         """
         cheap = self.cheap_model.evaluate(unit, gradients) if self.cheap_model and self.blend.linked else None
-        return self.blend.evaluate(unit, gradients, cheap)
+        inputs, back = self.features.extend(unit, gradients) if self.features else (unit, lambda by: by)
+        mean, variance, blend_back = self.blend.evaluate(inputs, gradients, cheap)
+        return mean, variance, lambda *by: back(blend_back(*by))
 
     def moments(self, unit: Array) -> Pair:
         """Predict at any number of points of the unit cube, batch by batch.

@@ -14,7 +14,11 @@ def quadratic_terms(unit: Array) -> Array:
 
 def fit_ridge(unit: Array, values: Array) -> tuple[Array, Array]:
     """Each column's coefficients, with the penalty of least leave-one-out mean square error, and that error."""
-    from sklearn.linear_model import RidgeCV
-
-    ridge = RidgeCV(_PENALTIES, fit_intercept=False, alpha_per_target=True).fit(quadratic_terms(unit), values)
-    return np.atleast_2d(ridge.coef_).T, -np.atleast_1d(ridge.best_score_)
+    left, sizes, right = np.linalg.svd(quadratic_terms(unit), full_matrices=False)
+    along = left.T @ values
+    kept = sizes**2 / (sizes**2 + _PENALTIES[:, None])
+    errors = np.array(
+        [np.mean(((values - (left * each) @ along) / (1 - left**2 @ each)[:, None]) ** 2, axis=0) for each in kept]
+    )
+    penalties = _PENALTIES[errors.argmin(axis=0)]
+    return right.T @ (sizes[:, None] / (sizes[:, None] ** 2 + penalties) * along), errors.min(axis=0)

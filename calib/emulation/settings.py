@@ -1,5 +1,6 @@
 """The `[emulator]` table of a study."""
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_serializer, field_validator, model_validator
@@ -17,6 +18,8 @@ class EmulatorSettings(Settings):
     runs.
     """
 
+    features: Callable[..., Any] | None = Field(default=None, exclude=True)
+    """A function of the parameters, as arrays, that returns a mapping of further inputs."""
     kernel: Any = "auto"
     """The kernel: "auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
     basis: Literal["auto", "components", "rotated", "observables"] = "auto"
@@ -59,7 +62,7 @@ class EmulatorSettings(Settings):
             raise ValueError("`options` are for a plug-in. Name it with `kind`, or remove them.")
         if self.kind != BUILT_IN:
             self._refuse(
-                ("kernel", "basis", "components", "weighted", "network", "transform", "trend", "warp"),
+                ("features", "kernel", "basis", "components", "weighted", "network", "transform", "trend", "warp"),
                 f"{self.kind!r}",
             )
         if self.network:
@@ -77,6 +80,7 @@ class EmulatorSettings(Settings):
 
     @property
     def fingerprint(self) -> str:
+        """Of all but the features, which only their values can tell apart."""
         from calib.emulation.gp.scikit import describe_kernel
 
         kernel = self.kernel if isinstance(self.kernel, str) else describe_kernel(self.kernel)

@@ -11,7 +11,7 @@ JITTER = 1e-10
 """The share of the prior variance that is always noise. It bounds the condition number."""
 TREND_GROUPS = 4
 """Constant, linear, squares, products: the terms of one group share a prior variance."""
-_MOST_INPUTS_WITH_PRODUCTS = 20
+MOST_WITH_PRODUCTS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +67,17 @@ class Hyperparameters:
         slope = bend * scale / (1 + bent)
         return (np.log1p(bent) - 0.5 * rates) * scale + slope * (unit - inside), slope
 
-    def coordinates_by_warp(self, unit: Array) -> Array:
+    def coordinates_and_by_warp(self, unit: Array) -> tuple[Array, Array]:
+        """The `coordinates`, and their derivatives by the warps up to a shift that is the same for all points."""
         rates, bend, scale = self._warp(1e-7)
         inside = unit.clip(0, 1)
         bent = bend * inside
-        within = (bend + 1) * inside / (1 + bent) - np.log1p(bent) / rates
-        beyond = ((bend + 1) / (1 + bent) - bend / rates) / (1 + bent)
-        return np.asarray((within + beyond * (unit - inside)) * scale)
+        logs, inverse = np.log1p(bent), 1 / (1 + bent)
+        coordinates, by_warp = logs - 0.5 * rates, (bend + 1) * inside * inverse - logs / rates
+        if (beyond := unit - inside).any():
+            coordinates += bend * inverse * beyond
+            by_warp += ((bend + 1) * inverse - bend / rates) * inverse * beyond
+        return coordinates * scale, by_warp * scale
 
 
 def as_left(coordinates: Array) -> Array:
@@ -119,6 +123,18 @@ class Trend:
     weights: Array
     """The factors on the terms that give each group's sum of squares a mean near 1."""
 
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each group's terms stand."""
+        return [slice(*np.searchsorted(self.groups, [group, group + 1])) for group in range(TREND_GROUPS)]
+
+    def matrices(self, first: Array, second: Array) -> Array:
+        """Each group's covariance between two sets of points, from their terms: (groups, first, second)."""
+        matrices = np.empty((TREND_GROUPS, len(first), len(second)))
+        for matrix, span in zip(matrices, self.spans, strict=True):
+            np.matmul(first[:, span], second[:, span].T, out=matrix)
+        return matrices
+
     def terms(self, unit: Array) -> Array:
         factors = _factors(unit)
         return np.asarray(
@@ -138,9 +154,11 @@ def _factors(unit: Array) -> Array:
 
 
 @cache
-def trend_of(inputs: int, degree: int) -> Trend:
+def trend_of(inputs: int, degree: int, products: bool | None = None) -> Trend:
+    """A quadratic has products if there are few inputs, or if `products` asks for them."""
     first, second = np.triu_indices(inputs + 1)
     groups = np.select([second == 0, first == 0, first == second], [0, 1, 2], 3)
-    kept = groups <= (3 if degree == 2 and inputs <= _MOST_INPUTS_WITH_PRODUCTS else degree)
+    kept = np.argsort(groups, kind="stable")
+    kept = kept[groups[kept] <= (3 if degree == 2 and (products or inputs <= MOST_WITH_PRODUCTS) else degree)]
     groups = groups[kept]
     return Trend(first[kept], second[kept], groups, np.bincount(groups)[groups] ** -0.5)

@@ -1,17 +1,17 @@
 """Many Gaussian processes on one design, predicted in one batch with analytic gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, solve_triangular
-from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg.blas import dtrmm, dtrsm
+from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from calib.core.arrays import Array, Indices
-from calib.emulation.gp.kernels import JITTER, Hyperparameters, Trend, as_left, as_right, correlate, trend_of
+from calib.emulation.gp.kernels import JITTER, TREND_GROUPS, Hyperparameters, Trend, as_left, as_right, correlate
 from calib.emulation.gp.training import Form
 
 Back: TypeAlias = Callable[[Array, Array], Array]
@@ -21,6 +21,7 @@ Evaluation: TypeAlias = tuple[Array, Array, Back]
 """A mean, a variance, and the way back, which works only if gradients were asked for."""
 
 _CACHE_CELLS = 24_000
+_MOST_SHARED_CELLS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Processes:
 
     @property
     def _trend(self) -> Trend:
-        return trend_of(self.unit.shape[1], self.form.degree)
+        return self.form.trend(self.unit.shape[1])
 
     @cached_property
     def _terms(self) -> Array:
@@ -71,24 +72,36 @@ class Processes:
     @cached_property
     def _whiteners(self) -> list[Array]:
         """Inverse Cholesky factors: multiplying by one is much quicker than a triangular solve."""
-        return [
-            dtrtri(self._factor(row), lower=True, overwrite_c=True)[0] for row in range(self.with_variance)
-        ]
+        factors = islice(self._factors(), self.with_variance)
+        return [dtrtri(factor, lower=True, overwrite_c=True)[0] for factor in factors]
 
     def covariance(self, row: int, unit: Array) -> tuple[Array, Array]:
         """One process's prior covariance between points and the runs, and its variance at the points."""
-        hyper = self.hyper.take(slice(row, row + 1))
-        exponent = as_left(hyper.coordinates(unit)[0])[0] @ self._right[row]
-        cross = correlate(self.form.shape, exponent, False)[0]
-        cross *= hyper.amplitude
-        terms = self._trend.terms(unit)
-        cross += (terms * self._term_variances[row]) @ self._terms.T
-        return cross, hyper.amplitude + terms**2 @ self._term_variances[row]
+        return next(self.take(np.array([row]), 0)._covariances(unit))
 
-    def _factor(self, row: int) -> Array:
-        matrix, prior = self.covariance(row, self.unit)
-        np.fill_diagonal(matrix, prior * (1 + JITTER) + self.noise[row])
-        return np.asarray(cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False))
+    def _covariances(self, unit: Array) -> Iterator[tuple[Array, Array]]:
+        """The same for each process in turn."""
+        terms, hyper = self._trend.terms(unit), self.hyper
+        # The groups' matrices serve every process, but on a long table they would fill the memory.
+        shared = len(self.noise) > 1 and len(unit) * len(self.unit) <= _MOST_SHARED_CELLS
+        trends = self._trend.matrices(terms, self._terms).reshape(TREND_GROUPS, -1) if shared else None
+        lefts, variances = as_left(hyper.coordinates(unit)[0]), self._term_variances @ (terms**2).T
+        for row, left in enumerate(lefts):
+            cross = correlate(self.form.shape, left @ self._right[row], False)[0]
+            cross *= hyper.amplitude[row]
+            if trends is None:
+                cross += (terms * self._term_variances[row]) @ self._terms.T
+            else:
+                cross += (hyper.trend[row] @ trends).reshape(cross.shape)
+            yield cross, hyper.amplitude[row] + variances[row]
+
+    def _factors(self) -> Iterator[Array]:
+        for noise, (matrix, prior) in zip(self.noise, self._covariances(self.unit), strict=True):
+            np.fill_diagonal(matrix, prior * (1 + JITTER) + noise)
+            factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
+            if failed:
+                raise np.linalg.LinAlgError("a process's covariance is not positive definite")
+            yield factor
 
     def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
         """Means (processes, points, outputs), and variances without noise (with_variance, points)."""
@@ -102,11 +115,9 @@ def condition(
     """Processes through `values`, and the variance of each at `probes`, while its factor is at hand."""
     prior = Processes(unit, form, hyper, noise, values, with_variance=0)
     weights, variances = np.empty_like(values), np.empty((len(values), len(probes)))
-    for row in range(len(values)):
-        factor = prior._factor(row)
-        weights[row] = cho_solve((factor, True), values[row], check_finite=False)
-        cross, variance = prior.covariance(row, probes)
-        whitened = solve_triangular(factor, cross.T, lower=True, check_finite=False)
+    for row, (factor, (cross, variance)) in enumerate(zip(prior._factors(), prior._covariances(probes), strict=True)):
+        weights[row] = dpotrs(factor, values[row], lower=True)[0]
+        whitened = dtrsm(1.0, factor, cross.T, lower=True, overwrite_b=True)
         variances[row] = _remaining(variance, np.einsum("ij,ij->j", whitened, whitened))
     return replace(prior, weights=weights), variances
 
@@ -126,7 +137,7 @@ class _Batch:
         varied = processes.with_variance
         self.mean = self.terms @ processes._coefficients
         self.explained = np.empty((varied, len(unit)))
-        self.variance_by_terms = np.empty((varied * gradients, *self.terms.shape))
+        self.trends = processes._trend.matrices(self.terms, processes._terms) if varied else np.empty(0)
         self.pieces: list[tuple[slice, Array, Array | None]] = []
         left, size = as_left(self.coordinates), max(1, _CACHE_CELLS // max(1, len(unit) * runs))
         for start, end in ((0, varied), (varied, count)):
@@ -146,10 +157,8 @@ class _Batch:
     def _explain(self, rows: slice, correlation: Array) -> Array | None:
         """Record the variance that the runs explain. For gradients, return K^-1 k."""
         processes = self.processes
-        term_variances = processes._term_variances[rows, None, :]
         cross = correlation * processes.hyper.amplitude[rows, None, None]
-        if term_variances.any():
-            cross += (self.terms * term_variances) @ processes._terms.T
+        cross += (processes.hyper.trend[rows] @ self.trends.reshape(TREND_GROUPS, -1)).reshape(cross.shape)
         for whitener, covariance in zip(processes._whiteners[rows], cross, strict=True):
             dtrmm(1.0, whitener, covariance.T, lower=True, overwrite_b=True)
         self.explained[rows] = np.vecdot(cross, cross)
@@ -157,13 +166,13 @@ class _Batch:
             return None
         for whitener, covariance in zip(processes._whiteners[rows], cross, strict=True):
             dtrmm(1.0, whitener, covariance.T, lower=True, trans_a=True, overwrite_b=True)
-        self.variance_by_terms[rows] = 2 * term_variances * (self.terms - cross @ processes._terms)
         return cross
 
     def pull_back(self, by_mean: Array, by_variance: Array) -> Array:
         processes, inputs = self.processes, self.unit.shape[1]
         by_explained = -2 * by_variance * processes.hyper.amplitude[: len(by_variance), None]
         sums = np.empty((*self.mean.shape[:2], inputs + 1))
+        by_trends = np.zeros((len(self.unit), TREND_GROUPS, len(processes.unit)))
         for rows, slope, solved in self.pieces:
             weights, right = processes._scaled_weights[rows], processes._right[rows, : inputs + 1]
             if weights.shape[2] == 1:
@@ -172,9 +181,12 @@ class _Batch:
                 sums[rows] = (slope * (by_mean[rows] @ weights.mT)) @ right.mT
             if solved is not None:
                 sums[rows] += by_explained[rows, :, None] * ((slope * solved) @ right.mT)
+                by_trends += (by_variance[rows].T[:, None] * processes.hyper.trend[rows].T) @ solved.swapaxes(0, 1)
         by_coordinates = sums[:, :, :inputs] - sums[:, :, inputs:] * self.coordinates
         by_terms = np.tensordot(by_mean, processes._coefficients, ([0, 2], [0, 2]))
-        by_terms += np.einsum("pb,pbf->bf", by_variance, self.variance_by_terms)
+        by_terms += 2 * self.terms * (by_variance.T @ processes._term_variances[: len(by_variance)])
+        for group, span in enumerate(processes._trend.spans if len(by_variance) else ()):
+            by_terms[:, span] -= 2 * by_trends[:, group] @ processes._terms[:, span]
         return np.asarray(
             np.einsum("pbi,pbi->bi", by_coordinates, self.stretch)
             + processes._trend.pull_back(self.unit, by_terms)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from calib.core.arrays import Array, Indices
-from calib.emulation.gp.kernels import JITTER, Hyperparameters, as_left, as_right, correlate, trend_of
+from calib.emulation.gp.kernels import JITTER, Hyperparameters, Trend, as_left, as_right, correlate, trend_of
 from calib.runtime.parallel import Workers
 
 MOST_RUNS = 600
@@ -35,6 +35,11 @@ class Form:
     shape: str = "matern52"
     degree: int = 2
     warp: bool = True
+    products: bool | None = None
+    """True if a quadratic trend has products however many the inputs."""
+
+    def trend(self, inputs: int) -> Trend:
+        return trend_of(inputs, self.degree, self.products)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +75,12 @@ class Hyperprior:
 def hyperprior(unit: Array, form: Form) -> Hyperprior:
     inputs = unit.shape[1]
     # Shorter than the step between a grid's levels, a process cannot be told from noise.
-    steps = [np.median(np.diff(np.union1d(column.round(6), [0, 1]))) for column in unit.T]
+    gaps = np.diff(np.sort(np.vstack([unit.round(6), np.zeros(inputs), np.ones(inputs)]), axis=0), axis=0)
+    # The median of the gaps that are not zero.
+    gaps, count = np.sort(gaps, axis=0)[::-1], np.count_nonzero(gaps, axis=0)
+    steps = (gaps[(count - 1) // 2, np.arange(inputs)] + gaps[count // 2, np.arange(inputs)]) / 2
     bend = 7.0 if form.warp else 0.0
-    used = trend_of(inputs, form.degree).groups
+    used = form.trend(inputs).groups
     # The centre, width and bounds of: each input's log length and its warp; the log variances of the stationary
     # part, the constant and the trend's three groups; the log factor on stated errors; the log nugget.
     rows = [
@@ -105,84 +113,83 @@ class Objective:
     @cached_property
     def _trend_matrices(self) -> Array:
         unit = self.targets.unit
-        trend = trend_of(unit.shape[1], self.form.degree)
+        trend = self.form.trend(unit.shape[1])
         terms = trend.terms(unit)
-        matrices = np.array([terms[:, trend.groups == g] @ terms[:, trend.groups == g].T for g in range(4)])
+        matrices = trend.matrices(terms, terms)
         _diagonal(matrices)[:] *= 1 + JITTER
         return matrices
 
     def __call__(self, vector: Array, rows: Indices) -> tuple[Array, Array, Array]:
         """The value, gradient and approximate Hessian for the processes `rows`."""
-        hyper, targets = Hyperparameters(vector), self.targets.take(rows)
-        coordinates, _ = hyper.coordinates(targets.unit)
+        hyper, targets, trends = Hyperparameters(vector), self.targets.take(rows), self._trend_matrices
+        coordinates, by_warp = hyper.coordinates_and_by_warp(targets.unit)
         stationary, slope = correlate(self.form.shape, as_left(coordinates) @ as_right(coordinates), True)
-        slope = slope * hyper.amplitude[:, None, None]
         stationary *= hyper.amplitude[:, None, None]
-        _diagonal(stationary)[:] *= 1 + JITTER
-        _diagonal(slope)[:] = 0
-        inverse = np.tensordot(hyper.trend, self._trend_matrices, 1)
+        slope = stationary if slope is stationary else np.multiply(slope, hyper.amplitude[:, None, None], out=slope)
+        inverse = (hyper.trend @ trends.reshape(len(trends), -1)).reshape(stationary.shape)
         inverse += stationary
-        _diagonal(inverse)[:] += targets.noise(hyper)
+        _diagonal(inverse)[:] += targets.noise(hyper) + JITTER * hyper.amplitude[:, None]
         log_determinant = _invert(inverse)
         weights = inverse @ targets.values
-        value = 0.5 * (np.sum(weights * targets.values, axis=(1, 2)) + log_determinant)
-
-        parts = _Derivatives(hyper, targets, coordinates, stationary, slope, self._trend_matrices)
-        gradient = 0.5 * parts.contract(inverse - weights @ weights.transpose(0, 2, 1))
-        moved = [parts.apply(column) for column in _sketch(weights)]
-        hessian = 0.5 * sum(trial.transpose(0, 2, 1) @ (inverse @ trial) for trial in moved)
-
+        fit = 0.5 * ((weights * targets.values).sum(axis=(1, 2)) + log_determinant)
         pull = (vector - self.prior.centre) / self.prior.width
+        parts = _Derivatives(hyper, targets, coordinates, by_warp, stationary, slope, trends)
+
+        outer = weights * weights.mT if weights.shape[2] == 1 else weights @ weights.mT
+        gradient = 0.5 * parts.contract(np.subtract(inverse, outer, out=outer))
+        hessian = 0.5 * sum(moved.mT @ (inverse @ moved) for moved in map(parts.apply, _sketch(weights)))
         return (
-            self.repeats * value + 0.5 * np.sum(pull**2, axis=1),
+            self.repeats * fit + 0.5 * (pull**2).sum(axis=1),
             self.repeats * gradient + pull / self.prior.width,
             self.repeats * hessian + np.diag(self.prior.width**-2.0),
         )
 
 
-@dataclass(frozen=True, eq=False)
 class _Derivatives:
     """The derivatives of the covariance matrix by every hyperparameter, which are never formed."""
 
-    hyper: Hyperparameters
-    targets: Targets
-    coordinates: Array
-    stationary: Array
-    slope: Array
-    trends: Array
-
-    @cached_property
-    def _motion(self) -> tuple[Array, Array]:
-        """Each coordinate, and its derivative, for the log lengths and then the warps."""
-        by_warp = self.hyper.coordinates_by_warp(self.targets.unit)
-        return np.tile(self.coordinates, 2), np.concatenate([-self.coordinates, by_warp], axis=2)
-
-    @cached_property
-    def _noises(self) -> Array:
-        stated = self.hyper.error_factor[:, None] * self.targets.stated
-        return np.stack([stated, np.broadcast_to(self.hyper.nugget[:, None], stated.shape)], axis=2)
+    def __init__(
+        self,
+        hyper: Hyperparameters,
+        targets: Targets,
+        coordinates: Array,
+        by_warp: Array,
+        stationary: Array,
+        slope: Array,
+        trends: Array,
+    ) -> None:
+        self.hyper, self.coordinates, self.by_warp = hyper, coordinates, by_warp
+        self.stationary, self.slope, self.trends = stationary, slope, trends
+        self.noises = np.empty((*targets.stated.shape, 3))
+        self.noises[:, :, 0], self.noises[:, :, 2] = JITTER * hyper.amplitude[:, None], hyper.nugget[:, None]
+        self.noises[:, :, 1] = hyper.error_factor[:, None] * targets.stated
 
     def contract(self, matrices: Array) -> Array:
         """The trace of each derivative times a symmetric matrix, which is overwritten."""
-        place, motion = self._motion
-        by_amplitude = np.einsum("pij,pij->p", matrices, self.stationary)[:, None]
-        by_trend = matrices.reshape(len(matrices), -1) @ self.trends.reshape(len(self.trends), -1).T
-        by_noise = np.einsum("pi,pik->pk", _diagonal(matrices), self._noises)
+        place, flat = self.coordinates, matrices.reshape(len(matrices), -1)
+        by_noise = (_diagonal(matrices)[:, None] @ self.noises)[:, 0]
+        by_amplitude = np.vecdot(flat, self.stationary.reshape(flat.shape))[:, None] + by_noise[:, :1]
+        by_trend = flat @ self.trends.reshape(len(self.trends), -1).T * self.hyper.trend
         matrices *= self.slope
-        pulled = np.tile(matrices @ self.coordinates, 2) - matrices.sum(axis=2)[:, :, None] * place
-        by_motion = 2 * np.sum(motion * pulled, axis=1)
-        return np.concatenate([by_motion, by_amplitude, by_trend * self.hyper.trend, by_noise], axis=1)
+        # A run's distance from itself does not change, and its large entry would only add rounding.
+        _diagonal(matrices)[:] = 0
+        pulled = 2 * (matrices @ place - matrices.sum(axis=2)[:, :, None] * place)
+        by_lengths, by_warps = -(place * pulled).sum(axis=1), (self.by_warp * pulled).sum(axis=1)
+        return np.concatenate([by_lengths, by_warps, by_amplitude, by_trend, by_noise[:, 1:]], axis=1)
 
     def apply(self, vectors: Array) -> Array:
         """Each derivative times a vector: (processes, runs, hyperparameters)."""
-        place, motion = self._motion
-        column, count = vectors[:, :, None], place.shape[2]
-        stack = np.concatenate([place * motion, motion, self.coordinates, np.ones_like(column)], axis=2)
-        both, moved, placed, plain = np.split(self.slope @ (stack * column), [count, 2 * count, -1], axis=2)
-        by_motion = place * moved + motion * np.tile(placed, 2) - both - place * motion * plain
-        by_amplitude = self.stationary @ column
+        place, warp, column, size = self.coordinates, self.by_warp, vectors[:, :, None], self.hyper.inputs
+        placed, warped = place * column, warp * column
+        sums = self.slope @ np.concatenate([placed, warped, place * placed, place * warped, column], axis=2)
+        placed, warped, squares, products = (sums[:, :, start : start + size] for start in range(0, 4 * size, size))
+        pulled = placed - place * sums[:, :, -1:]
+        by_lengths = squares - place * (placed + pulled)
+        by_warps = place * warped + warp * pulled - products
         by_trend = (self.trends @ vectors.T).T * self.hyper.trend[:, None, :]
-        return np.concatenate([by_motion, by_amplitude, by_trend, self._noises * column], axis=2)
+        by_noise = self.noises * column
+        by_amplitude = self.stationary @ column + by_noise[:, :, :1]
+        return np.concatenate([by_lengths, by_warps, by_amplitude, by_trend, by_noise[:, :, 1:]], axis=2)
 
 
 def _diagonal(matrices: Array) -> Array:
@@ -191,15 +198,15 @@ def _diagonal(matrices: Array) -> Array:
 
 def _invert(matrices: Array) -> Array:
     """Invert in place. Returns the log determinants, infinite where a matrix is not positive definite."""
-    log_determinants = np.full(len(matrices), np.inf)
+    diagonals = np.full(matrices.shape[:2], np.inf)
     for index, matrix in enumerate(matrices):
         factor, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:
-            log_determinants[index] = 2 * np.log(factor.diagonal()).sum()
+            diagonals[index] = factor.diagonal()
             dpotri(factor, lower=True, overwrite_c=True)
     matrices += matrices.transpose(0, 2, 1).copy()
     _diagonal(matrices)[:] *= 0.5
-    return log_determinants
+    return np.asarray(2 * np.log(diagonals).sum(axis=1))
 
 
 def _sketch(weights: Array) -> list[Array]:

@@ -1,6 +1,6 @@
 """A weighted mean of members with a calibrated covariance, and how it is made from cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -88,16 +88,17 @@ class Blend:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A candidate fitted to all runs, and its predictions of each fold when refitted without it."""
+    """A candidate's predictions of each fold, when fitted without it."""
 
     candidate: Candidate | PluginCandidate
     loss: float
-    whole: Fitted
     mean: Array
     variance: Array
     noise: Array
     fold_shapes: tuple[Pair | None, ...]
     fold_members: tuple[Member | PluginMember, ...]
+    has_shapes: bool
+    """Whether it has a view of the correlations between observables."""
 
 
 def by_loss(trial: Trial) -> float:
@@ -171,10 +172,11 @@ class CrossValidation:
             mean[held] = self._mix(trials, self.weights(trials, ~held))[0][held]
         return np.asarray(np.sqrt(column_means((self.values - mean) ** 2)) / self.spread)
 
-    def scores(self, trial: Trial) -> Scores:
+    def scores(self, trial: Trial) -> tuple[Scores, Array]:
+        """A trial's scores by itself, and its gains."""
         found = self._calibrate([trial], np.ones(len(self.folds), dtype=bool), local=False)
         sd = np.sqrt(found.variances[0] + found.variances[1])
-        return score(self.values - found.mean, np.where(self.varied, sd, 1.0), self.spread)
+        return score(self.values - found.mean, np.where(self.varied, sd, 1.0), self.spread), found.gains
 
     def _mix(self, trials: Sequence[Trial], weights: Array) -> tuple[Array, Pair]:
         mean, variance, noise = (
@@ -210,16 +212,19 @@ class CrossValidation:
         )
         return weights
 
-    def blend(self, trials: Sequence[Trial], guide: Trial, scored: bool = True) -> tuple[Blend, Array]:
-        """The calibrated blend and all weights. `guide` gives the model's view of the correlations."""
+    def blend(self, trials: Sequence[Trial], guide: Trial, whole: Callable[[Trial], Fitted]) -> tuple[Blend, Array]:
+        """The calibrated blend and all weights.
+
+        `guide` gives the model's view of the correlations, and `whole` fits a trial's candidate to all runs.
+        """
         every = np.ones(len(self.folds), dtype=bool)
         found = self._calibrate(trials, every)
         weights, pulls = found.weights, Pulls.of(self.values - found.mean, found.variances)
         shrinkage = pulls.shrinkage(self.folds, guide.fold_shapes)
-        (correlations,) = pulls.correlations(every, guide.whole.shapes, shrinkage[:1], shrinkage[1:])
+        (correlations,) = pulls.correlations(every, whole(guide).shapes, shrinkage[:1], shrinkage[1:])
         kept = np.flatnonzero(weights.any(axis=1))
-        members = tuple(trials[index].whole.member for index in kept.tolist())
-        held_out = self._held_out(trials, guide, shrinkage, found.scale) if scored else None
+        members = tuple(whole(trials[index]).member for index in kept.tolist())
+        held_out = self._held_out(trials, guide, shrinkage, found.scale)
         return Blend(members, weights[kept], found.gains, *correlations, held_out, found.scale), weights
 
     def _calibrate(

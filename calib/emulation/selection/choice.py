@@ -8,6 +8,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.errors import listing
 from calib.emulation.design import is_constant
+from calib.emulation.scores import Scores
 from calib.emulation.selection.blend import Trial
 from calib.emulation.selection.search import EXACT, ModelSearch
 from calib.emulation.settings import BUILT_IN
@@ -83,16 +84,15 @@ def _correlation(values: Array, emulated: Array) -> float:
     return 0.0 if is_constant(pair.T).any() else float(np.corrcoef(pair)[0, 1])
 
 
-def explain(search: ModelSearch, trials: Sequence[Trial], weights: Array, dropped: Sequence[str]) -> Choice:
+def explain(search: ModelSearch, trials: Sequence[Trial], scores: Sequence[Scores], weights: Array, dropped: Sequence[str]) -> Choice:
     cross_validation, shares = (
         search.cross_validation,
         weights[:, search.cross_validation.varied].mean(axis=1),
     )
-    scored = [
-        (trial.candidate.name, cross_validation.scores(trial), float(share))
-        for trial, share in zip(trials, shares, strict=True)
-    ]
-    candidates = tuple(Score(name, scores.nrmse, scores.nlpd, share) for name, scores, share in scored)
+    candidates = tuple(
+        Score(trial.candidate.name, own.nrmse, own.nlpd, float(share))
+        for trial, own, share in zip(trials, scores, shares, strict=True)
+    )
     chosen = sorted(
         (candidate for candidate in candidates if candidate.weight > 0), key=lambda tried: -tried.weight
     )

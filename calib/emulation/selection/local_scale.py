@@ -51,12 +51,15 @@ def fit_local_scale(
 
 def rescaled(evaluation: Evaluation, scale: Processes, unit: Array, gradients: bool) -> Evaluation:
     """The evaluation with its variance times the local factor."""
-    (mean, plain, back), (logs, _, scale_back) = evaluation, scale.evaluate(unit, gradients)
+    parameters = np.s_[:, : scale.unit.shape[1]]
+    (mean, plain, back), (logs, _, scale_back) = evaluation, scale.evaluate(unit[parameters], gradients)
     factor = (1 + np.exp(logs[0])) / 2
     variance = plain * factor
 
     def both_back(by_mean: Array, by_variance: Array) -> Array:
         by_logs = (factor - 0.5) * np.sum(by_variance * plain, axis=1)[None, :, None]
-        return back(by_mean, by_variance * factor) + scale_back(by_logs, np.empty((0, len(unit))))
+        gradient = back(by_mean, by_variance * factor)
+        gradient[parameters] += scale_back(by_logs, np.empty((0, len(unit))))
+        return gradient
 
     return mean, variance, both_back

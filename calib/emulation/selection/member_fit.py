@@ -31,7 +31,7 @@ _ALIKE = 0.8
 
 @dataclass(frozen=True, eq=False)
 class FitTask:
-    """Runs to fit, and points to predict."""
+    """Runs to fit, and points to predict. Any features follow the parameters."""
 
     sample: TrainingSet
     probes: Array
@@ -69,7 +69,8 @@ class _Part:
 
 def fit_member(candidate: Candidate, task: FitTask, start: Member | None, workers: Workers) -> Fitted:
     """Fit a candidate, with hyperparameters searched from those of `start`."""
-    sample, probes = task.sample, task.probes
+    sample, probes = replace(task.sample, unit=candidate.taken(task.sample.unit)), candidate.taken(task.probes)
+    start = start if start and start.candidate.inputs == candidate.inputs else None
     # A refit may bring values that have no logarithm.
     positive = np.all(sample.absent | (sample.outputs > 0), axis=0) & ~sample.absent.all(axis=0)
     candidate = replace(candidate, logged=candidate.logged & positive)
@@ -103,7 +104,7 @@ def fit_member(candidate: Candidate, task: FitTask, start: Member | None, worker
 
     bare = tuple(Block(part.processes, part.loading, np.zeros((0, len(scale)))) for part in parts)
     # The processes' variances at the probes are known already, and go in as a floor.
-    mean, variance, _ = replace(member, blocks=bare, floor=known).evaluate(probes, False, cheap)
+    mean, variance, _ = replace(member, blocks=bare, floor=known).evaluate(task.probes, False, cheap)
     shapes = (
         _shapes(parts, leak, misfit / np.where(white > 0, white, 1))
         if candidate.basis != "observables"

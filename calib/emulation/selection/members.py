@@ -32,6 +32,13 @@ class Candidate:
     """How to sample networks, which then take the place of the leading components' processes."""
     linked: bool | None = None
     """Whether it emulates the difference from the cheap runs."""
+    inputs: str | None = None
+    """Where there are features, what it takes: "parameters", "features" or "both"."""
+    columns: Indices | None = None
+    """Where those stand among the parameters and the features."""
+
+    def taken(self, inputs: Array) -> Array:
+        return inputs if self.columns is None else inputs[:, self.columns]
 
     @property
     def name(self) -> str:
@@ -40,9 +47,8 @@ class Candidate:
         basis = "one process per observable" if self.basis == "observables" else f"{components} components"
         kernel = shapes[self.form.shape] if self.kernel is None else str(self.kernel)
         method = "sampled sparse networks" if self.sampling else f"{basis}, {kernel}"
-        return (
-            method + ", log outputs" * bool(self.logged.any()) + ", with the cheap runs" * bool(self.linked)
-        )
+        given = {"features": ", on the features", "both": ", on parameters and features"}.get(self.inputs or "", "")
+        return method + ", log outputs" * bool(self.logged.any()) + given + ", with the cheap runs" * bool(self.linked)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +81,8 @@ class Member:
 
     def evaluate(self, unit: Array, gradients: bool, cheap: Evaluation | None = None) -> Evaluation:
         """The mean and the emulator's variance, each (points, observables). A link needs the `cheap` ones."""
-        parts = [block.processes.evaluate(unit, gradients) for block in self.blocks]
+        taken, columns = self.candidate.taken(unit), self.candidate.columns
+        parts = [block.processes.evaluate(taken, gradients) for block in self.blocks]
         inner = np.tile(self.offset, (len(unit), 1))
         inner_variance = self.floor + np.zeros_like(inner)
         for block, (means, variances, _) in zip(self.blocks, parts, strict=True):
@@ -97,7 +104,7 @@ class Member:
             gradient = link_back(by_inner, by_inner_variance.T) if self.link else np.zeros_like(unit)
             for block, (_, _, block_back) in zip(self.blocks, parts, strict=True):
                 by_means = np.tensordot(block.loading, by_inner, (2, 1)).transpose(0, 2, 1)
-                gradient += block_back(by_means, block.spread @ by_inner_variance)
+                gradient[:, slice(None) if columns is None else columns] += block_back(by_means, block.spread @ by_inner_variance)
             return gradient
 
         return mean, variance, back

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,8 @@ from calib.core.arrays import Array, Indices, Mask
 from calib.core.errors import InputError
 from calib.emulation.cheap import CheapModel
 from calib.emulation.design import UnitCube
+from calib.emulation.features import Features
+from calib.emulation.gp.kernels import MOST_WITH_PRODUCTS
 from calib.emulation.gp.training import FEW_RUNS, Form
 from calib.emulation.networks.sampling import Sampling
 from calib.emulation.selection.blend import CrossValidation, Trial, by_loss
@@ -32,6 +35,8 @@ _SCREEN_STEPS = 3000
 _GAIN_A_PROCESS = 2e-4
 """The share of the error that each process, up to 100, must remove, since one per observable slows every
 prediction."""
+_WORTH_A_TRIAL = 0.002
+"""The share of the error that any candidate must remove in the first folds, where those hold enough runs to tell."""
 _PROMISING = 0.005
 """The share of the error that one short chain of networks must remove. The full sampling improves on it."""
 
@@ -67,6 +72,7 @@ class ModelSearch:
     seed: int
     given_workers: Workers | None
     cheap: CheapModel | None = None
+    features: Features | None = None
 
     @property
     def workers(self) -> Workers:
@@ -81,6 +87,8 @@ class ModelSearch:
     def _task(self, rows: Mask, probes: Array) -> FitTask:
         sample = self.table.sample(self.cube, rows, self.settings.noise == "fitted")
         cheap = (self.cheap.predict(sample.unit)[0], self.cheap.held_out(probes)) if self.cheap else None
+        if self.features:
+            sample, probes = replace(sample, unit=self.features.extend(sample.unit)[0]), self.features.extend(probes)[0]
         return FitTask(sample, probes, cheap)
 
     @cached_property
@@ -115,6 +123,11 @@ class ModelSearch:
             parts[:, self.cross_validation.folds == fold] = fitted.mean, fitted.variance, fitted.noise
         return parts
 
+    def fit_whole(self, trial: Trial) -> Fitted:
+        """The trial's candidate on all runs, which only those that are chosen need."""
+        start = trial.fold_members[0] if self._points >= FEW_RUNS else None
+        return fit_candidate(trial.candidate, start, self.workers, self.whole)
+
     def trial(
         self, candidate: Candidate | PluginCandidate, like: Trial | None = None, done: Sequence[Fitted] = ()
     ) -> Trial:
@@ -126,29 +139,27 @@ class ModelSearch:
         if isinstance(candidate, Candidate) and (sampling := candidate.sampling):
             # Half the chains predict almost as well, and err on the side of caution.
             in_folds = replace(candidate, sampling=replace(sampling, chains=max(1, sampling.chains // 2)))
-        jobs = [
-            (candidate, like.whole.member if like else None, self.whole),
-            *self._fold_jobs(in_folds, like)[len(done) :],
-        ]
-        whole, *fits = self._fit(jobs, f"Trying {candidate.name}")
+        fits = self._fit(self._fold_jobs(in_folds, like)[len(done) :], f"Trying {candidate.name}")
         fits = [*done, *fits]
         mean, variance, noise = self._assemble(fits)
         return Trial(
             candidate,
             self.cross_validation.loss(mean),
-            whole,
             mean,
             variance,
             noise,
             tuple(fit.shapes for fit in fits),
             tuple(fit.member for fit in fits),
+            fits[0].shapes is not None,
         )
 
     def _screened_trial(
         self, candidate: Candidate, like: Trial | None, trials: Sequence[Trial]
     ) -> Trial | None:
         """The trial, unless the first folds show that the candidate would add too little to `trials`."""
-        quick, needed = candidate, _GAIN_A_PROCESS * min(100, self.cross_validation.varied.sum())
+        quick, needed = candidate, _WORTH_A_TRIAL
+        if candidate.basis == "observables" != self.settings.basis:
+            needed = _GAIN_A_PROCESS * min(100, self.cross_validation.varied.sum())
         if candidate.sampling:
             quick = replace(candidate, sampling=replace(candidate.sampling, chains=1, steps=_SCREEN_STEPS))
             needed = _PROMISING + self.chance_gain
@@ -170,7 +181,8 @@ class ModelSearch:
         for candidate, costly in self._candidates(trials):
             candidate = replace(candidate, linked=linked or None)
             like = self._leader(trials) if self._points >= FEW_RUNS else None
-            trial = self._screened_trial(candidate, like, trials) if costly else self.trial(candidate, like)
+            screened = costly or like is not None
+            trial = self._screened_trial(candidate, like, trials) if screened else self.trial(candidate, like)
             if trial is None:
                 dropped.append(candidate.name)
                 continue
@@ -178,7 +190,7 @@ class ModelSearch:
             # The folds' fits are large, and only those of these two can be needed again.
             needed = self._leader(trials), self.guide(trials)
             trials[:] = [
-                each if each in needed else replace(each, fold_shapes=(), fold_members=()) for each in trials
+                each if each in needed else replace(each, fold_shapes=(), fold_members=each.fold_members[:1]) for each in trials
             ]
             if trial.loss < EXACT:
                 break
@@ -195,7 +207,7 @@ class ModelSearch:
 
     def guide(self, trials: Sequence[Trial]) -> Trial:
         """The best of the trials with a view of the correlations between observables, or else of all."""
-        return min(trials, key=lambda trial: (trial.whole.shapes is None, trial.loss))
+        return min(trials, key=lambda trial: (not trial.has_shapes, trial.loss))
 
     def _candidates(self, trials: Sequence[Trial]) -> Iterator[tuple[Candidate, bool]]:
         """The transform, the kernel and the basis in turn, each from the best of `trials`, which grows meanwhile.
@@ -210,6 +222,7 @@ class ModelSearch:
             "components", transforms[0], form, settings.components, custom, settings.weighted is not False
         )
         several = self.cross_validation.varied.sum() > 1
+        choices = ("parameters", "features", "both") if self.features else (None,)
 
         def best() -> Candidate:
             leader = self._leader(trials)
@@ -217,23 +230,25 @@ class ModelSearch:
             return leader.candidate
 
         if settings.network:
-            yield from ((self._as_network(replace(first, logged=each)), bool(trials)) for each in transforms)
+            for inputs, each in product(choices[::-1], transforms):
+                yield self._as_network(self._on(inputs, replace(first, logged=each))), bool(trials)
             return
         if settings.basis != "auto":
             first = self._in_basis(first, settings.basis)
-        yield from ((replace(first, logged=each), False) for each in transforms)
+        yield from ((self._on(inputs, first), False) for inputs in choices)
+        yield from ((replace(best(), logged=each), False) for each in transforms[1:])
         if first.basis != "observables" and settings.weighted is None and several:
             yield replace(best(), weighted=False), False
         if custom is None and settings.kernel == "auto":
-            yield replace(best(), form=replace(form, shape="rbf")), False
+            yield replace(best(), form=replace(best().form, shape="rbf")), False
             if best().form.shape != "rbf":
-                yield replace(best(), form=replace(form, shape="matern32")), False
+                yield replace(best(), form=replace(best().form, shape="matern32")), False
         if settings.basis != "auto" or settings.components is not None or settings.weighted is not None:
             return
         if custom is None and several:
             yield self._in_basis(best(), "rotated"), False
         if self._tries_network:
-            yield self._as_network(replace(first, logged=best().logged)), True
+            yield self._as_network(self._on(best().inputs, replace(first, logged=best().logged))), True
         if self.affords_observables:
             leader = self._in_basis(best(), "observables")
             yield leader, True
@@ -251,6 +266,14 @@ class ModelSearch:
     def chance_gain(self) -> float:
         """The share of the error that one more candidate may remove by chance, where few values judge it."""
         return float(5 / (self._points * min(10, self.cross_validation.varied.sum())))
+
+    def _on(self, inputs: str | None, candidate: Candidate) -> Candidate:
+        if not (self.features and inputs):
+            return candidate
+        columns = self.features.columns(inputs)
+        # Features add inputs, but no dimensions to the design, so the runs still settle the products.
+        products = len(self.cube.names) <= MOST_WITH_PRODUCTS < len(columns) <= 2 * MOST_WITH_PRODUCTS
+        return replace(candidate, inputs=inputs, columns=columns, form=replace(candidate.form, products=products or None))
 
     def _in_basis(self, candidate: Candidate, basis: str) -> Candidate:
         # A rotation of k components has k^2 numbers to learn.
