@@ -1,7 +1,10 @@
 """The geometry of a design: the box that its runs cover, their spacing, and the runs nearest to a point."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
+from typing import Protocol
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,6 +12,9 @@ from scipy.spatial import KDTree
 from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, as_points
 from calib.core.runs import RunTable
 
+FEWEST_POINTS = 5
+_SAME_VALUE = 0.1
+"""Two values of a parameter are the same within this share of the usual gap between values, whatever their digits."""
 _WIDEST_MARGIN = 0.25
 """The largest margin around the box that a design is trusted in, as a share of the box's side."""
 
@@ -98,6 +104,55 @@ class Design:
         steps = np.maximum(steps, len(runs) ** (-1 / runs.shape[1]))
         distances = KDTree(runs / steps).query(self.cube.scale(points) / steps)[0]
         return np.asarray(distances / spacing(runs / steps, 0.9))
+
+
+class _Designed(Protocol):
+    @property
+    def runs(self) -> RunTable: ...
+
+    @property
+    def cube(self) -> UnitCube: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """The runs that two designs have in common, apart from the columns in which they differ."""
+
+    columns: tuple[str, ...]
+    first: Indices
+    second: Indices
+
+    @classmethod
+    def of(cls, first: _Designed, second: _Designed) -> "Overlap | None":
+        """None unless half of the smaller design is among them."""
+        if first is second:
+            return cls(first.cube.names, *[np.arange(len(first.runs))] * 2)
+        ours, theirs = first.runs.points, second.runs.points
+        gaps = {
+            name: np.median(np.diff(np.unique(ours[name])))
+            for name in first.cube.names
+            if name in second.cube.names
+        }
+        steps = {name: _SAME_VALUE * min(gap, np.ptp(ours[name]) / 100) for name, gap in gaps.items()}
+        fewest = max(FEWEST_POINTS, min(len(first.runs), len(second.runs)) / 2)
+
+        def matched(columns: Sequence[str]) -> tuple[Indices, Indices]:
+            scale = np.array([steps[name] for name in columns])
+            distances, nearest = KDTree(as_matrix(theirs, columns) / scale).query(
+                as_matrix(ours, columns) / scale, p=np.inf
+            )
+            return np.flatnonzero(distances <= 1), nearest[distances <= 1]
+
+        common = [name for name in steps if len(matched([name])[0]) >= fewest]
+        # A column may hold the same values in another order.
+        for columns in [common, *combinations(common, len(common) - 1)] if common else []:
+            if (
+                columns
+                and len(np.unique((rows := matched(columns))[1])) >= FEWEST_POINTS
+                and len(rows[0]) >= fewest
+            ):
+                return cls(tuple(columns), *rows)
+        return None
 
 
 def spacing(unit: Array, share: float = 0.5) -> float:

@@ -1,8 +1,9 @@
 """A fitted emulator: the forward model that is fitted to a table of runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,15 +13,16 @@ from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
 from calib.core.prediction import Cotangent, Prediction, Pullback
 from calib.core.runs import RunTable
-from calib.emulation.cheap import CheapModel, thinned_alike
+from calib.emulation.cheap import CheapModel, ParameterMap
 from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
 from calib.emulation.design import UnitCube
 from calib.emulation.features import Features
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.records import record_hash
 from calib.emulation.scores import HeldOut
-from calib.emulation.selection.blend import Blend, by_loss
-from calib.emulation.selection.choice import Choice, explain, weigh_cheap_runs
+from calib.emulation.selection.blend import Blend, Rival
+from calib.emulation.selection.choice import Choice, choose
+from calib.emulation.selection.member_fit import no_gradient
 from calib.emulation.selection.search import ModelSearch, assign_folds, fit_candidate
 from calib.emulation.settings import EmulatorSettings
 from calib.emulation.surrogate import Surrogate
@@ -42,8 +44,10 @@ class Emulator(Surrogate):
     cube: UnitCube = field()
     choice: Choice = field()
     blend: Blend
-    alternative: Blend | None
+    rivals: tuple[Rival, ...]
+    """The runner-up, and then the best candidate of each other kind."""
     cheap: "Emulator | None" = None
+    cheap_map: ParameterMap = ()
     features: Features | None = None
 
     @classmethod
@@ -54,8 +58,8 @@ class Emulator(Surrogate):
         seed: int,
         workers: Workers | None,
         cheap: "Emulator | None",
+        cheap_map: ParameterMap = (),
     ) -> "Emulator":
-        # Try the candidates by cross-validation, and blend the best.
         """Choose and fit an emulator: the work of `fit_emulator`, once that has checked its input.
 
         Args:
@@ -64,29 +68,30 @@ class Emulator(Surrogate):
             seed: Deals the runs into folds, and seeds the networks.
             workers: Where to fit.
             cheap: The emulator of a cheaper simulator's runs, if there are any.
+            cheap_map: The values of the parameters that only those runs have.
 
         Returns:
             The fitted emulator.
         """
         with threadpool_limits(1):
-            table, cube = examine(runs, settings), UnitCube.around(runs)
+            table, cube, model = examine(runs, settings), UnitCube.around(runs), None
             features = Features.of(settings.features, runs, cube) if settings.features else None
-            search = ModelSearch(
-                table, cube, settings, seed, workers, CheapModel(cheap, runs, cube) if cheap else None, features
-            )
-            trials, dropped = search.run()
-            account = None
             if cheap:
-                linked, also_dropped = search.run(linked=True)
-                account = weigh_cheap_runs(search, trials, linked)
-                if account.used:
-                    trials, dropped = trials + linked, dropped + also_dropped
-            trials.sort(key=by_loss)
-            blend, weights = search.cross_validation.blend(trials, search.guide(trials), cache(search.fit_whole))
-            scores, gains = zip(*map(search.cross_validation.scores, trials), strict=True)
-            alternative = None
-            choice = replace(explain(search, trials, scores, weights, dropped), cheap=account)
-            return cls(table, settings, seed, cube, choice, blend, alternative, cheap, features)
+                sample = table.sample(cube, table.used, False)
+                model = CheapModel(cheap, runs, cube, cheap_map).with_ranges_mapped(sample)
+            blend, rivals, choice = choose(ModelSearch(table, cube, settings, seed, workers, model, features))
+        return cls(
+            table,
+            settings,
+            seed,
+            cube,
+            choice,
+            blend,
+            rivals,
+            cheap,
+            model.mapping if model else (),
+            features,
+        )
 
     @property
     def runs(self) -> RunTable:
@@ -107,45 +112,114 @@ class Emulator(Surrogate):
     @cached_property
     def fingerprint(self) -> str:
         cheap = [self.cheap.fingerprint] if self.cheap and self.blend.linked else []
-        return content_hash(self.runs.fingerprint, record_hash(replace(self.blend, held_out=None)), *cheap)
+        features = self._features and replace(self._features, origin="")
+        further = [record_hash(part) for part in (self.blend.linked and self.cheap_map, features) if part]
+        return content_hash(
+            self.runs.fingerprint, record_hash(replace(self.blend, held_out=None)), *cheap, *further
+        )
 
     @cached_property
     def cheap_model(self) -> CheapModel | None:
-        return CheapModel(self.cheap, self.runs, self.cube) if self.cheap else None
+        return CheapModel(self.cheap, self.runs, self.cube, self.cheap_map) if self.cheap else None
 
-    def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
+    @cached_property
+    def _features(self) -> Features | None:
+        """The features, if a member takes them."""
+        members = (*self.blend.members, *(self.blend.plain.members if self.blend.plain else ()))
+        taken = any(getattr(member.candidate, "inputs", None) in ("features", "both") for member in members)
+        return self.features if taken else None
+
+    def inputs(self, unit: Array) -> Array:
+        """Append the features that members take to points of the unit cube.
+
+        Args:
+            unit: The points, shaped (points, parameters).
+
+        Returns:
+            The members' inputs.
+        """
+        return self._features.extend(unit)[0] if self._features else unit
+
+    def with_features(self, function: Callable[..., Any]) -> "Emulator":
+        """Give a stored emulator the function of its features back.
+
+        Args:
+            function: It must give the values that the emulator was fitted with.
+
+        Returns:
+            The emulator, ready to predict.
+        """
+        if not self.features:
+            raise InputError(
+                "the emulator was fitted without features", remedy="Leave them out, or fit it again."
+            )
+        return replace(
+            self,
+            settings=self.settings.model_copy(update={"features": function}),
+            features=self.features.with_function(function),
+            cheap=self.cheap.with_features(function) if self.cheap and self.cheap.features else self.cheap,
+        )
+
+    def _search(self, workers: Workers | None = None) -> ModelSearch:
+        return ModelSearch(
+            self.table,
+            self.cube,
+            self.settings,
+            self.seed,
+            workers or Workers(1),
+            self.cheap_model,
+            self._features,
+        )
+
+    def evaluate(self, unit: Array, gradients: bool, strict: bool = False) -> Evaluation:
         """Predict at one batch of points of the unit cube.
 
         Args:
             unit: The points, shaped (points, inputs).
             gradients: Whether derivatives will be asked for.
+            strict: Whether a point without a feature is refused.
 
         Returns:
             The mean and the variance, each (points, observables), and the function that takes derivatives by them
             to derivatives by `unit`.
         """
-        cheap = self.cheap_model.evaluate(unit, gradients) if self.cheap_model and self.blend.linked else None
-        inputs, back = self.features.extend(unit, gradients) if self.features else (unit, lambda by: by)
+        inputs, back = (
+            self._features.extend(unit, gradients, strict) if self._features else (unit, lambda by: by)
+        )
+        cheap = (
+            self.cheap_model.evaluate(inputs, gradients) if self.cheap_model and self.blend.linked else None
+        )
         mean, variance, blend_back = self.blend.evaluate(inputs, gradients, cheap)
         return mean, variance, lambda *by: back(blend_back(*by))
 
-    def moments(self, unit: Array) -> Pair:
+    def moments(self, unit: Array, strict: bool = False) -> Pair:
         """Predict at any number of points of the unit cube, batch by batch.
 
         Args:
             unit: The points, shaped (points, inputs).
+            strict: Whether a point without a feature is refused.
 
         Returns:
             The mean and the variance, each (points, observables).
         """
         pieces = [
-            self.evaluate(batch, False)[:2] for batch in np.split(unit, range(_BATCH, len(unit), _BATCH))
+            self.evaluate(batch, False, strict)[:2]
+            for batch in np.split(unit, range(_BATCH, len(unit), _BATCH))
         ]
         mean, variance = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
         return mean, variance
 
     def predict(self, points: Points) -> Prediction:
-        mean, variance = self.moments(self._unit(points))
+        mean, variance = self.moments(self._unit(points), strict=True)
+        return Prediction(self.observables, mean, self._form.covariance(variance))
+
+    def _predict_unseen(self, points: Points) -> Prediction:
+        if not (self.cheap_model and self.blend.linked):
+            return self.predict(points)
+        unit = self._unit(points)
+        mean, variance, _ = self.blend.evaluate(
+            self.inputs(unit), False, (*self.cheap_model.held_out(unit), no_gradient)
+        )
         return Prediction(self.observables, mean, self._form.covariance(variance))
 
     def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]:
@@ -157,7 +231,7 @@ class Emulator(Surrogate):
         Returns:
             The prediction, and the function that takes derivatives by its parts to derivatives by the parameters.
         """
-        mean, variance, back = self.evaluate(self._unit(points), True)
+        mean, variance, back = self.evaluate(self._unit(points), True, strict=True)
         covariance = self._form.covariance(variance)
 
         def pullback(by: Cotangent) -> Mapping[str, Array]:
@@ -195,10 +269,10 @@ class Emulator(Surrogate):
     def _cross_validation(self) -> HeldOut:
         if self.blend.held_out is not None:
             return self.blend.held_out
-        search = ModelSearch(self.table, self.cube, self.settings, self.seed, Workers(1), self.cheap_model)
+        search = self._search()
         with threadpool_limits(1):
             trials = [search.trial(member.candidate) for member in self.blend.members]
-            held_out = search.cross_validation.blend(trials, trials[0])[0].held_out
+            held_out = search.cross_validation.blend(trials, trials[0], cache(search.fit_whole))[0].held_out
         assert held_out is not None
         return held_out
 
@@ -214,13 +288,14 @@ class Emulator(Surrogate):
         if tuple(observables) == self.observables:
             return self
         columns, cheap = positions(observables, self.observables), self.cheap
-        if cheap and (shared := [name for name in observables if name in cheap.observables]):
+        mixed = any(getattr(each.candidate, "mixed", None) for each in (*self.blend.members, *self.rivals))
+        if cheap and not mixed and (shared := [name for name in observables if name in cheap.observables]):
             cheap = cheap.select(shared)
         return replace(
             self,
             table=self.table.select(tuple(observables), columns),
             blend=self.blend.select(columns),
-            alternative=None if self.alternative is None else self.alternative.select(columns),
+            rivals=tuple(rival.select(columns) for rival in self.rivals),
             cheap=cheap,
         )
 
@@ -242,21 +317,27 @@ class Emulator(Surrogate):
             )
         with threadpool_limits(1):
             table = examine(runs.select(self.observables), self.settings)
-            cheap = self._cheap_for(runs) if self.blend.linked else None
-            model = CheapModel(cheap, table.runs, self.cube) if cheap else None
-            search = ModelSearch(table, self.cube, self.settings, self.seed, workers or Workers(1), model)
-            members = tuple(
-                fit_candidate(member.candidate, member, search.workers, search.whole).member
-                for member in self.blend.members
-            )
-        blend = replace(self.blend, members=members, held_out=None)
-        return replace(self, table=table, blend=blend, alternative=None, cheap=cheap or self.cheap)
+            cheap = self._cheap_for(runs) if self.blend.linked else self.cheap
+            emulator = replace(self, table=table, rivals=(), cheap=cheap)
+            search = emulator._search(workers)
+
+            def refitted(blend: Blend) -> Blend:
+                members = tuple(
+                    fit_candidate(member.candidate, member, search.workers, search.whole).member
+                    for member in blend.members
+                )
+                return replace(
+                    blend, members=members, held_out=None, plain=blend.plain and refitted(blend.plain)
+                )
+
+            return replace(emulator, blend=refitted(self.blend))
 
     def _cheap_for(self, runs: RunTable) -> "Emulator | None":
-        return thinned_alike(self.cheap, self.runs, runs) if self.cheap else None
+        return self.cheap_model.thinned(self.cheap, runs) if self.cheap and self.cheap_model else None
 
     def fit_afresh(self, runs: RunTable) -> "Emulator":
-        return self.chosen(runs, self.settings, self.seed, Workers(1), self._cheap_for(runs))
+        held = tuple(entry for entry in self.cheap_map if entry[0] not in self.parameters)
+        return self.chosen(runs, self.settings, self.seed, Workers(1), self._cheap_for(runs), held)
 
     def runner_up(self) -> "Emulator | None":
         """The best candidate other than the one that weighs most.
@@ -264,12 +345,30 @@ class Emulator(Surrogate):
         Returns:
             An emulator of that candidate alone, or None if no other was tried.
         """
-        if self.alternative is None:
-            return None
-        summary = f"The emulator is the runner-up: {self.alternative.members[0].candidate.name}."
-        return replace(
-            self, blend=self.alternative, alternative=None, choice=replace(self.choice, summary=summary)
+        return self.of_rival(self.rivals[0]) if self.rivals else None
+
+    def of_rival(self, rival: Rival, workers: Workers | None = None) -> "Emulator":
+        """Take one of the `rivals` in place of the blend.
+
+        Args:
+            rival: A candidate that cross-validation has tried. It is fitted now, unless it is in the blend.
+            workers: Where to fit.
+
+        Returns:
+            An emulator of that candidate alone.
+        """
+        name, members = (
+            rival.candidate.name,
+            (*self.blend.members, *(self.blend.plain.members if self.blend.plain else ())),
         )
+        if not (member := next((each for each in members if each.candidate.name == name), None)):
+            search = replace(
+                self._search(workers), features=self.features if rival.candidate.kind[1] else None
+            )
+            with threadpool_limits(1):
+                member = fit_candidate(rival.candidate, None, search.workers, search.whole).member
+        choice = replace(self.choice, summary=f"The emulator is a rival of the one that was chosen: {name}.")
+        return replace(self, blend=self.blend.alone(member, rival.gains), rivals=(), choice=choice)
 
     def _unit(self, points: Points) -> Array:
         for name, value in self.constant_parameters.items():

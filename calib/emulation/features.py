@@ -54,22 +54,32 @@ class Features:
                     )
             bound.require_batching(runs.points)
         names = tuple(name for name, values in columns.items() if not is_constant(values[:, None])[0])
-        if not 0 < len(names) <= MOST_FEATURES:
+        if len(names) > MOST_FEATURES:
             raise InputError(
-                f"gives {len(names)} features that vary among the runs, and 1 to {MOST_FEATURES} are needed",
+                f"gives {len(names)} features, and the limit is {MOST_FEATURES}",
                 file=bound.origin,
-                remedy="Return a dictionary of the few quantities that the simulator responds to.",
+                remedy="Keep the few quantities that the simulator responds to.",
             )
         values, unit = as_matrix(columns, names), cube.scale(runs.points)
         scaling = UnitCube(names, values.min(axis=0), np.ptp(values, axis=0))
-        constants = tuple((name, float(runs.points[name][0])) for name in runs.parameters if name not in cube.names)
+        constants = tuple(
+            (name, float(runs.points[name][0])) for name in runs.parameters if name not in cube.names
+        )
         sample = unit[:_KEPT_RUNS], scaling.scale(columns)[:_KEPT_RUNS]
-        origin = f"{function.file.name}:{function.name}" if isinstance(function, UserFunction) else bound.origin
-        features = cls(cube, constants, scaling, np.ones(len(cube.names), dtype=bool), sample, origin, function)
+        origin = (
+            f"{function.file.name}:{function.name}" if isinstance(function, UserFunction) else bound.origin
+        )
+        features = cls(
+            cube, constants, scaling, np.ones(len(cube.names), dtype=bool), sample, origin, function
+        )
         # A function may take parameters that it ignores, and a step has no slope.
-        swapped = [np.where(own, np.roll(unit, 1, axis=0), unit) for own in np.eye(len(cube.names), dtype=bool)]
+        swapped = [
+            np.where(own, np.roll(unit, 1, axis=0), unit) for own in np.eye(len(cube.names), dtype=bool)
+        ]
         here = features.at(unit)
-        return replace(features, used=np.array([not np.array_equal(features.at(each), here) for each in swapped]))
+        return replace(
+            features, used=np.array([not np.array_equal(features.at(each), here) for each in swapped])
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -109,7 +119,8 @@ class Features:
             columns = self._bound.columns(self.cube.points(unit) | dict(self.constants))
         if lacking := [name for name in self.names if name not in columns]:
             raise InputError(
-                f"gives no feature {listing(lacking)}, which the emulator was fitted with", file=self._bound.origin
+                f"gives no feature {listing(lacking)}, which the emulator was fitted with",
+                file=self._bound.origin,
             )
         return self.scaling.scale(columns)
 
@@ -140,6 +151,8 @@ class Features:
         bounded = values.clip(-_FARTHEST, 1 + _FARTHEST)
 
         def back(by: Array) -> Array:
-            return np.asarray(by[:, :size] + np.einsum("pif,pf->pi", slopes, by[:, size:] * (bounded == values)))
+            return np.asarray(
+                by[:, :size] + np.einsum("pif,pf->pi", slopes, by[:, size:] * (bounded == values))
+            )
 
         return np.hstack([unit, bounded]), back

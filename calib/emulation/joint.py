@@ -1,62 +1,17 @@
 """How the errors of several emulators are correlated, where they were fitted to the same design."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from calib.core.arrays import Array, Indices, Points, as_matrix
+from calib.core.arrays import Array, Indices, Points
+from calib.emulation.design import Overlap as Overlap
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.surrogate import Surrogate
-from calib.emulation.table import FEWEST_POINTS
 
-_SAME_VALUE = 0.1
-"""Two values of a parameter are the same within this share of the usual gap between values, whatever their digits."""
 _RUNS_A_DIRECTION, _MOST_DIRECTIONS = 5, 20
 _MOST_PROCESSES = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Overlap:
-    """The runs that two designs have in common, apart from the columns in which they differ."""
-
-    columns: tuple[str, ...]
-    first: Indices
-    second: Indices
-
-    @classmethod
-    def of(cls, first: Surrogate, second: Surrogate) -> "Overlap | None":
-        """None unless half of the smaller design is among them."""
-        if first is second:
-            return cls(first.cube.names, *[np.arange(len(first.runs))] * 2)
-        ours, theirs = first.runs.points, second.runs.points
-        gaps = {
-            name: np.median(np.diff(np.unique(ours[name])))
-            for name in first.cube.names
-            if name in second.cube.names
-        }
-        steps = {name: _SAME_VALUE * min(gap, np.ptp(ours[name]) / 100) for name, gap in gaps.items()}
-        fewest = max(FEWEST_POINTS, min(len(first.runs), len(second.runs)) / 2)
-
-        def matched(columns: Sequence[str]) -> tuple[Indices, Indices]:
-            scale = np.array([steps[name] for name in columns])
-            distances, nearest = KDTree(as_matrix(theirs, columns) / scale).query(
-                as_matrix(ours, columns) / scale, p=np.inf
-            )
-            return np.flatnonzero(distances <= 1), nearest[distances <= 1]
-
-        common = [name for name in steps if len(matched([name])[0]) >= fewest]
-        # A column may hold the same values in another order.
-        for columns in [common, *combinations(common, len(common) - 1)] if common else []:
-            if (
-                columns
-                and len(np.unique((rows := matched(columns))[1])) >= FEWEST_POINTS
-                and len(rows[0]) >= fewest
-            ):
-                return cls(tuple(columns), *rows)
-        return None
 
 
 def joint_correlation(emulators: Sequence[Surrogate], overlaps: Mapping[tuple[int, int], Overlap]) -> Array:

@@ -45,11 +45,14 @@ class _Process:
     noise: Array
 
     @classmethod
-    def fitted(cls, processes: Processes, row: int) -> "_Process":
+    def fitted(
+        cls, processes: Processes, row: int, runs: Array, inputs: Callable[[Array], Array]
+    ) -> "_Process":
+        """`inputs` leads from points such as the `runs` to those that the processes take."""
         single = processes.take(np.array([row]), 0)
         return cls(
-            lambda first, second: replace(single, unit=second).covariance(0, first),
-            single.unit,
+            lambda first, second: replace(single, unit=inputs(second)).covariance(0, inputs(first)),
+            runs,
             single.noise[0],
         )
 
@@ -101,10 +104,18 @@ class _MemberVariance:
     weight: Array
 
     @classmethod
-    def of(cls, member: Any, weight: Array) -> "_MemberVariance":
-        blocks = member.blocks
+    def of(cls, emulator: Emulator, member: Any, weight: Array) -> "_MemberVariance":
+        blocks, runs = member.blocks, emulator.design.unit[emulator.table.used]
+        if member.candidate.columns is None:
+            runs = blocks[0].processes.unit
+
+        def inputs(unit: Array) -> Array:
+            return np.asarray(member.candidate.taken(emulator.inputs(unit)))
+
         processes = (
-            _Process.fitted(block.processes, row) for block in blocks for row in range(len(block.spread))
+            _Process.fitted(block.processes, row, runs, inputs)
+            for block in blocks
+            for row in range(len(block.spread))
         )
         return cls(tuple(processes), np.vstack([block.spread for block in blocks]), member.floor, weight)
 
@@ -159,12 +170,15 @@ class Lookahead:
         """
         emulator = surrogate.select(observables)
         if not (isinstance(emulator, Emulator) and any(map(_is_built_in, emulator.blend.members))):
-            emulator = fit_emulator(surrogate.runs.select(observables), _QUICK_SETTINGS, workers=Workers(1))
+            features = emulator.settings.features if isinstance(emulator, Emulator) else None
+            settings = _QUICK_SETTINGS.model_copy(update={"features": features})
+            emulator = fit_emulator(surrogate.runs.select(observables), settings, workers=Workers(1))
         kept = [index for index, member in enumerate(emulator.blend.members) if _is_built_in(member)]
         weights = emulator.blend.weights[kept] + 1e-12
         members = zip(kept, weights / weights.sum(axis=0), strict=True)
         return cls(
-            emulator, tuple(_MemberVariance.of(emulator.blend.members[i], weight) for i, weight in members)
+            emulator,
+            tuple(_MemberVariance.of(emulator, emulator.blend.members[i], weight) for i, weight in members),
         )
 
     def _own_share(self, unit: Array) -> Array | float:
@@ -173,7 +187,8 @@ class Lookahead:
         if not (cheap and blend.linked):
             return 1.0
         mean, variance, back = cheap.evaluate(unit, False)
-        own, whole = (blend.evaluate(unit, False, (mean, share * variance, back))[1] for share in (0, 1))
+        inputs = self.emulator.inputs(unit)
+        own, whole = (blend.evaluate(inputs, False, (mean, share * variance, back))[1] for share in (0, 1))
         return own / np.maximum(whole, 1e-300)
 
     def left_by_runs(self, targets: Points, added: Points) -> Array:

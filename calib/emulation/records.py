@@ -9,6 +9,7 @@ from calib.core.checks import Check
 from calib.core.files import content_hash
 from calib.core.runs import RunTable
 from calib.emulation.design import UnitCube
+from calib.emulation.features import Features
 from calib.emulation.gp.kernels import Hyperparameters
 from calib.emulation.gp.processes import Processes
 from calib.emulation.gp.scikit import ScikitProcesses, build_kernel, describe_kernel
@@ -16,7 +17,7 @@ from calib.emulation.gp.training import Form
 from calib.emulation.networks.ensemble import Networks
 from calib.emulation.networks.sampling import Sampling
 from calib.emulation.scores import HeldOut
-from calib.emulation.selection.blend import Blend
+from calib.emulation.selection.blend import Blend, Rival
 from calib.emulation.selection.choice import CheapRunsGain, Choice, Score
 from calib.emulation.selection.cokriging import Link
 from calib.emulation.selection.members import Block, Candidate, Member
@@ -30,16 +31,24 @@ _FORMAT: dict[str, tuple[Any, str]] = {
     "table": (ScreenedRuns, "runs suspect set_aside noiseless"),
     "cube": (UnitCube, "names low width"),
     "choice": (Choice, "summary candidates cheap?"),
-    "cheap_runs_gain": (CheapRunsGain, "runs used observables correlation nrmse_without nrmse_with lacking"),
+    "cheap_runs_gain": (
+        CheapRunsGain,
+        "runs used observables correlation nrmse_without nrmse_with lacking mapped?",
+    ),
     "score": (Score, "name nrmse nlpd weight"),
-    "blend": (Blend, "members weights gains correlation noise_correlation held_out scale?"),
+    "blend": (Blend, "members weights gains correlation noise_correlation held_out scale? plain?"),
+    "rival": (Rival, "candidate gains"),
+    "features": (Features, "cube constants scaling used sample origin"),
     "held_out": (HeldOut, "mean emulator_sd noise_sd mahalanobis widening?"),
     "member": (Member, "candidate offset blocks floor white link?"),
-    "link": (Link, "slope knee"),
-    "candidate": (Candidate, "basis logged form components kernel weighted sampling? linked?"),
+    "link": (Link, "slope knee spread?"),
+    "candidate": (
+        Candidate,
+        "basis logged form components kernel weighted sampling? linked? mixed? inputs? columns?",
+    ),
     "sampling": (Sampling, "seed chains steps"),
     "networks": (Networks, "first second last with_variance"),
-    "form": (Form, "shape degree warp"),
+    "form": (Form, "shape degree warp products?"),
     "block": (Block, "processes loading spread"),
     "processes": (Processes, "unit form hyper noise weights with_variance"),
     "hyperparameters": (Hyperparameters, "vector"),

@@ -18,7 +18,10 @@ def fit_ridge(unit: Array, values: Array) -> tuple[Array, Array]:
     along = left.T @ values
     kept = sizes**2 / (sizes**2 + _PENALTIES[:, None])
     errors = np.array(
-        [np.mean(((values - (left * each) @ along) / (1 - left**2 @ each)[:, None]) ** 2, axis=0) for each in kept]
+        [
+            np.mean(((values - (left * each) @ along) / (1 - left**2 @ each)[:, None]) ** 2, axis=0)
+            for each in kept
+        ]
     )
     penalties = _PENALTIES[errors.argmin(axis=0)]
     return right.T @ (sizes[:, None] / (sizes[:, None] ** 2 + penalties) * along), errors.min(axis=0)

@@ -47,18 +47,18 @@ class Smoother:
         return cls(np.maximum(spectrum, 0), vectors)
 
     @cached_property
-    def _grid(self) -> Array:
+    def grid(self) -> Array:
         """The spectrum at each noise level."""
         return self.spectrum + _NOISE_RATIOS[:, None]
 
     @cached_property
     def _precisions(self) -> Array:
         """The diagonal of the inverse covariance at each noise level."""
-        return np.asarray((1 / self._grid) @ (self.vectors**2).T)
+        return np.asarray((1 / self.grid) @ (self.vectors**2).T)
 
     def leave_one_out(self, values: Array, absent: Mask) -> tuple[Array, Array]:
         """Each value and its variance as predicted from the other runs that are not `absent`: (observables, runs)."""
-        present, grid = np.where(absent, np.nan, values), self._grid
+        present, grid = np.where(absent, np.nan, values), self.grid
         centre, spread = (
             np.nanmean(present, 1, keepdims=True),
             _positive(np.nanstd(present, 1, keepdims=True)),
@@ -84,21 +84,6 @@ class Smoother:
         variance = np.where(absent, of_gaps, 1 / np.maximum(self._precisions[best] - of_gaps, 1e-12))
         amplitude = np.take_along_axis(amplitudes, best[:, None], axis=1)
         return centre + spread * (filled - weights * variance), spread**2 * amplitude * np.abs(variance)
-
-    def slope(self, x: Array, y: Array, absent: Mask) -> tuple[float, float]:
-        """The slope of y on x and its variance, if the rest is this process with noise. A constant is free."""
-        if np.sum(~absent) < 3:
-            return 0.0, 1.0
-        # Each absent value is one more unknown.
-        known = np.column_stack([np.ones(len(x)), x, y])
-        rotated = np.hstack([self.vectors[absent].T, self.vectors.T @ known])
-        grid, freedom = self._grid, np.sum(~absent) - 2
-        roots = np.asarray(np.linalg.qr(rotated / np.sqrt(grid)[:, :, None], mode="r"))[:, -2:, -2:]
-        amplitudes = roots[:, 1, 1] ** 2 / freedom + 1e-30
-        best = np.argmin(np.log(amplitudes) + np.log(grid).mean(axis=1))
-        # A unit normal prior, for where the process can imitate x.
-        precision = roots[best, 0, 0] ** 2 / amplitudes[best] + 1
-        return roots[best, 0, 0] * roots[best, 0, 1] / amplitudes[best] / precision, 1 / precision
 
 
 def _positive(sizes: Array | np.floating) -> Array:

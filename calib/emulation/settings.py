@@ -62,7 +62,17 @@ class EmulatorSettings(Settings):
             raise ValueError("`options` are for a plug-in. Name it with `kind`, or remove them.")
         if self.kind != BUILT_IN:
             self._refuse(
-                ("features", "kernel", "basis", "components", "weighted", "network", "transform", "trend", "warp"),
+                (
+                    "features",
+                    "kernel",
+                    "basis",
+                    "components",
+                    "weighted",
+                    "network",
+                    "transform",
+                    "trend",
+                    "warp",
+                ),
                 f"{self.kind!r}",
             )
         if self.network:

@@ -150,10 +150,14 @@ class Surrogate(ABC):
             The predictions, with the surrogate's error and each run's noise.
         """
         runs = runs.select(self.observables)
-        prediction, noise = self.predict(runs.points), self.noise_of(runs)
+        prediction, noise = self._predict_unseen(runs.points), self.noise_of(runs)
         residuals = np.where(np.isfinite(runs.outputs), runs.outputs - prediction.mean, np.nan)
         distances = mahalanobis(residuals, (prediction.sd, noise), self.correlations)
         return HeldOut(prediction.mean, prediction.sd, noise, distances)
+
+    def _predict_unseen(self, points: Points) -> Prediction:
+        """The prediction without any cheap runs at these very points."""
+        return self.predict(points)
 
     def cross_validation(self) -> HeldOut:
         """Predict each training run by a fit that did not see its fold.

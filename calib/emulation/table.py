@@ -8,11 +8,10 @@ import numpy as np
 from calib.core.arrays import Array, Indices, Mask
 from calib.core.errors import InputError, listing
 from calib.core.runs import RunTable
-from calib.emulation.design import UnitCube, design_points, is_constant
+from calib.emulation.design import FEWEST_POINTS, UnitCube, design_points, is_constant
 from calib.emulation.screening import fill_cells, find_suspects
 from calib.emulation.settings import EmulatorSettings
 
-FEWEST_POINTS = 5
 _FEWEST_REPEATS = 8
 """The degrees of freedom that replicates need before their scatter counts as known noise."""
 

@@ -11,7 +11,15 @@ from scipy.linalg.blas import dtrmm, dtrsm
 from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from calib.core.arrays import Array, Indices
-from calib.emulation.gp.kernels import JITTER, TREND_GROUPS, Hyperparameters, Trend, as_left, as_right, correlate
+from calib.emulation.gp.kernels import (
+    JITTER,
+    TREND_GROUPS,
+    Hyperparameters,
+    Trend,
+    as_left,
+    as_right,
+    correlate,
+)
 from calib.emulation.gp.training import Form
 
 Back: TypeAlias = Callable[[Array, Array], Array]
@@ -115,7 +123,9 @@ def condition(
     """Processes through `values`, and the variance of each at `probes`, while its factor is at hand."""
     prior = Processes(unit, form, hyper, noise, values, with_variance=0)
     weights, variances = np.empty_like(values), np.empty((len(values), len(probes)))
-    for row, (factor, (cross, variance)) in enumerate(zip(prior._factors(), prior._covariances(probes), strict=True)):
+    for row, (factor, (cross, variance)) in enumerate(
+        zip(prior._factors(), prior._covariances(probes), strict=True)
+    ):
         weights[row] = dpotrs(factor, values[row], lower=True)[0]
         whitened = dtrsm(1.0, factor, cross.T, lower=True, overwrite_b=True)
         variances[row] = _remaining(variance, np.einsum("ij,ij->j", whitened, whitened))
@@ -181,7 +191,9 @@ class _Batch:
                 sums[rows] = (slope * (by_mean[rows] @ weights.mT)) @ right.mT
             if solved is not None:
                 sums[rows] += by_explained[rows, :, None] * ((slope * solved) @ right.mT)
-                by_trends += (by_variance[rows].T[:, None] * processes.hyper.trend[rows].T) @ solved.swapaxes(0, 1)
+                by_trends += (by_variance[rows].T[:, None] * processes.hyper.trend[rows].T) @ solved.swapaxes(
+                    0, 1
+                )
         by_coordinates = sums[:, :, :inputs] - sums[:, :, inputs:] * self.coordinates
         by_terms = np.tensordot(by_mean, processes._coefficients, ([0, 2], [0, 2]))
         by_terms += 2 * self.terms * (by_variance.T @ processes._term_variances[: len(by_variance)])

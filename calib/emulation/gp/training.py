@@ -125,7 +125,11 @@ class Objective:
         coordinates, by_warp = hyper.coordinates_and_by_warp(targets.unit)
         stationary, slope = correlate(self.form.shape, as_left(coordinates) @ as_right(coordinates), True)
         stationary *= hyper.amplitude[:, None, None]
-        slope = stationary if slope is stationary else np.multiply(slope, hyper.amplitude[:, None, None], out=slope)
+        slope = (
+            stationary
+            if slope is stationary
+            else np.multiply(slope, hyper.amplitude[:, None, None], out=slope)
+        )
         inverse = (hyper.trend @ trends.reshape(len(trends), -1)).reshape(stationary.shape)
         inverse += stationary
         _diagonal(inverse)[:] += targets.noise(hyper) + JITTER * hyper.amplitude[:, None]
@@ -182,7 +186,9 @@ class _Derivatives:
         place, warp, column, size = self.coordinates, self.by_warp, vectors[:, :, None], self.hyper.inputs
         placed, warped = place * column, warp * column
         sums = self.slope @ np.concatenate([placed, warped, place * placed, place * warped, column], axis=2)
-        placed, warped, squares, products = (sums[:, :, start : start + size] for start in range(0, 4 * size, size))
+        placed, warped, squares, products = (
+            sums[:, :, start : start + size] for start in range(0, 4 * size, size)
+        )
         pulled = placed - place * sums[:, :, -1:]
         by_lengths = squares - place * (placed + pulled)
         by_warps = place * warped + warp * pulled - products

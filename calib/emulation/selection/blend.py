@@ -11,6 +11,7 @@ from calib.core.arrays import Array, Indices, Mask
 from calib.emulation.design import is_constant
 from calib.emulation.gp.processes import Evaluation, Processes
 from calib.emulation.scores import HeldOut, Scores, column_means, score
+from calib.emulation.selection.doubt import doubted
 from calib.emulation.selection.local_scale import fit_local_scale, rescaled
 from calib.emulation.selection.member_fit import Fitted
 from calib.emulation.selection.members import Candidate, Member
@@ -46,6 +47,8 @@ class Blend:
     demand."""
     scale: Processes | None = None
     """A process that sets a factor on the variance that varies over the box."""
+    plain: "Blend | None" = None
+    """An emulator without the cheap runs, from which a large difference counts as a variance."""
 
     @property
     def linked(self) -> bool:
@@ -66,7 +69,15 @@ class Blend:
         # As differences from the first member, so that a constant stays exact.
         mean = parts[0][1] + sum(w * (part - parts[0][1]) for w, part, _, _ in parts[1:])
         evaluation = mean, self.gains[0] * sum(w * part for w, _, part, _ in parts), back
-        return evaluation if self.scale is None else rescaled(evaluation, self.scale, unit, gradients)
+        if self.scale:
+            evaluation = rescaled(evaluation, self.scale, unit, gradients)
+        return doubted(evaluation, self.plain.evaluate(unit, gradients)) if self.plain else evaluation
+
+    def alone(self, member: Member | PluginMember, gains: Array) -> "Blend":
+        """One member with its own gains, and these correlations."""
+        return Blend(
+            (member,), np.ones_like(gains[:1]), gains, self.correlation, self.noise_correlation, None
+        )
 
     def fitted_noise(self, mean: Array) -> Array:
         return np.asarray(
@@ -83,7 +94,19 @@ class Blend:
             self.noise_correlation[square],
             None if self.held_out is None else self.held_out.select(columns),
             self.scale,
+            None if self.plain is None else self.plain.select(columns),
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Rival:
+    """A candidate that could stand alone, with the gains that cross-validation found. It is fitted when it is needed."""
+
+    candidate: Candidate
+    gains: Array
+
+    def select(self, columns: Indices) -> "Rival":
+        return Rival(self.candidate.select(columns), self.gains[:, columns])
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +235,9 @@ class CrossValidation:
         )
         return weights
 
-    def blend(self, trials: Sequence[Trial], guide: Trial, whole: Callable[[Trial], Fitted]) -> tuple[Blend, Array]:
+    def blend(
+        self, trials: Sequence[Trial], guide: Trial, whole: Callable[[Trial], Fitted]
+    ) -> tuple[Blend, Array]:
         """The calibrated blend and all weights.
 
         `guide` gives the model's view of the correlations, and `whole` fits a trial's candidate to all runs.

@@ -1,6 +1,6 @@
 """Fitting one candidate to one sample of runs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from calib.emulation.gp.training import train
 from calib.emulation.networks.ensemble import Networks
 from calib.emulation.networks.sampling import Sampling, sample_networks
 from calib.emulation.selection.bases import Layout, lay_out, less, standardise
-from calib.emulation.selection.cokriging import fit_link
+from calib.emulation.selection.cokriging import Link, Source, fit_link
 from calib.emulation.selection.members import Block, Candidate, Member, Regression
 from calib.emulation.selection.plugin import PluginMember
 from calib.emulation.selection.rotation import rotate
@@ -35,8 +35,10 @@ class FitTask:
 
     sample: TrainingSet
     probes: Array
-    cheap: tuple[Array, Pair] | None = None
+    cheap: tuple[Array, Pair, Source] | None = None
     """The cheap emulator's mean at the runs, and its mean and variance at the probes."""
+    links: dict[tuple[object, ...], Link] = field(default_factory=dict)
+    """Those fitted so far. Most candidates have the link of an earlier one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +71,25 @@ class _Part:
 
 def fit_member(candidate: Candidate, task: FitTask, start: Member | None, workers: Workers) -> Fitted:
     """Fit a candidate, with hyperparameters searched from those of `start`."""
-    sample, probes = replace(task.sample, unit=candidate.taken(task.sample.unit)), candidate.taken(task.probes)
+    sample, probes = (
+        replace(task.sample, unit=candidate.taken(task.sample.unit)),
+        candidate.taken(task.probes),
+    )
     start = start if start and start.candidate.inputs == candidate.inputs else None
     # A refit may bring values that have no logarithm.
     positive = np.all(sample.absent | (sample.outputs > 0), axis=0) & ~sample.absent.all(axis=0)
     candidate = replace(candidate, logged=candidate.logged & positive)
     standard, offset, scale = standardise(sample, candidate.logged)
-    link, cheap = None, None
+    link, cheap, carried = None, None, np.empty((0, len(scale)))
     if candidate.linked and task.cheap:
-        link = fit_link(standard, scale, candidate.logged, task.cheap[0])
-        standard, shift, scale = less(standard, scale, link.slope * link.regressor(task.cheap[0])[0])
-        offset, cheap = offset + shift, (*task.cheap[1], _no_gradient)
+        at_runs, at_probes, source = task.cheap
+        if (key := (candidate.logged.tobytes(), candidate.inputs, candidate.mixed)) not in task.links:
+            task.links[key] = fit_link(
+                standard, scale, candidate.logged, at_runs, source, bool(candidate.mixed)
+            )[0]
+        link = task.links[key]
+        standard, shift, scale = less(standard, scale, link.part(at_runs))
+        offset, cheap, carried = offset + shift, (*at_probes, no_gradient), link.error_root(source)
     parts = []
     for index, layout in enumerate(lay_out(standard, candidate)):
         earlier = _earlier(start, index, layout.loading * scale)
@@ -106,23 +116,23 @@ def fit_member(candidate: Candidate, task: FitTask, start: Member | None, worker
     # The processes' variances at the probes are known already, and go in as a floor.
     mean, variance, _ = replace(member, blocks=bare, floor=known).evaluate(task.probes, False, cheap)
     shapes = (
-        _shapes(parts, leak, misfit / np.where(white > 0, white, 1))
+        _shapes(parts, leak, misfit / np.where(white > 0, white, 1), carried)
         if candidate.basis != "observables"
         else None
     )
     return Fitted(member, mean, variance, member.noise(mean), shapes)
 
 
-def _no_gradient(by_mean: Array, by_variance: Array) -> Array:
+def no_gradient(by_mean: Array, by_variance: Array) -> Array:
     raise AssertionError("a fit takes no gradients")
 
 
-def _shapes(parts: list[_Part], leak: float, misfit_share: Array) -> tuple[Array, Array]:
+def _shapes(parts: list[_Part], leak: float, misfit_share: Array, carried: Array) -> tuple[Array, Array]:
     noise = np.concatenate([part.root(part.white) for part in parts])
     errors = [
         part.root(part.at_probes.mean(axis=1) + leak * part.white * (part is not parts[0])) for part in parts
     ]
-    return np.concatenate([*errors, noise * np.sqrt(misfit_share)]), noise
+    return np.concatenate([*errors, noise * np.sqrt(misfit_share), carried]), noise
 
 
 def _earlier(start: Member | None, index: int, loading: Array) -> Any:

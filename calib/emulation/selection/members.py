@@ -32,6 +32,8 @@ class Candidate:
     """How to sample networks, which then take the place of the leading components' processes."""
     linked: bool | None = None
     """Whether it emulates the difference from the cheap runs."""
+    mixed: bool | None = None
+    """Whether its link draws on all cheap observables, and not only on namesakes."""
     inputs: str | None = None
     """Where there are features, what it takes: "parameters", "features" or "both"."""
     columns: Indices | None = None
@@ -47,8 +49,19 @@ class Candidate:
         basis = "one process per observable" if self.basis == "observables" else f"{components} components"
         kernel = shapes[self.form.shape] if self.kernel is None else str(self.kernel)
         method = "sampled sparse networks" if self.sampling else f"{basis}, {kernel}"
-        given = {"features": ", on the features", "both": ", on parameters and features"}.get(self.inputs or "", "")
-        return method + ", log outputs" * bool(self.logged.any()) + given + ", with the cheap runs" * bool(self.linked)
+        given = {"features": ", on the features", "both": ", on parameters and features"}.get(
+            self.inputs or "", ""
+        )
+        cheap = ", with all cheap observables" if self.mixed else ", with the cheap runs" * bool(self.linked)
+        return method + ", log outputs" * bool(self.logged.any()) + given + cheap
+
+    @property
+    def kind(self) -> tuple[bool, bool, bool]:
+        """Whether it has networks, features and cheap runs."""
+        return bool(self.sampling), self.inputs in ("features", "both"), bool(self.linked)
+
+    def select(self, columns: Indices) -> "Candidate":
+        return replace(self, logged=self.logged[columns])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +117,9 @@ class Member:
             gradient = link_back(by_inner, by_inner_variance.T) if self.link else np.zeros_like(unit)
             for block, (_, _, block_back) in zip(self.blocks, parts, strict=True):
                 by_means = np.tensordot(block.loading, by_inner, (2, 1)).transpose(0, 2, 1)
-                gradient[:, slice(None) if columns is None else columns] += block_back(by_means, block.spread @ by_inner_variance)
+                gradient[:, slice(None) if columns is None else columns] += block_back(
+                    by_means, block.spread @ by_inner_variance
+                )
             return gradient
 
         return mean, variance, back
@@ -113,7 +128,7 @@ class Member:
         return np.asarray(self.white * np.where(self.candidate.logged, mean, 1.0) ** 2)
 
     def select(self, columns: Indices) -> "Member":
-        candidate = replace(self.candidate, logged=self.candidate.logged[columns])
+        candidate = self.candidate.select(columns)
         blocks = tuple(block.select(columns) for block in self.blocks)
         link = self.link.select(columns) if self.link else None
         return Member(candidate, self.offset[columns], blocks, self.floor[columns], self.white[columns], link)

@@ -86,9 +86,16 @@ class ModelSearch:
 
     def _task(self, rows: Mask, probes: Array) -> FitTask:
         sample = self.table.sample(self.cube, rows, self.settings.noise == "fitted")
-        cheap = (self.cheap.predict(sample.unit)[0], self.cheap.held_out(probes)) if self.cheap else None
+        cheap = (
+            (self.cheap.predict(sample.unit)[0], self.cheap.held_out(probes), self.cheap.source)
+            if self.cheap
+            else None
+        )
         if self.features:
-            sample, probes = replace(sample, unit=self.features.extend(sample.unit)[0]), self.features.extend(probes)[0]
+            sample, probes = (
+                replace(sample, unit=self.features.extend(sample.unit)[0]),
+                self.features.extend(probes)[0],
+            )
         return FitTask(sample, probes, cheap)
 
     @cached_property
@@ -178,8 +185,7 @@ class ModelSearch:
             return [self.trial(plugin)], []
         trials: list[Trial] = []
         dropped = []
-        for candidate, costly in self._candidates(trials):
-            candidate = replace(candidate, linked=linked or None)
+        for candidate, costly in self._candidates(trials, linked):
             like = self._leader(trials) if self._points >= FEW_RUNS else None
             screened = costly or like is not None
             trial = self._screened_trial(candidate, like, trials) if screened else self.trial(candidate, like)
@@ -190,11 +196,17 @@ class ModelSearch:
             # The folds' fits are large, and only those of these two can be needed again.
             needed = self._leader(trials), self.guide(trials)
             trials[:] = [
-                each if each in needed else replace(each, fold_shapes=(), fold_members=each.fold_members[:1]) for each in trials
+                each if each in needed else replace(each, fold_shapes=(), fold_members=each.fold_members[:1])
+                for each in trials
             ]
             if trial.loss < EXACT:
                 break
         return trials, dropped
+
+    def unlinked(self, trials: Sequence[Trial]) -> Trial:
+        """The trial without cheap runs that those with them are held against. Processes are the quicker."""
+        plain = [trial for trial in trials if not getattr(trial.candidate, "linked", None)]
+        return self._leader(plain) or min(plain, key=by_loss)
 
     def _leader(self, trials: Sequence[Trial]) -> Trial | None:
         """The best of the trials with processes."""
@@ -209,7 +221,7 @@ class ModelSearch:
         """The best of the trials with a view of the correlations between observables, or else of all."""
         return min(trials, key=lambda trial: (not trial.has_shapes, trial.loss))
 
-    def _candidates(self, trials: Sequence[Trial]) -> Iterator[tuple[Candidate, bool]]:
+    def _candidates(self, trials: Sequence[Trial], linked: bool) -> Iterator[tuple[Candidate, bool]]:
         """The transform, the kernel and the basis in turn, each from the best of `trials`, which grows meanwhile.
 
         With each candidate comes whether it is costly, and so has to pass the screen.
@@ -221,6 +233,10 @@ class ModelSearch:
         first = Candidate(
             "components", transforms[0], form, settings.components, custom, settings.weighted is not False
         )
+        namesakes = (
+            self.cheap.namesakes[self.cross_validation.varied] if self.cheap and linked else np.zeros(1)
+        )
+        first = replace(first, linked=linked or None, mixed=bool(np.any(namesakes < 0)) or None)
         several = self.cross_validation.varied.sum() > 1
         choices = ("parameters", "features", "both") if self.features else (None,)
 
@@ -237,6 +253,8 @@ class ModelSearch:
             first = self._in_basis(first, settings.basis)
         yield from ((self._on(inputs, first), False) for inputs in choices)
         yield from ((replace(best(), logged=each), False) for each in transforms[1:])
+        if self.cheap and linked and not first.mixed and len(self.cheap.emulator.table.runs.observables) > 1:
+            yield replace(best(), mixed=True), False
         if first.basis != "observables" and settings.weighted is None and several:
             yield replace(best(), weighted=False), False
         if custom is None and settings.kernel == "auto":
@@ -248,7 +266,12 @@ class ModelSearch:
         if custom is None and several:
             yield self._in_basis(best(), "rotated"), False
         if self._tries_network:
-            yield self._as_network(self._on(best().inputs, replace(first, logged=best().logged))), True
+            yield (
+                self._as_network(
+                    self._on(best().inputs, replace(first, logged=best().logged, mixed=best().mixed))
+                ),
+                True,
+            )
         if self.affords_observables:
             leader = self._in_basis(best(), "observables")
             yield leader, True
@@ -273,7 +296,9 @@ class ModelSearch:
         columns = self.features.columns(inputs)
         # Features add inputs, but no dimensions to the design, so the runs still settle the products.
         products = len(self.cube.names) <= MOST_WITH_PRODUCTS < len(columns) <= 2 * MOST_WITH_PRODUCTS
-        return replace(candidate, inputs=inputs, columns=columns, form=replace(candidate.form, products=products or None))
+        return replace(
+            candidate, inputs=inputs, columns=columns, form=replace(candidate.form, products=products or None)
+        )
 
     def _in_basis(self, candidate: Candidate, basis: str) -> Candidate:
         # A rotation of k components has k^2 numbers to learn.
