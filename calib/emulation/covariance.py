@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -46,9 +47,10 @@ class LowRankForm:
         return np.zeros_like(by.mean) if by.variances is None else by.variances @ self.averaging.T
 
 
-def covariance_form(
-    correlation: Array, moments: Callable[[Array], Pair], inputs: int
-) -> ScaledForm | LowRankForm:
+Form: TypeAlias = ScaledForm | LowRankForm
+
+
+def covariance_form(correlation: Array, moments: Callable[[Array], Pair], inputs: int) -> Form:
     if len(correlation) <= MOST_SCALED:
         return ScaledForm(correlation)
     typical = moments(np.random.default_rng(0).random((256, inputs)))[1].mean(axis=0)

@@ -14,8 +14,9 @@ from calib.core.files import content_hash
 from calib.core.prediction import Cotangent, Prediction, Pullback
 from calib.core.runs import RunTable
 from calib.emulation.cheap import CheapModel, ParameterMap
-from calib.emulation.covariance import LowRankForm, ScaledForm, covariance_form
+from calib.emulation.covariance import Form, covariance_form
 from calib.emulation.design import UnitCube
+from calib.emulation.doubt import Doubt
 from calib.emulation.features import Features
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.records import record_hash
@@ -30,7 +31,7 @@ from calib.emulation.table import ScreenedRuns, examine
 from calib.emulation.uncertainty import Pair, StatedNoise
 from calib.runtime.parallel import Workers
 
-_BATCH = 256
+_BATCH, _PROBES = 256, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,7 @@ class Emulator(Surrogate):
     @cached_property
     def _features(self) -> Features | None:
         """The features, if a member takes them."""
-        members = (*self.blend.members, *(self.blend.plain.members if self.blend.plain else ()))
+        members = [member for blend in self._blends for member in blend.members]
         taken = any(getattr(member.candidate, "inputs", None) in ("features", "both") for member in members)
         return self.features if taken else None
 
@@ -171,56 +172,81 @@ class Emulator(Surrogate):
             self._features,
         )
 
-    def evaluate(self, unit: Array, gradients: bool, strict: bool = False) -> Evaluation:
-        """Predict at one batch of points of the unit cube.
+    def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
+        """Predict at one batch of points of the unit cube, without the doubt about cheap runs.
 
         Args:
             unit: The points, shaped (points, inputs).
             gradients: Whether derivatives will be asked for.
-            strict: Whether a point without a feature is refused.
 
         Returns:
             The mean and the variance, each (points, observables), and the function that takes derivatives by them
             to derivatives by `unit`.
         """
+        return self._evaluate(unit, gradients, (self.blend,))[0]
+
+    def _evaluate(
+        self,
+        unit: Array,
+        gradients: bool,
+        blends: Sequence[Blend],
+        strict: bool = False,
+        unseen: bool = False,
+    ) -> list[Evaluation]:
+        """`strict` refuses a point without a feature. An `unseen` point is predicted without cheap runs at it."""
         inputs, back = (
             self._features.extend(unit, gradients, strict) if self._features else (unit, lambda by: by)
         )
-        cheap = (
-            self.cheap_model.evaluate(inputs, gradients) if self.cheap_model and self.blend.linked else None
-        )
-        mean, variance, blend_back = self.blend.evaluate(inputs, gradients, cheap)
-        return mean, variance, lambda *by: back(blend_back(*by))
+        cheap = None
+        if (model := self.cheap_model) and self.blend.linked:
+            cheap = (*model.held_out(unit), no_gradient) if unseen else model.evaluate(inputs, gradients)
 
-    def moments(self, unit: Array, strict: bool = False) -> Pair:
+        def of(blend: Blend) -> Evaluation:
+            mean, variance, blend_back = blend.evaluate(inputs, gradients, cheap)
+            return mean, variance, lambda *by: back(blend_back(*by))
+
+        return list(map(of, blends))
+
+    def moments(self, unit: Array) -> Pair:
         """Predict at any number of points of the unit cube, batch by batch.
 
         Args:
             unit: The points, shaped (points, inputs).
-            strict: Whether a point without a feature is refused.
 
         Returns:
             The mean and the variance, each (points, observables).
         """
-        pieces = [
-            self.evaluate(batch, False, strict)[:2]
-            for batch in np.split(unit, range(_BATCH, len(unit), _BATCH))
+        return self._moments(unit, (self.blend,))[0]
+
+    def _moments(self, unit: Array, blends: Sequence[Blend], **how: bool) -> list[Pair]:
+        batches = np.split(unit, range(_BATCH, len(unit), _BATCH))
+        pieces = [[each[:2] for each in self._evaluate(batch, False, blends, **how)] for batch in batches]
+        return [
+            (np.vstack([p[0] for p in each]), np.vstack([p[1] for p in each]))
+            for each in zip(*pieces, strict=True)
         ]
-        mean, variance = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
-        return mean, variance
+
+    @property
+    def _blends(self) -> tuple[Blend, ...]:
+        return (self.blend, self.blend.plain) if self.blend.plain else (self.blend,)
+
+    def _prediction(
+        self, moments: Sequence[Pair]
+    ) -> tuple[Prediction, Callable[[Cotangent], Sequence[Pair]]]:
+        """From the moments of `_blends`; with the way back to them."""
+        if len(moments) > 1:
+            covariance, back = self._doubt.covariance(*moments)
+            return Prediction(self.observables, moments[0][0], covariance), back
+        own = self._form.covariance(moments[0][1])
+        return Prediction(self.observables, moments[0][0], own), lambda by: [
+            (by.mean, self._form.pull_back(own, by))
+        ]
 
     def predict(self, points: Points) -> Prediction:
-        mean, variance = self.moments(self._unit(points), strict=True)
-        return Prediction(self.observables, mean, self._form.covariance(variance))
+        return self._prediction(self._moments(self._unit(points), self._blends, strict=True))[0]
 
     def _predict_unseen(self, points: Points) -> Prediction:
-        if not (self.cheap_model and self.blend.linked):
-            return self.predict(points)
-        unit = self._unit(points)
-        mean, variance, _ = self.blend.evaluate(
-            self.inputs(unit), False, (*self.cheap_model.held_out(unit), no_gradient)
-        )
-        return Prediction(self.observables, mean, self._form.covariance(variance))
+        return self._prediction(self._moments(self._unit(points), self._blends, strict=True, unseen=True))[0]
 
     def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]:
         """Predict, and keep what the gradient needs.
@@ -231,15 +257,15 @@ class Emulator(Surrogate):
         Returns:
             The prediction, and the function that takes derivatives by its parts to derivatives by the parameters.
         """
-        mean, variance, back = self.evaluate(self._unit(points), True, strict=True)
-        covariance = self._form.covariance(variance)
+        found = self._evaluate(self._unit(points), True, self._blends, strict=True)
+        prediction, back = self._prediction([each[:2] for each in found])
 
         def pullback(by: Cotangent) -> Mapping[str, Array]:
-            gradient = back(by.mean, self._form.pull_back(covariance, by)) / self.cube.width
-            fixed = {name: np.zeros(len(mean)) for name in self.constant_parameters}
-            return as_points(gradient, self.cube.names) | fixed
+            gradient = np.sum([each[2](*part) for each, part in zip(found, back(by), strict=True)], axis=0)
+            fixed = {name: np.zeros(len(gradient)) for name in self.constant_parameters}
+            return as_points(gradient / self.cube.width, self.cube.names) | fixed
 
-        return Prediction(self.observables, mean, covariance), pullback
+        return prediction, pullback
 
     def run_noise(self, points: Points) -> Array:
         """How far one run would scatter about the mean.
@@ -359,7 +385,7 @@ class Emulator(Surrogate):
         """
         name, members = (
             rival.candidate.name,
-            (*self.blend.members, *(self.blend.plain.members if self.blend.plain else ())),
+            [member for blend in self._blends for member in blend.members],
         )
         if not (member := next((each for each in members if each.candidate.name == name), None)):
             search = replace(
@@ -386,5 +412,10 @@ class Emulator(Surrogate):
         return StatedNoise.fit(self.cube.scale(self.runs.points)[used], self.table.stated[used])
 
     @cached_property
-    def _form(self) -> ScaledForm | LowRankForm:
+    def _form(self) -> Form:
         return covariance_form(self.blend.correlation, self.moments, len(self.cube.names))
+
+    @cached_property
+    def _doubt(self) -> Doubt:
+        probes = np.random.default_rng(0).random((_PROBES, len(self.cube.names)))
+        return Doubt.of(self._form, *self._moments(probes, self._blends))

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
-from scipy.special import ndtri
+from scipy.special import chdtri, ndtri
 
 from calib.core.arrays import Array, Indices, Mask
 from calib.emulation.ridge import fit_ridge, quadratic_terms
@@ -26,6 +26,9 @@ _LARGEST_SQUARE = 100.0
 _COVERED = 0.96
 """The share of residuals that 95% intervals are made to hold. A run's observables miss together, so where
 single intervals hold just 95%, a joint region holds less."""
+_MOST_WIDENING = 1.12
+"""The factor by which a typical observable's variance may rise for the sake of the joint region. It takes a normal
+interval from 96% to 97%."""
 _TOWARDS_MODEL = (0.02, 0.1, 0.25, 0.5, 0.75, 1.0)
 _TOWARDS_INDEPENDENCE = (0.003, 0.02, 0.1, 0.3, 0.7, 1.0)
 _ENOUGH_VALUES = 60_000
@@ -180,6 +183,23 @@ class Pulls:
             if self.values[folds <= fold].size > _ENOUGH_VALUES:
                 break
         return options[np.argmin(losses)]
+
+
+def for_joint_regions(correlation: Array, distances: Array, observables: int, share: float) -> Pair:
+    """A correlation, and factors on the variances, with which the joint 95% region holds 95% of the held-out runs.
+
+    Few runs show few of the directions in which an emulator errs, and some runs miss in all directions at once. The
+    covariance grows by the factor that their `distances` ask for: in the weakest directions first, and in the strong ones
+    as far as single intervals can bear. It fades where the emulator's `share` of the misses is small.
+    """
+    wanted = np.nanquantile(distances, 0.95) * observables / chdtri(observables, 0.05)
+    factor = float(np.clip(wanted, 1, _LARGEST_SQUARE) ** min(1, 2 * share))
+    values, vectors = np.linalg.eigh(correlation)
+    knees = np.logspace(-4, 4, 65)[:, None]
+    options = values * (1 + (factor - 1) * knees / (knees + np.abs(values)))
+    lifted = options[max(0, np.sum(options.mean(axis=1) <= _MOST_WIDENING) - 1)]
+    covariance = (vectors * lifted) @ vectors.T
+    return as_correlation(covariance), covariance.diagonal()
 
 
 def mahalanobis(residuals: Array, sds: Pair, correlations: Pair) -> Array:

@@ -11,7 +11,6 @@ from calib.core.arrays import Array, Indices, Mask
 from calib.emulation.design import is_constant
 from calib.emulation.gp.processes import Evaluation, Processes
 from calib.emulation.scores import HeldOut, Scores, column_means, score
-from calib.emulation.selection.doubt import doubted
 from calib.emulation.selection.local_scale import fit_local_scale, rescaled
 from calib.emulation.selection.member_fit import Fitted
 from calib.emulation.selection.members import Candidate, Member
@@ -21,6 +20,7 @@ from calib.emulation.uncertainty import (
     Pair,
     Pulls,
     StatedNoise,
+    for_joint_regions,
     mahalanobis,
     steadied_noise,
     tail_factor,
@@ -48,7 +48,7 @@ class Blend:
     scale: Processes | None = None
     """A process that sets a factor on the variance that varies over the box."""
     plain: "Blend | None" = None
-    """An emulator without the cheap runs, from which a large difference counts as a variance."""
+    """An emulator without the cheap runs, for the `Doubt` about them."""
 
     @property
     def linked(self) -> bool:
@@ -69,9 +69,7 @@ class Blend:
         # As differences from the first member, so that a constant stays exact.
         mean = parts[0][1] + sum(w * (part - parts[0][1]) for w, part, _, _ in parts[1:])
         evaluation = mean, self.gains[0] * sum(w * part for w, _, part, _ in parts), back
-        if self.scale:
-            evaluation = rescaled(evaluation, self.scale, unit, gradients)
-        return doubted(evaluation, self.plain.evaluate(unit, gradients)) if self.plain else evaluation
+        return evaluation if self.scale is None else rescaled(evaluation, self.scale, unit, gradients)
 
     def alone(self, member: Member | PluginMember, gains: Array) -> "Blend":
         """One member with its own gains, and these correlations."""
@@ -250,7 +248,14 @@ class CrossValidation:
         kept = np.flatnonzero(weights.any(axis=1))
         members = tuple(whole(trials[index]).member for index in kept.tolist())
         held_out = self._held_out(trials, guide, shrinkage, found.scale)
-        return Blend(members, weights[kept], found.gains, *correlations, held_out, found.scale), weights
+        share = float(pulls.share[self.varied].mean())
+        correlation, wider = for_joint_regions(
+            correlations[0], held_out.mahalanobis, int(self.varied.sum()), share
+        )
+        gains = np.array([wider * found.gains[0], found.gains[1]])
+        return Blend(
+            members, weights[kept], gains, correlation, correlations[1], held_out, found.scale
+        ), weights
 
     def _calibrate(
         self, trials: Sequence[Trial], rows: Mask, local: bool = True, like: Processes | None = None
