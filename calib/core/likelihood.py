@@ -12,7 +12,9 @@ from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, point_cou
 from calib.core.data import Data
 from calib.core.errors import InputError
 from calib.core.files import content_hash
+from calib.core.parameters import Parameters
 from calib.core.prediction import ForwardModel, Prediction
+from calib.core.runs import RunTable
 
 Gradient = dict[str, Array]
 
@@ -41,6 +43,14 @@ class Likelihood(ABC):
     def with_gradient(self, points: Points) -> tuple[Array, Gradient]:
         """The log-likelihood and its derivative by each parameter."""
         raise TypeError(f"{type(self).__name__} has no analytic gradient")
+
+    def landmarks(self, parameters: Parameters) -> list[Points]:
+        """Sets of points from which the search for peaks starts too, such as an emulator's runs.
+
+        Runs that were added near a narrow peak show it where no draw from the prior does. A set may lack some
+        of the `parameters`.
+        """
+        return []
 
     @property
     def terms(self) -> tuple["Likelihood", ...]:
@@ -82,6 +92,9 @@ class LikelihoodSum(Likelihood):
     @property
     def fingerprint(self) -> str:
         return content_hash(*(term.fingerprint for term in self.terms))
+
+    def landmarks(self, parameters: Parameters) -> list[Points]:
+        return [points for part in self.parts for points in part.landmarks(parameters)]
 
     def log_likelihood(self, points: Points) -> Array:
         return sum((term.log_likelihood(points) for term in self.terms), np.zeros(point_count(points)))
@@ -161,6 +174,10 @@ class DataLikelihood(Likelihood):
         return content_hash(
             super().fingerprint, getattr(self.model, "fingerprint", ""), self.data.fingerprint
         )
+
+    def landmarks(self, parameters: Parameters) -> list[Points]:
+        runs = getattr(self.model, "runs", None)
+        return [runs.points] if isinstance(runs, RunTable) else []
 
     def predict(self, points: Points) -> Prediction:
         """The model's prediction of the measured observables, in the data's order."""

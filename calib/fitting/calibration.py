@@ -16,6 +16,7 @@ from calib.emulation.surrogate import Surrogate
 from calib.fitting.blocks import ModelLink, TermBlock, blocks_of
 from calib.fitting.curves import BoundCurve
 from calib.fitting.given import Quantities
+from calib.fitting.landmarks import StudyLikelihood
 from calib.fitting.term import Term
 from calib.inference.densities.external import ExternalLikelihood
 from calib.inference.sampling.settings import SamplerSettings
@@ -61,7 +62,8 @@ class Calibration:
 
     @cached_property
     def likelihood(self) -> LikelihoodSum:
-        return LikelihoodSum((*(block.likelihood for block in self.blocks), *self.quantities.likelihoods))
+        parts = (*(block.likelihood for block in self.blocks), *self.quantities.likelihoods)
+        return StudyLikelihood(parts, self.terms)
 
     @cached_property
     def blocks(self) -> list[TermBlock]:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib.core.arrays import Array, Indices
+from calib.core.arrays import Array, Indices, Points, as_matrix, positions
 from calib.core.errors import InputError
+from calib.core.parameters import Parameters
 from calib.inference.diagnostics import log_sum_exp, normalised
 from calib.inference.sampling.proposals.mixtures import NormalMixture
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
@@ -71,7 +72,23 @@ def survey(
         units.append(unit[allowed])
         drawn += len(unit)
         in_prior += int(np.isfinite(sample.log_prior).sum())
+    for points in target.likelihood.landmarks(target.parameters):
+        sample = target.evaluate(completed(points, target.parameters, rng))
+        samples.append(sample := sample[np.isfinite(sample.log_likelihood)])
+        pairs = zip(target.parameters.priors.values(), sample.values.T, strict=True)
+        units.append(np.column_stack([prior.to_unit(column) for prior, column in pairs]))
     return Survey(Sample.join(samples), np.vstack(units), in_prior, examples)
+
+
+def completed(points: Points, parameters: Parameters, rng: np.random.Generator) -> Array:
+    """The points as a matrix, in which a parameter that they lack is drawn from its prior."""
+    known = [name for name in parameters.names if name in points]
+    if not known:
+        return np.empty((0, len(parameters.names)))
+    given = as_matrix(points, known)
+    values = parameters.draw(len(given), rng)
+    values[:, positions(known, parameters.names)] = given
+    return values
 
 
 class _Ends(NamedTuple):
