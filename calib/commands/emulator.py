@@ -55,6 +55,12 @@ def predict(
     with_noise: Annotated[
         bool, typer.Option("--with-noise", help="Add the scatter of one run to the error.")
     ] = False,
+    features: Annotated[
+        str,
+        typer.Option(
+            metavar="FILE.py:NAME", help="The function of its features, if it has any.", show_default=False
+        ),
+    ] = "",
 ) -> None:
     """Print an emulator's predictions and their errors as CSV: at each point, or over a posterior."""
     import numpy as np
@@ -63,17 +69,19 @@ def predict(
     from calib.core.errors import listing, located
     from calib.emulation.storage import load_emulator
     from calib.formats.tables.reader import format_csv, read_table
+    from calib.runtime.plugins import load_function
 
+    model = load_emulator(emulator, load_function(features, Path()) if features else None)
     if points.is_dir() or points.suffix == ".nc":
         from calib.results.prediction import posterior_prediction
 
         with located(points):
-            found, checks = posterior_prediction(emulator, points, with_noise)
+            found, checks = posterior_prediction(model, points, with_noise)
         typer.echo(format_csv(found.reset_index().to_dict("list")), nl=False)
         for check in checks:
             typer.echo(f"{check.status} {check.name}: {check.message}", err=True)
         raise typer.Exit(3 if any(check.status == "fail" for check in checks) else 0)
-    model, table = load_emulator(emulator), read_table(points)
+    table = read_table(points)
     names = [name for name in model.parameters if name in table or name not in model.constant_parameters]
     given = as_points(table.finite(names), names)
     with located(points):

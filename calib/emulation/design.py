@@ -1,6 +1,6 @@
 """The geometry of a design: the box that its runs cover, their spacing, and the runs nearest to a point."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.special import betainc
 
 from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, as_points
 from calib.core.runs import RunTable
@@ -15,6 +16,9 @@ from calib.core.runs import RunTable
 FEWEST_POINTS = 5
 _SAME_VALUE = 0.1
 """Two values of a parameter are the same within this share of the usual gap between values, whatever their digits."""
+_FALSE_FACE = 0.01
+"""The chance that a design which fills its box is taken for a slanted one."""
+_CUBE_POINTS, _ROUNDING = 1000, 1e-3
 _WIDEST_MARGIN = 0.25
 """The largest margin around the box that a design is trusted in, as a share of the box's side."""
 
@@ -79,6 +83,27 @@ class Design:
         points = len(np.unique(self.runs.inputs, axis=0))
         margins = {name: _margin(np.unique(values), points) for name, values in self.runs.points.items()}
         return {name: (low - margins[name], high + margins[name]) for name, (low, high) in self.box.items()}
+
+    @cached_property
+    def faces(self) -> tuple[Array, Array, Array]:
+        """Slanted directions (directions, inputs) in which the runs end well inside the cube, and their reach along each.
+
+        A design has them if it was laid out in other combinations of the parameters, or under a constraint.
+        """
+        runs = np.unique(self.unit, axis=0)
+        (count, size), each = runs.shape, np.eye(runs.shape[1])
+        diagonals = [first + sign * second for first, second in combinations(each, 2) for sign in (1, -1)]
+        tried = np.reshape([*_unexplained_directions(runs), *diagonals], (-1, size))
+        cube, found = np.random.default_rng(0).random((_CUBE_POINTS, size)), []
+        for direction in tried:
+            along, anywhere = runs @ direction, cube @ direction
+            empty = np.mean((anywhere < along.min()) | (anywhere > along.max()))
+            # The chance that runs which fill the cube leave as much of it beyond their two ends.
+            if (1 - empty) ** (count - 1) * (1 + (count - 1) * empty) < _FALSE_FACE / len(tried):
+                margin = max(_margin(np.unique(along.round(9)), count), _ROUNDING)
+                found.append([*direction, along.min() - margin, along.max() + margin])
+        faces = np.reshape(found, (-1, size + 2))
+        return faces[:, :size], faces[:, size], faces[:, size + 1]
 
     def nearest(self, points: Points, among: Mask | None = None, count: int = 1) -> tuple[Array, Indices]:
         """The distances to each point's `count` nearest runs `among` some, and those runs' rows: (points, count)."""
@@ -159,6 +184,32 @@ def spacing(unit: Array, share: float = 0.5) -> float:
     """The distance within which `share` of the distinct points have a neighbour."""
     distinct = np.unique(unit.round(9), axis=0)
     return float(np.quantile(KDTree(distinct).query(distinct, k=2)[0][:, 1], share))
+
+
+def _unexplained_directions(runs: Array) -> Iterator[Array]:
+    """For each input that others predict beyond chance: the direction of what they leave unexplained."""
+    count, size = runs.shape
+    centred = runs - runs.mean(axis=0)
+    for own in range(size):
+        rest, taken = centred.copy(), list[int]()
+        while (freedom := count - len(taken) - 2) > 0:
+            lengths = np.linalg.norm(rest, axis=0)
+            squares = (rest[:, own] @ rest) ** 2 / np.where(
+                lengths > 1e-9, lengths * lengths[own], np.inf
+            ).clip(1e-100) ** 2
+            squares[own] = 0
+            best = int(squares.argmax())
+            if (
+                lengths[own] < 1e-9
+                or betainc(freedom / 2, 0.5, max(0, 1 - squares[best])) > _FALSE_FACE / size**2
+            ):
+                break
+            taken.append(best)
+            rest -= np.outer(rest[:, best], rest[:, best] @ rest / lengths[best] ** 2)
+        if taken:
+            direction = np.eye(size)[own]
+            direction[taken] = -np.linalg.lstsq(centred[:, taken], centred[:, own])[0]
+            yield direction
 
 
 def _margin(levels: Array, points: int) -> float:

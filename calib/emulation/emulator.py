@@ -113,8 +113,9 @@ class Emulator(Surrogate):
     @cached_property
     def fingerprint(self) -> str:
         cheap = [self.cheap.fingerprint] if self.cheap and self.blend.linked else []
-        features = self._features and replace(self._features, origin="")
-        further = [record_hash(part) for part in (self.blend.linked and self.cheap_map, features) if part]
+        further = filter(
+            None, (self.blend.linked and self.cheap_map, self._features and self._features.fingerprint)
+        )
         return content_hash(
             self.runs.fingerprint, record_hash(replace(self.blend, held_out=None)), *cheap, *further
         )

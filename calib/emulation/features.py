@@ -1,6 +1,6 @@
 """Further inputs of an emulator, which a user's function computes from the parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,11 +9,12 @@ import numpy as np
 
 from calib.core.arrays import Array, Indices, Mask, as_matrix, as_points
 from calib.core.errors import InputError, listing
+from calib.core.files import content_hash
 from calib.core.runs import RunTable
 from calib.emulation.design import UnitCube, is_constant
 from calib.runtime.differences import Stencil
 from calib.runtime.functions import BoundFunction
-from calib.runtime.plugins import UserFunction
+from calib.runtime.pointwise import FAILURES, call, origin_of
 
 MOST_FEATURES = 100
 _FARTHEST = 3.0
@@ -41,18 +42,17 @@ class Features:
 
     @classmethod
     def of(cls, function: Callable[..., Any], runs: RunTable, cube: UnitCube) -> "Features":
-        bound = BoundFunction.bind(function, runs.parameters)
+        bound = _vectorised(function, runs.points)
         with np.errstate(all="ignore"):
             columns = bound.columns(runs.points)
-            for name, values in columns.items():
-                if not np.isfinite(values).all():
-                    raise InputError(
-                        f"the feature {name!r} has no finite value at {runs.labels[np.argmin(np.isfinite(values))]} "
-                        f"of {runs.source}",
-                        file=bound.origin,
-                        remedy="A feature must exist wherever there are runs.",
-                    )
-            bound.require_batching(runs.points)
+        for name, values in columns.items():
+            if not np.isfinite(values).all():
+                raise InputError(
+                    f"the feature {name!r} has no finite value at {runs.labels[np.argmin(np.isfinite(values))]} "
+                    f"of {runs.source}",
+                    file=bound.origin,
+                    remedy="A feature must exist wherever there are runs.",
+                )
         names = tuple(name for name, values in columns.items() if not is_constant(values[:, None])[0])
         if len(names) > MOST_FEATURES:
             raise InputError(
@@ -66,9 +66,7 @@ class Features:
             (name, float(runs.points[name][0])) for name in runs.parameters if name not in cube.names
         )
         sample = unit[:_KEPT_RUNS], scaling.scale(columns)[:_KEPT_RUNS]
-        origin = (
-            f"{function.file.name}:{function.name}" if isinstance(function, UserFunction) else bound.origin
-        )
+        origin = origin_of(function, short=True)
         features = cls(
             cube, constants, scaling, np.ones(len(cube.names), dtype=bool), sample, origin, function
         )
@@ -84,6 +82,10 @@ class Features:
     @property
     def names(self) -> tuple[str, ...]:
         return self.scaling.names
+
+    @property
+    def fingerprint(self) -> str:
+        return content_hash(self.names, self.scaling.low, self.scaling.width, self.used, self.sample[1])
 
     def with_function(self, function: Callable[..., Any]) -> "Features":
         """Stored features with their function again, which must give the values that it gave."""
@@ -111,12 +113,15 @@ class Features:
                 remedy="Give it that function: as `features` under [emulator], as --features, or as "
                 "load_emulator(path, features=...).",
             )
-        return BoundFunction.bind(self.function, [*self.cube.names, *dict(self.constants)])
+        return _vectorised(self.function, self._points(self.sample[0]))
+
+    def _points(self, unit: Array) -> dict[str, Array]:
+        return self.cube.points(unit) | {name: np.full(len(unit), value) for name, value in self.constants}
 
     def at(self, unit: Array) -> Array:
         """The scaled features at points of the parameters' cube; infinite where there is none."""
         with np.errstate(all="ignore"):
-            columns = self._bound.columns(self.cube.points(unit) | dict(self.constants))
+            columns = self._bound.columns(self._points(unit))
         if lacking := [name for name in self.names if name not in columns]:
             raise InputError(
                 f"gives no feature {listing(lacking)}, which the emulator was fitted with",
@@ -156,3 +161,45 @@ class Features:
             )
 
         return np.hstack([unit, bounded]), back
+
+
+@dataclass(frozen=True)
+class _Looped:
+    """A function of numbers, as one of arrays. Unlike a solver it costs little, so nothing is remembered."""
+
+    function: Callable[..., Any]
+
+    @property
+    def __name__(self) -> str:
+        return origin_of(self.function).removeprefix("the function ")
+
+    def __call__(self, **columns: Array) -> Any:
+        answers = []
+        for point in zip(*(values.tolist() for values in columns.values()), strict=True):
+            try:
+                answers.append(call(self.function, **dict(zip(columns, point, strict=True))))
+            except FAILURES as error:
+                # Where arrays give NaN, numbers raise.
+                answers.append(error)
+        if all(isinstance(each, Exception) for each in answers):
+            raise answers[0]
+        names = next(each for each in answers if not isinstance(each, Exception))
+        if not hasattr(names, "items"):
+            return names
+        return {
+            name: [np.nan if isinstance(each, Exception) else each.get(name) for each in answers]
+            for name in names
+        }
+
+
+def _vectorised(function: Callable[..., Any], points: Mapping[str, Array]) -> BoundFunction:
+    """The function, called one point at a time if it is written for numbers: with `if`, or with `math`."""
+    bound = BoundFunction.bind(function, list(points))
+    if not bound.parameters:
+        raise InputError("takes none of the run table's parameters", file=bound.origin)
+    try:
+        with np.errstate(all="ignore"):
+            bound.require_batching(points)
+    except (*FAILURES, TypeError):
+        return replace(bound, function=_Looped(function))
+    return bound

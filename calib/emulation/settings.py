@@ -19,7 +19,7 @@ class EmulatorSettings(Settings):
     """
 
     features: Callable[..., Any] | None = Field(default=None, exclude=True)
-    """A function of the parameters, as arrays, that returns a mapping of further inputs."""
+    """A function of the parameters that returns a mapping of further inputs."""
     kernel: Any = "auto"
     """The kernel: "auto", one of `KERNELS`, or from Python a scikit-learn kernel on the unit cube."""
     basis: Literal["auto", "components", "rotated", "observables"] = "auto"

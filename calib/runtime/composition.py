@@ -3,14 +3,23 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from calib.core.arrays import Array, Points, as_matrix, as_points, point_count, positions
 from calib.core.errors import InputError
 from calib.core.files import content_hash
-from calib.core.prediction import DenseCovariance, ForwardModel, Prediction
+from calib.core.prediction import (
+    Cotangent,
+    DenseCovariance,
+    Differentiable,
+    FactoredCovariance,
+    ForwardModel,
+    Prediction,
+    Pullback,
+)
+from calib.runtime.differences import Stencil
 from calib.runtime.functions import BoundFunction
 
 _STEP, _SMALL_STEP = 3**0.5, 1e-4
@@ -76,6 +85,8 @@ class Composed:
     function: BoundFunction
     upstream: ForwardModel
     observables: tuple[str, ...]
+    stencil: Stencil | None = None
+    """The steps in the function's parameters that give its derivatives."""
 
     @classmethod
     def probe(
@@ -86,7 +97,15 @@ class Composed:
         outputs = outputs_of(function, upstream, points)
         observables = tuple(function.columns(points, outputs))
         function.require_batching(points, outputs)
-        return cls(function, narrowed(upstream, function.outputs), observables)
+        stencil = Stencil.around(as_matrix(points, function.parameters))
+        return cls(function, narrowed(upstream, function.outputs), observables, stencil)
+
+    def after(self, upstream: ForwardModel) -> "Composed":
+        """The same function of another model. It has gradients if that has, unless it is a solver."""
+        smooth = isinstance(upstream, Differentiable) and self.stencil and not self.function.may_fail
+        return (_DifferentiableComposed if smooth else Composed)(
+            self.function, upstream, self.observables, self.stencil
+        )
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -101,8 +120,10 @@ class Composed:
         return content_hash(self.function.fingerprint, getattr(self.upstream, "fingerprint", ""))
 
     def predict(self, points: Points) -> Prediction:
+        return self._carried(points, self.upstream.predict(points).select(self.function.outputs))
+
+    def _carried(self, points: Points, given: Prediction) -> Prediction:
         """The upstream error passes through to second order, by the divided differences of Nørgaard et al. (2000)."""
-        given = self.upstream.predict(points).select(self.function.outputs)
         outputs = np.broadcast_to(given.mean, (point_count(points), len(given.observables)))
         centre = self._at(points, outputs[:, None])[:, 0]
         if given.covariance is None:
@@ -154,6 +175,56 @@ class Composed:
             order = positions(self.observables, list(columns))
             values[possible] = np.column_stack(list(columns.values()))[:, order]
         return values.reshape(count, versions, -1)
+
+
+class _DifferentiableComposed(Composed):
+    def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]:
+        """The gradient takes the function to be straight across the upstream error, which the density does not.
+
+        It only steers a sampler's moves, and the density judges them.
+        """
+        assert self.stencil
+        whole, upstream_back = cast(Differentiable, self.upstream).predict_with_pullback(points)
+        given, names, count = (
+            whole.select(self.function.outputs),
+            self.function.parameters,
+            point_count(points),
+        )
+        size, columns = len(given.observables), positions(given.observables, whole.observables)
+        arguments = np.hstack(
+            [np.broadcast_to(part, (count, part.shape[1])) for part in (given.mean, as_matrix(points, names))]
+        )
+        scale = np.mean(np.abs(np.nan_to_num(given.mean, posinf=0, neginf=0)) + given.sd, axis=0)
+        stencil = Stencil(np.r_[np.zeros(size), self.stencil.centre], np.r_[scale, self.stencil.spread])
+        with np.errstate(all="ignore"):
+            slopes = stencil.derivatives(
+                lambda matrix: self._at(as_points(matrix[:, size:], names), matrix[:, None, :size])[:, 0],
+                arguments,
+            )[1]
+
+        def pullback(by: Cotangent) -> dict[str, Array]:
+            by_arguments, by_mean = (
+                np.einsum("pao,po->pa", slopes, by.mean),
+                np.zeros((count, len(whole.observables))),
+            )
+            by_mean[:, columns], by_variances, by_scale = by_arguments[:, :size], None, None
+            if isinstance(covariance := given.covariance, FactoredCovariance) and by.matrices is not None:
+                matrices = slopes[:, :size] @ by.matrices @ slopes[:, :size].mT
+                basis = (
+                    covariance.basis
+                    if covariance.scale is None
+                    else covariance.scale[:, :, None] * covariance.basis
+                )
+                by_variances = np.sum(matrices @ basis * basis, axis=1)
+                if covariance.scale is not None:
+                    by_scale, inner = np.zeros_like(by_mean), replace(covariance, scale=None).dense()
+                    by_scale[:, columns] = 2 * np.einsum("pij,pj->pi", matrices * inner, covariance.scale)
+            gradient = dict(upstream_back(Cotangent(by_mean, by_variances, by_scale)))
+            for name, slope in as_points(by_arguments[:, size:], names).items():
+                gradient[name] = gradient.get(name, 0.0) + slope
+            return gradient
+
+        return self._carried(points, given), pullback
 
 
 def narrowed(upstream: ForwardModel, observables: Sequence[str]) -> ForwardModel:

@@ -29,7 +29,7 @@ class Stencil:
         moved = np.repeat(points[:, None], 1 + len(varied), axis=1)
         steps = _STEP * np.where(points > self.centre, -self.spread, self.spread)
         moved[:, 1 + np.arange(len(varied)), varied] += steps[:, varied]
-        values = function(moved.reshape(-1, size)).reshape(count, 1 + len(varied), -1)
+        values = function(moved.reshape(count * (1 + len(varied)), size)).reshape(count, 1 + len(varied), -1)
         slopes = np.zeros((count, size, values.shape[2]))
         with np.errstate(all="ignore"):
             slopes[:, varied] = (values[:, 1:] - values[:, :1]) / steps[:, varied, None]

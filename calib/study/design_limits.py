@@ -14,6 +14,9 @@ from calib.emulation.surrogate import Surrogate
 from calib.runtime.renaming import Renaming
 
 _PRIOR_DRAWS = 2000
+_TAIL_RUNS, _LARGEST_TAIL = 5, 0.05
+"""A computed input has tails, and runs that were drawn from this very prior miss those that hold a few runs' share of it. Such
+a share may lie outside the design; `extrapolation` tells if the posterior does."""
 
 
 def design_problems(
@@ -59,10 +62,12 @@ def _inputs_problems(
     parameters: Parameters, surrogate: Surrogate, renaming: Renaming
 ) -> Iterator[InputError]:
     own = renaming.own_points(parameters.points(parameters.draw(_PRIOR_DRAWS, np.random.default_rng(0))))
+    ordinary = min(_TAIL_RUNS / len(surrogate.runs), _LARGEST_TAIL)
     for name, (low, high) in surrogate.reach.items():
         if name in renaming.computed:
             values = np.asarray(own[name])[np.isfinite(own[name])]
-            if (outside := ((values < low) | (values > high)) & ~np.isclose(values, low, atol=0)).any():
+            outside = ((values < low) | (values > high)) & ~np.isclose(values, low, atol=0)
+            if outside.sum() > ordinary * len(values):
                 first, last = surrogate.box[name]
                 yield InputError(
                     f"gives {name} from {values.min():.4g} to {values.max():.4g}, so {outside.mean():.1%} of the prior lies "

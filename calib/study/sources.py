@@ -15,7 +15,9 @@ from calib.core.files import content_hash
 from calib.core.patterns import matching
 from calib.core.prediction import ForwardModel, Prediction
 from calib.core.runs import RunTable
-from calib.emulation.fit import MOST_CELLS, MOST_OBSERVABLES, fit_emulator, require_fittable
+from calib.emulation.design import FEWEST_POINTS
+from calib.emulation.features import Features
+from calib.emulation.fit import MOST_CELLS, MOST_OBSERVABLES, CheapParameters, fit_emulator, require_fittable
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.storage import load_emulator, save_emulator
 from calib.emulation.surrogate import Surrogate, as_surrogate
@@ -41,7 +43,8 @@ class Runs(ModelSource):
         observables: Patterns for what to emulate. By default, what the data and `hold_out` name.
         emulator: How to fit it.
         folder: What relative paths start from.
-        cheap_runs: A table of a cheaper, biased version of the simulator, at any points.
+        cheap_runs: A table of a cheaper simulator or of another system, at any points.
+        cheap_parameters: For columns of that table: the name of the same parameter in `table`, or a value to hold it at.
     """
 
     table: RunSource
@@ -50,6 +53,7 @@ class Runs(ModelSource):
     emulator: EmulatorSettings = field(default_factory=EmulatorSettings)
     folder: Path = Path()
     cheap_runs: "RunSource | None" = None
+    cheap_parameters: CheapParameters = field(default_factory=dict)
 
     def open(
         self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
@@ -60,7 +64,7 @@ class Runs(ModelSource):
         term = experiment.term(_Unfitted(whole), files, probe, problems)
         runs = whole if self.observables else whole.select(_needed(term))
         cheap = self._cheap(files, runs)
-        require_fittable(runs, self.emulator, cheap)
+        require_fittable(runs, self.emulator, cheap, self.cheap_parameters)
         notices = tuple(filter(None, (*term.notices, *whole.notices, undeclared_parameters(runs, columns))))
         first = self.table[0] if isinstance(self.table, list | tuple) else self.table
         source = str(Path(self.folder, first)) if isinstance(first, str | Path) else whole.source
@@ -107,12 +111,19 @@ class Runs(ModelSource):
     def _cheap(self, files: Files, runs: RunTable) -> RunTable | None:
         if self.cheap_runs is None or isinstance(self.cheap_runs, RunTable):
             return self.cheap_runs
-        known = [*runs.parameters, *runs.observables]
-        opened = files.runs(self.cheap_runs, self.folder, known)
+        given = self.cheap_parameters
+        parameters = [*(name for name in runs.parameters if name not in (*given, *given.values())), *given]
+        opened = files.runs(self.cheap_runs, self.folder, known := [*parameters, *runs.observables])
         columns = numeric_columns(opened, known)
-        # With none of them, the reader says what is missing and suggests spellings.
-        shared = [name for name in runs.observables if name in columns] or runs.observables
-        return as_run_table(opened, runs.parameters, shared)
+        # Any other column may help, unless it is all but empty.
+        useful = [
+            name
+            for name, values in columns.items()
+            if name not in (*parameters, *runs.parameters)
+            and (name in runs.observables or np.isfinite(values).sum() >= max(FEWEST_POINTS, len(values) / 2))
+        ]
+        order = sorted(parameters, key=lambda name: list(columns).index(name) if name in columns else 0)
+        return as_run_table(opened, order, useful)
 
     def build(self, term: Term, context: Context) -> Term:
         """Fit, unless the cache holds a fit of the same runs with the same settings and version."""
@@ -120,14 +131,19 @@ class Runs(ModelSource):
         runs, settings = term.surrogate.runs, self.emulator
         cheap = term.surrogate.cheap.runs if term.surrogate.cheap else None
         tables = [(table.fingerprint, table.labels) for table in (runs, cheap) if table]
-        key = content_hash(tables, settings.fingerprint, version("nucalib"))
+        features = settings.features and Features.of(settings.features, runs, term.surrogate.cube).fingerprint
+        key = content_hash(
+            tables, settings.fingerprint, features, dict(self.cheap_parameters), version("nucalib")
+        )
         path = (
             context.cache / f"emulator-{key[:20]}.nc" if context.cache and settings.kind == BUILT_IN else None
         )
         if path and path.is_file():
             with suppress(InputError):
-                return replace(term, model=load_emulator(path))
-        emulator = fit_emulator(runs, settings, cheap_runs=cheap, workers=context.workers)
+                return replace(term, model=load_emulator(path, settings.features))
+        emulator = fit_emulator(
+            runs, settings, cheap_runs=cheap, cheap_parameters=self.cheap_parameters, workers=context.workers
+        )
         if path:
             # A kernel class of the user's own cannot be stored, and is fitted afresh each time.
             with suppress(InputError):
@@ -163,14 +179,16 @@ class StoredEmulator(ModelSource):
         file: Its path.
         test_runs: A table of runs to judge it by.
         folder: What relative paths start from.
+        features: The function of its features, if it was fitted with any.
     """
 
     file: str | Path
     test_runs: "RunSource | None" = None
     folder: Path = Path()
+    features: Callable[..., Any] | None = None
 
     def _loaded(self, files: Files) -> ModelSource:
-        return _GivenSurrogate(files.once(load_emulator, Path(self.folder, self.file)))
+        return _GivenSurrogate(files.once(load_emulator, Path(self.folder, self.file), self.features))
 
     def columns(self, experiment: Experiment, files: Files, names: Sequence[str]) -> Mapping[str, Array]:
         return self._loaded(files).columns(experiment, files, names)
@@ -283,6 +301,7 @@ def _merged(source: ModelSource, whole: Term, other: ModelSource, term: Term) ->
     common = [name for name in theirs.observables if name in ours.observables]
     if (
         source.emulator.fingerprint != other.emulator.fingerprint
+        or source.emulator.features != other.emulator.features
         or whole.surrogate.cheap
         or term.surrogate.cheap
         or ours.select(common).fingerprint != theirs.select(common).fingerprint

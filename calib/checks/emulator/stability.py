@@ -1,4 +1,4 @@
-"""Does the result stay put when the emulator is fitted to fewer runs, or with other settings?"""
+"""Does the result stay put when the emulator is fitted to fewer runs, or is of another kind?"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from calib.checks.emulator.kinds import Systematic, systematic
 from calib.core.arrays import Array
 from calib.core.checks import Check, Finding, Skipped
 from calib.core.errors import InputError
@@ -28,20 +29,21 @@ LARGE_SHIFT = 3.0
 """A shift that is reported even if the emulator's errors account for it."""
 _SUBSETS = 5
 _FEW_PARAMETERS, _FEW_RUNS, _MANY_RUNS = 8, 300, 1500
-_REMEDY = "Add runs where the posterior lies (`calib suggest`), and until then quote the shift as a systematic error."
+_REMEDY = "Add runs where the posterior lies (`calib suggest`), and until then quote a systematic error (`calib validate`)."
 
 
 @dataclass(frozen=True, eq=False)
 class Refit:
     change: Change
     dropped: int
-    """How many runs were left out; none for the runner-up."""
-    expected: Array
-    """The standard deviation of each shift if the emulator's errors are as it states them."""
+    """How many runs were left out; none for another kind of emulator."""
+    allowed: Array
+    """The largest shift of each parameter that passes."""
 
-    @property
-    def allowed(self) -> Array:
-        return np.asarray(np.minimum(SMALL_SHIFT + EXPECTED_SHIFTS * self.expected, LARGE_SHIFT))
+    @classmethod
+    def of_kind(cls, change: Change) -> "Refit":
+        """On the same runs, emulators should agree within the posterior's width. A poorer one may stray as it widens."""
+        return cls(change, 0, 1 + EXPECTED_SHIFTS * np.maximum(change.widening, 0))
 
     @property
     def severity(self) -> Array:
@@ -75,13 +77,16 @@ class Stability(Finding):
     refits: tuple[Refit, ...]
     budget: Budget
     check: Check
+    systematic: Systematic | None = None
+    """The spread under other kinds of emulator, which only a thorough check measures."""
 
     def summary(self) -> dict[str, Any]:
         names = self.parameters
         refits = [
             refit.change.summary(names) | {"allowed": named(names, refit.allowed)} for refit in self.refits
         ]
-        return {"refits": refits, "emulator_share": asdict(self.budget)}
+        kinds = {"systematic": self.systematic.summary()} if self.systematic else {}
+        return {"refits": refits, "emulator_share": asdict(self.budget), **kinds}
 
 
 def emulator_stability(
@@ -98,7 +103,7 @@ def emulator_stability(
         calibration, posterior: The problem, from `Study.calibration`, and its posterior.
         seed: Fixes the refits.
         workers: Where the work runs; by default, in this process.
-        thorough: Try every subset, however large the study, and the runner-up settings.
+        thorough: Try every subset, however large the study, and emulators of other kinds.
     """
     emulators = calibration.surrogates
     if not emulators:
@@ -109,24 +114,22 @@ def emulator_stability(
     small = len(names) <= _FEW_PARAMETERS and runs <= _FEW_RUNS
     large = runs > (_MANY_RUNS if len(names) <= _FEW_PARAMETERS else _FEW_RUNS)
     count = _SUBSETS if thorough or small else 1 if large else 2
-    tasks: list[int | None] = list(
-        range(min(count, max(emulator.folds.max() for emulator in emulators.values()) + 1))
-    )
-    if thorough and any(emulator.runner_up() for emulator in emulators.values()):
-        tasks.append(None)
+    tasks = list(range(min(count, max(emulator.folds.max() for emulator in emulators.values()) + 1)))
     if not posterior.diagnostics.converged:
         tasks = []
     # A small study is done before other processes have started.
     workers = fit_workers(calibration, workers if thorough or not small else None)
     task = partial(_refit, fit, responses, workers)
     refits = tuple(refit for refit in workers.map(task, tasks, "Refitting the emulator") if refit)
-    budget = Budget.of(fit)
-    return Stability(names, refits, budget, _verdict(names, refits, budget))
+    kinds, budget = systematic(fit, workers) if thorough and tasks else None, Budget.of(fit)
+    refits += tuple(Refit.of_kind(each.change) for each in (kinds.refits if kinds else ()))
+    check = _verdict(names, refits, budget)
+    if kinds:
+        check = replace(check, message=f"{check.message} {kinds.statement}".strip())
+    return Stability(names, refits, budget, check, kinds)
 
 
-def _other_emulator(emulator: Surrogate, subset: int | None, workers: Workers) -> Surrogate:
-    if subset is None:
-        return emulator.runner_up() or emulator
+def _other_emulator(emulator: Surrogate, subset: int, workers: Workers) -> Surrogate:
     runs = emulator.runs.take(emulator.folds % _SUBSETS != subset)
     # A lone refit runs in this process, and so has the cores to itself.
     return emulator.refit(runs, workers) if isinstance(emulator, Emulator) else emulator.refit(runs)
@@ -136,9 +139,9 @@ def _refit(
     fit: Fit,
     responses: Mapping[str, Response],
     workers: Workers,
-    subset: int | None,
+    subset: int,
 ) -> Refit | None:
-    """`subset` is the fold to drop, or None for the runner-up. None if the other runs are too few."""
+    """`subset` is the fold to drop. None if the other runs are too few."""
     calibration = fit.calibration
     changed, variance, dropped, total = calibration, np.zeros(len(calibration.parameters.names)), 0, 0
     for term, surrogate in calibration.surrogates.items():
@@ -150,21 +153,16 @@ def _refit(
         changed = changed.with_term(refitted)
         variance += _shift_variance(responses[term.name], term, refitted, lost / len(other.runs))
         dropped, total = dropped + lost, total + len(surrogate.runs)
-    label = (
-        "with the runner-up settings"
-        if subset is None
-        else f"without fold {subset + 1} ({dropped} of {total} runs)"
-    )
+    label = f"without fold {subset + 1} ({dropped} of {total} runs)"
     change = fit.change_to(fit.refit(changed, "stability", label), label)
     # The same holds for the posterior's mean, and covers what the linear estimate misses.
-    return Refit(change, dropped, np.sqrt(np.maximum(variance, (1 + change.widening) ** 2 - 1)))
+    expected = np.sqrt(np.maximum(variance, (1 + change.widening) ** 2 - 1))
+    return Refit(change, dropped, np.minimum(SMALL_SHIFT + EXPECTED_SHIFTS * expected, LARGE_SHIFT))
 
 
 def _shift_variance(response: Response, whole: Term, other: Term, lost: float) -> Array:
     """`lost` is the number of runs dropped for each run kept."""
     before, after = response.variance_from(whole.forward), response.variance_from(other.forward)
-    if not lost:
-        return np.maximum(before, after)
     # More runs move a sound prediction by the variance that they remove, which is at least that of a mean.
     return np.maximum(after - before, lost * before)
 

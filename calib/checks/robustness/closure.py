@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtr
 
 from calib.checks.robustness.mocks import Mock, RunMocks, prior_mocks
-from calib.checks.robustness.ranks import Recoveries, Recovery
+from calib.checks.robustness.ranks import JOINT, Flaw, Recoveries, Recovery
 from calib.core.checks import Check, Finding, Skipped
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
@@ -20,8 +21,6 @@ from calib.runtime.parallel import Workers
 
 TOLERATED_NARROWNESS, TOLERATED_BIAS = 1.15, 0.25
 """No emulator's errors are exact, and all fits share one emulator, so runs are held to these limits."""
-TOLERATED_REGION = 0.93
-"""The least that the joint 95% region may hold. Errors 15% larger would leave it 86% with 5 parameters, 77% with 17."""
 HOPELESS_NARROWNESS, HOPELESS_BIAS = 1.7, 1.3
 """Either leaves a 95% interval 75%, where the check of the emulator's coverage fails too."""
 MOST_UNCONVERGED = 0.1
@@ -150,9 +149,9 @@ def _recover(
 
 def verdict(from_runs: Sequence[Recoveries], from_prior: Recoveries | None, notes: Sequence[str]) -> Check:
     """The check on fits to runs, which may be a little off, and to draws from the prior, which may not."""
-    tolerances = dict.fromkeys(from_runs, (TOLERATED_NARROWNESS, TOLERATED_BIAS, TOLERATED_REGION))
+    tolerances = dict.fromkeys(from_runs, (TOLERATED_NARROWNESS, TOLERATED_BIAS))
     if from_prior is not None:
-        tolerances[from_prior] = (1.0, 0.0, 0.0)
+        tolerances[from_prior] = (1.0, 0.0)
     lost = sum(test.unconverged for test in tolerances)
     total = lost + sum(map(len, tolerances))
     counted = (
@@ -161,7 +160,11 @@ def verdict(from_runs: Sequence[Recoveries], from_prior: Recoveries | None, note
         else f"All {total} fits converged."
     )
     flaws = {test: test.worst_flaw(*tolerated) for test, tolerated in tolerances.items() if len(test)}
-    if faulty := [test for test, flaw in flaws.items() if flaw.chance < FALSE_ALARM / len(flaws)]:
+    faulty = [test for test, flaw in flaws.items() if flaw.chance < FALSE_ALARM / len(flaws)]
+    for test in from_runs:
+        if test not in faulty and len(test) and (flaw := _region_flaw(test)).chance < FALSE_ALARM:
+            flaws[test], faulty = flaw, [*faulty, test]
+    if faulty:
         faults = [f"{_coverage(test)} In particular, {flaws[test].statement}." for test in faulty]
         hopeless = any(
             test.worst_flaw(HOPELESS_NARROWNESS, HOPELESS_BIAS).chance < FALSE_ALARM for test in faulty
@@ -174,6 +177,15 @@ def verdict(from_runs: Sequence[Recoveries], from_prior: Recoveries | None, note
         remedy = "Raise [sampler] max_evaluations, or narrow the priors."
         return Check("closure", "warn", f"Too many closure fits failed for a verdict. {account}", remedy)
     return Check("closure", "pass", f"Known parameters are recovered. {account}")
+
+
+def _region_flaw(test: Recoveries) -> Flaw:
+    """The joint 95% region gets no allowance: errors 15% larger would leave it 86% with 5 parameters, and 77% with 17."""
+    held = int(test.covered(0.95)[:, -1].sum())
+    return Flaw(
+        float(bdtr(held, len(test), 0.95)),
+        f"the 95% region of {JOINT} holds the truth in only {held} of {len(test)}",
+    )
 
 
 def _coverage(test: Recoveries) -> str:

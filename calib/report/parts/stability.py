@@ -5,7 +5,9 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from calib.checks.emulator.kinds import Systematic
 from calib.checks.emulator.stability import Stability
+from calib.formats.numbers import to_precision
 from calib.report.blocks import Block, Plot, Table, Text
 from calib.report.parts.changes import short
 from calib.report.style import BLUE, GREY, ORANGE, RED, shared_legend
@@ -44,6 +46,8 @@ def stability_blocks(stability: Stability) -> list[Block]:
                 "In each refit, the shift that is largest against its allowance, in standard deviations.",
             )
         )
+    if stability.systematic:
+        blocks.append(_systematic_table(stability.systematic))
     shares = stability.budget.observables
     largest = sorted(shares, key=lambda name: -shares[name])[:_MOST_OBSERVABLES]
     named = ", ".join(f"{name} ({shares[name]:.0%})" for name in largest)
@@ -56,6 +60,31 @@ def stability_blocks(stability: Stability) -> list[Block]:
     ]
 
 
+def _systematic_table(kinds: Systematic) -> Table:
+    def quoted(mean: float, sd: float, precision: float) -> str:
+        return f"{to_precision(mean, precision)} ± {to_precision(sd, precision)}"
+
+    changes, rows = [refit.change for refit in kinds.refits], []
+    for column, name in enumerate(kinds.parameters):
+        mean, sd, spread = kinds.mean[column], kinds.sd[column], kinds.spread[column]
+        others = [
+            quoted(mean + sd * each.shift[column], sd * (1 + each.widening[column]), sd) for each in changes
+        ]
+        rows.append(
+            (name, quoted(mean, sd, sd), *others, "" if np.isnan(spread) else to_precision(sd * spread, sd))
+        )
+    if kinds.log_evidence is not None:
+        others = ["" if each.log_evidence is None else f"{each.log_evidence:+z.1f}" for each in kinds.refits]
+        rows.append(("change of ln Z", "", *others, f"{kinds.log_evidence:.1f}"))
+    labels = [change.label + " (not converged)" * (not change.reliable) for change in changes]
+    return Table(
+        ("parameter", "this result", *labels, "systematic error"),
+        rows,
+        "The result under other kinds of emulator. The systematic error is the root mean square shift, in which an emulator "
+        "counts less for a parameter that it leaves wider. The recipe is ten principal components with RBF processes.",
+    )
+
+
 def _draw(stability: Stability, figure: Figure) -> None:
     shifts, shares = figure.subplots(1, 2, width_ratios=(2.5, 1), sharey=True)
     rows, count = np.arange(len(stability.parameters)), len(stability.refits)
@@ -64,7 +93,7 @@ def _draw(stability: Stability, figure: Figure) -> None:
         shifts.barh(
             heights, 2 * refit.allowed, 0.8 / count, -refit.allowed, color=GREY, alpha=0.25, label="allowed"
         )
-        colour, label = (ORANGE, "runner-up settings") if refit.dropped == 0 else (BLUE, "fewer runs")
+        colour, label = (ORANGE, "another kind") if refit.dropped == 0 else (BLUE, "fewer runs")
         if not refit.change.reliable:
             colour, label = GREY, "not converged"
         shifts.plot(shift, heights, "o", ms=3.5, color=colour, label=label)
