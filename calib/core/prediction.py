@@ -194,6 +194,7 @@ class Cotangent:
     mean: Array
     variances: Array | None = None
     scale: Array | None = None
+    matrices: Array | None = None
 
 
 Pullback = Callable[[Cotangent], Mapping[str, Array]]
@@ -202,6 +203,6 @@ Pullback = Callable[[Cotangent], Mapping[str, Array]]
 
 @runtime_checkable
 class Differentiable(Protocol):
-    """A forward model with analytic gradients. Its covariance is factored, or None."""
+    """A forward model with gradients."""
 
     def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]: ...

@@ -96,7 +96,10 @@ class _DifferentiableJointModel(JointModel):
 def _through_sd(prediction: Prediction, by_mean: Array, by_sd: Array) -> Cotangent:
     """The derivatives by a prediction's parts, from those by its means and standard deviations."""
     if not isinstance(covariance := prediction.covariance, FactoredCovariance):
-        return Cotangent(by_mean)
+        by_diagonal = by_sd / np.where(prediction.sd > 0, 2 * prediction.sd, np.inf)
+        return Cotangent(
+            by_mean, matrices=by_diagonal[:, None] * np.eye(by_sd.shape[1]) if covariance else None
+        )
     scale, sd = 1.0 if covariance.scale is None else covariance.scale, prediction.sd
     by_variances = (by_sd * scale**2 / np.where(sd > 0, 2 * sd, np.inf)) @ covariance.basis**2
     return Cotangent(

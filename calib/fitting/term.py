@@ -66,7 +66,7 @@ class Term:
 
     def observed(self, model: ForwardModel) -> ForwardModel:
         """Any model in place of this one, with the transform."""
-        return replace(self.transform, upstream=model) if self.transform else model
+        return self.transform.after(model) if self.transform else model
 
     def jacobian(self, own_points: Points) -> Array:
         """Of the fitted observables by the outputs that they need, averaged over the points."""

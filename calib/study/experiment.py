@@ -109,7 +109,7 @@ class Experiment:
         renaming = Renaming(self.parameters)
         with np.errstate(all="ignore"):
             inputs = self.inputs and FunctionModel.probe(self.inputs, arrays(renaming.own_points(probe)))
-        return replace(renaming, inputs=inputs)
+        return renaming.with_inputs(inputs, probe) if inputs else renaming
 
     def measurements(self, files: Files) -> Data:
         if self.data is None:

@@ -206,7 +206,11 @@ class GaussianLikelihood(DataLikelihood):
         by = slopes.by_prediction
         variances = None if whole.covariance is None else by.variances
         scale = None if by.scale is None else widened(by.scale)
-        gradient = dict(pullback(Cotangent(widened(by.mean), variances, scale)))
+        matrices = None
+        if by.matrices is not None:
+            matrices = np.zeros((*whole.mean.shape, whole.mean.shape[1]))
+            matrices[:, self._columns[:, None], self._columns] = by.matrices
+        gradient = dict(pullback(Cotangent(widened(by.mean), variances, scale, matrices)))
         for term, by_factor in zip(self.errors.sampled, slopes.by_excess.T, strict=False):
             by_size = term.power * np.asarray(points[term.parameter]) ** (term.power - 1) * by_factor
             gradient[term.parameter] = gradient.get(term.parameter, 0) + by_size

@@ -298,7 +298,12 @@ class Dense:
         model = model or FactoredCovariance(
             np.zeros_like(self.fixed), np.empty((size, 0)), np.empty((count, 0))
         )
-        assert isinstance(model, FactoredCovariance)
+        given, by_matrices = model, None
+        if isinstance(model, DenseCovariance):
+            by_matrices, model = (
+                np.empty_like(model.matrices),
+                FactoredCovariance(self.fixed, np.empty((size, 0)), np.empty((count, 0))),
+            )
         scale = np.ones_like(residuals) if model.scale is None else model.scale
         by_mean, by_scale = np.empty((2, count, size))
         by_variances, volume, by_excess = (
@@ -307,7 +312,7 @@ class Dense:
             np.zeros(excess.shape),
         )
         for rows in self._blocks(count):
-            total, inner = self._total(model, excess, rows)
+            total, inner = self._total(given, excess, rows)
             inverse, volume[rows] = _invert(total)
             by_mean[rows] = solved = (inverse @ residuals[rows, :, None])[:, :, 0]
             # Twice the derivative by the covariance matrix.
@@ -315,12 +320,14 @@ class Dense:
             if correction:
                 columns = inverse[:, :, correction.rows]
                 twice += columns @ correction.matrices[rows] @ columns.mT
+            if by_matrices is not None:
+                by_matrices[rows] = twice / 2
             by_scale[rows] = ((twice * inner) @ scale[rows, :, None])[:, :, 0]
             basis = scale[rows, :, None] * model.basis
             by_variances[rows] = 0.5 * np.einsum("pik,pik->pk", twice @ basis, basis)
             by_excess[rows] = 0.5 * np.tensordot(twice, self.shapes, ([1, 2], [1, 2]))
         log_density = -volume - 0.5 * ((residuals * by_mean).sum(axis=1) + size * _LOG_TWO_PI)
-        sensitivity = Cotangent(by_mean, by_variances, None if model.scale is None else by_scale)
+        sensitivity = Cotangent(by_mean, by_variances, None if model.scale is None else by_scale, by_matrices)
         return Slopes(log_density, sensitivity, by_excess)
 
     def _blocks(self, count: int) -> list[slice]:
