@@ -187,10 +187,13 @@ class _Loader:
                 self.files += data.files(self.folder)
         settings = EmulatorSettings()
         with collected(self.problems, place=place):
-            settings = parse(EmulatorSettings, tables.emulator or {}, place="emulator")
+            keys = dict(tables.emulator or {})
+            if "features" in keys:
+                keys["features"] = self._function(str(keys["features"]), "emulator.features", True)
+            settings = parse(EmulatorSettings, keys, place="emulator")
         with collected(self.problems, place=place):
             spec = parse(ModelSpec, tables.model or {}, place="model")
-            if tables.emulator and spec.runs is None:
+            if set(keys) - ({"features"} if spec.emulator else set()) and spec.runs is None:
                 raise InputError(
                     "sets how a run table is fitted, but [model] has no `runs`",
                     place="emulator",
@@ -208,10 +211,18 @@ class _Loader:
         for source in filter(None, (spec.runs, spec.test_runs, spec.cheap_runs)):
             self.files += run_files(source, self.folder)
         if spec.runs is not None:
-            return Runs(spec.runs, spec.test_runs, spec.observables, settings, self.folder, spec.cheap_runs)
+            return Runs(
+                spec.runs,
+                spec.test_runs,
+                spec.observables,
+                settings,
+                self.folder,
+                spec.cheap_runs,
+                spec.cheap_parameters,
+            )
         if spec.emulator is not None:
             self.files.append(self.folder / spec.emulator)
-            return StoredEmulator(spec.emulator, spec.test_runs, self.folder)
+            return StoredEmulator(spec.emulator, spec.test_runs, self.folder, settings.features)
         if spec.function is not None:
             return self._function(spec.function, "model.function", spec.vectorised)
         self.files += option_files(spec.options, self.folder).values()

@@ -67,6 +67,7 @@ class ModelSpec(Settings):
     options: Table = Field(default_factory=dict)
     test_runs: str | RunFiles | list[str | RunFiles] | None = None
     cheap_runs: str | RunFiles | list[str | RunFiles] | None = None
+    cheap_parameters: dict[str, str | float] = Field(default_factory=dict)
     observables: Patterns = ()
     parameters: dict[str, str] = Field(default_factory=dict)
     extrapolate: bool = False
@@ -85,6 +86,7 @@ class ModelSpec(Settings):
             ("options", ["kind"]),
             ("observables", ["runs"]),
             ("cheap_runs", ["runs"]),
+            ("cheap_parameters", ["runs"]),
             ("test_runs", ["runs", "emulator"]),
         ):
             if getattr(self, key) and given[0] not in sources:

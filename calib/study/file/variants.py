@@ -25,14 +25,17 @@ def with_variant(content: Mapping[str, Any], variant: str) -> dict[str, Any]:
 def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any], table: str) -> dict[str, Any]:
     merged = dict(base)
     if table == "model" and any(key in overrides and key not in base for key in MODEL_SOURCES):
-        stale = {*MODEL_SOURCES, "options", "observables", "cheap_runs"}
+        stale = {*MODEL_SOURCES, "options", "observables", "cheap_runs", "cheap_parameters"}
         if "function" in overrides or "kind" in overrides:
             stale.add("test_runs")
         merged = {key: value for key, value in base.items() if key not in stale}
     if "runs" in base.get("model", {}) and any(
         key in overrides.get("model", {}) for key in MODEL_SOURCES[1:]
     ):
-        merged.pop("emulator", None)
+        settings = merged.pop("emulator", {})
+        # A stored emulator still needs its features.
+        if "features" in settings and "emulator" in overrides["model"]:
+            merged["emulator"] = {"features": settings["features"]}
     for key, value in overrides.items():
         nested = (
             isinstance(value, dict) and isinstance(merged.get(key), dict) and table not in _REPLACED_WHOLE
