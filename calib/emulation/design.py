@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import betainc
+from scipy.special import bdtr, betainc
 
 from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, as_points
 from calib.core.runs import RunTable
@@ -92,16 +92,17 @@ class Design:
         """
         runs = np.unique(self.unit, axis=0)
         (count, size), each = runs.shape, np.eye(runs.shape[1])
-        diagonals = [first + sign * second for first, second in combinations(each, 2) for sign in (1, -1)]
-        tried = np.reshape([*_unexplained_directions(runs), *diagonals], (-1, size))
+        diagonals = [np.array([first + second, first - second]) for first, second in combinations(each, 2)]
+        tried = [*(direction[None] for direction in _unexplained_directions(runs)), *diagonals]
         cube, found = np.random.default_rng(0).random((_CUBE_POINTS, size)), []
-        for direction in tried:
-            along, anywhere = runs @ direction, cube @ direction
-            empty = np.mean((anywhere < along.min()) | (anywhere > along.max()))
-            # The chance that runs which fill the cube leave as much of it beyond their two ends.
-            if (1 - empty) ** (count - 1) * (1 + (count - 1) * empty) < _FALSE_FACE / len(tried):
-                margin = max(_margin(np.unique(along.round(9)), count), _ROUNDING)
-                found.append([*direction, along.min() - margin, along.max() + margin])
+        for directions in tried:
+            along, anywhere = runs @ directions.T, cube @ directions.T
+            empty = np.any((anywhere < along.min(axis=0)) | (anywhere > along.max(axis=0)), axis=1).mean()
+            # The chance that runs which fill the cube leave as much of it beyond their ends.
+            if bdtr(2 * len(directions) - 1, count, empty) < _FALSE_FACE / len(tried):
+                for direction, values in zip(directions, along.T, strict=True):
+                    margin = max(_margin(np.unique(values.round(9)), count), _ROUNDING)
+                    found.append([*direction, values.min() - margin, values.max() + margin])
         faces = np.reshape(found, (-1, size + 2))
         return faces[:, :size], faces[:, size], faces[:, size + 1]
 

@@ -149,7 +149,7 @@ class Features:
         size = unit.shape[1]
         if not len(unit):
             return np.empty((0, size + len(self.names))), lambda by: by[:, :size]
-        stencil = Stencil(np.full(size, 0.5), self.used * float(gradients))
+        stencil = Stencil(np.full(size, 0.5), np.where(self.used & gradients, 1.0, 0.0))
         values, slopes = stencil.derivatives(self.at, unit)
         if strict:
             self.require_values(unit, values)

@@ -15,8 +15,8 @@ from calib.runtime.renaming import Renaming
 
 _PRIOR_DRAWS = 2000
 _TAIL_RUNS, _LARGEST_TAIL = 5, 0.05
-"""A computed input has tails, and runs that were drawn from this very prior miss those that hold a few runs' share of it. Such
-a share may lie outside the design; `extrapolation` tells if the posterior does."""
+"""A computed input has tails, and runs that were drawn from this very prior miss those that hold a few runs' share of it.
+Such a share may lie outside the design; `extrapolation` tells if the posterior does."""
 
 
 def design_problems(

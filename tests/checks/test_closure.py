@@ -137,6 +137,14 @@ def test_a_joint_region_that_covers_80_percent_is_noticed_with_any_number_of_par
     assert f"joint region in {held / 70:.0%}" in check.message
 
 
+@pytest.mark.parametrize(("held", "status"), [(28, "pass"), (26, "warn")])
+def test_a_joint_region_is_held_to_95_percent_in_few_fits_too(held, status):
+    ranks = np.tile((np.arange(32)[:, None] + 0.5) / 32, 17)
+    joint = np.r_[np.linspace(0, 0.94, held), np.full(32 - held, 0.99)]
+    runs = Recoveries("runs", tuple("abcdefghijklmnopq"), ranks, -special.ndtri(ranks), joint)
+    assert verdict([runs], replace(runs, joint=ranks[:, 0]), []).status == status
+
+
 @pytest.mark.parametrize(("width", "status"), [(1.1, "pass"), (1.6, "warn"), (2.4, "fail")])
 def test_intervals_that_are_far_too_narrow_fail(width, status):
     pulls = width * special.ndtri((np.arange(100)[:, None] + 0.5) / 100)

@@ -6,6 +6,8 @@ from checks import cases
 
 import calib
 from calib import Skipped, emulator_stability
+from calib.checks.emulator.kinds import RECIPE
+from calib.emulation.recipe import Recipe
 from calib.fitting.budget import error_budget
 
 
@@ -28,13 +30,55 @@ def test_a_shift_of_many_standard_deviations_is_measured_in_full(emulator):
     assert " a moves by" in found.check.message
 
 
-def test_the_runner_up_is_tried_only_when_thorough():
+def test_other_kinds_are_tried_only_when_thorough():
     settings = calib.EmulatorSettings(basis="components", transform="none", folds=3)
     study = cases.emulated_study(calib.fit_emulator(cases.runs_at(cases.design(24, 2)), settings))
     posterior = cases.fitted(study)
     cheap, thorough = (emulator_stability(study, posterior, thorough=each).refits for each in (False, True))
-    assert [each.dropped for each in thorough] == [8, 8, 8, 0]
+    assert [each.dropped for each in thorough] == [8, 8, 8, 0, 0]
     assert np.array_equal([e.change.shift for e in cheap], [e.change.shift for e in thorough[:3]])
+
+
+def test_the_systematic_error_of_a_biased_emulator_is_its_bias(emulator):
+    moved = emulator.refit(cases.runs_at(cases.design(40, 1), offset=np.array([0.06, 0])))
+    sound, biased = (
+        cases.emulated_study(emulator),
+        cases.emulated_study(replace(emulator, blend=moved.blend, rivals=())),
+    )
+    grid = {name: values.ravel() for name, values in zip("ab", np.mgrid[0:1:201j, 0:1:201j], strict=True)}
+    recipe = cases.emulated_study(Recipe.like(emulator, calib.Workers(1)))
+    evidences = [np.log(np.exp(each.likelihood.log_likelihood(grid)).sum()) for each in (biased, recipe)]
+    found = emulator_stability(biased, cases.fitted(biased), thorough=True)
+    errors = found.summary()["systematic"]
+    assert errors["parameters"] == pytest.approx({"a": 0.06, "b": 0}, abs=0.008)
+    assert errors["kinds"][RECIPE]["log_evidence_change"] == pytest.approx(
+        evidences[1] - evidences[0], abs=0.3
+    )
+    assert found.refits[-1].severity[0] > 1
+    assert "largest systematic error is that of a" in found.check.message
+    assert emulator_stability(sound, cases.fitted(sound), thorough=True).check.status == "pass"
+
+
+def test_the_recipe_is_that_of_scikit_learn(emulator):
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import RBF, WhiteKernel
+
+    recipe, x = Recipe.like(emulator, calib.Workers(1)), cases.design(20, 5)
+    hyper, runs, points = recipe.processes.hyper, emulator.runs, dict(zip("ab", x.T, strict=True))
+    scores = np.linalg.lstsq(recipe.basis, (runs.outputs - runs.outputs.mean(axis=0)).T)[0]
+    assert np.cov(scores, bias=True) == pytest.approx(np.eye(6), abs=1e-9)
+    found = [
+        GaussianProcessRegressor(size * RBF(lengths) + WhiteKernel(noise) + 1.0, optimizer=None)
+        .fit(emulator.design.unit, values)
+        .predict(emulator.cube.scale(points), return_std=True)
+        for size, lengths, noise, values in zip(
+            hyper.amplitude, hyper.lengths, hyper.nugget, scores, strict=True
+        )
+    ]
+    means, sds = np.transpose(found, (1, 2, 0))
+    prediction = recipe.predict(points)
+    assert prediction.mean == pytest.approx(runs.outputs.mean(axis=0) + means @ recipe.basis.T, abs=1e-4)
+    assert prediction.sd**2 == pytest.approx(sds**2 @ recipe.basis.T**2, rel=1e-2)
 
 
 def test_refits_that_do_not_converge_give_no_pass(emulator):

@@ -52,7 +52,10 @@ def assert_gradients(emulator, step, **tolerance):
     """Those of a random sum of the means and errors must be its central differences."""
     x = ELSEWHERE[:20]
     by_mean, by_sd = np.random.default_rng(3).normal(size=(2, len(x), len(emulator.observables)))
-    gradient = emulator.predict_with_pullback(points(x))[1](Cotangent(by_mean, scale=by_sd))
+    prediction, pullback = emulator.predict_with_pullback(points(x))
+    covariance, sd = prediction.covariance, prediction.sd
+    by_variances = (by_sd * covariance.scale**2 / (2 * sd)) @ covariance.basis**2
+    gradient = pullback(Cotangent(by_mean, by_variances, by_sd * sd / covariance.scale))
     for index, move in enumerate(step * np.eye(3)):
         up, down = emulator.predict(points(x + move)), emulator.predict(points(x - move))
         change = np.sum(by_mean * (up.mean - down.mean) + by_sd * (up.sd - down.sd), axis=1)

@@ -137,16 +137,9 @@ def test_a_broken_cheap_run_is_named():
     assert error(emulator, fine) < 0.1
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"parameters": ("x0", "x1", "z")}, "differ in the parameters x2"),
-        ({"observables": "pq"}, "none of the"),
-    ],
-)
-def test_a_table_of_other_names_is_refused(change, message):
-    with pytest.raises(InputError, match=message):
-        fit(replace(table(DENSE, coarse(DENSE)), **change))
+def test_a_table_of_other_parameters_is_refused():
+    with pytest.raises(InputError, match="differ in the parameters x2, z"):
+        fit(replace(table(DENSE, coarse(DENSE)), parameters=("x0", "x1", "z")))
 
 
 def test_a_study_file_names_the_cheap_runs(both, tmp_path):
@@ -160,6 +153,101 @@ def test_a_study_file_names_the_cheap_runs(both, tmp_path):
     )
     study = calib.load_study(tmp_path / "study.toml", with_data=False)
     assert study.emulate(jobs=1)[0].fingerprint == both.fingerprint
+    text = (tmp_path / "coarse.csv").read_text()
+    (tmp_path / "coarse.csv").write_text(text.replace("x1", "theirs"))
+    renamed = (
+        (tmp_path / "study.toml")
+        .read_text()
+        .replace("[emulator]", 'cheap_parameters.theirs = "x1"\n[emulator]')
+    )
+    (tmp_path / "renamed.toml").write_text(renamed)
+    assert (
+        calib.load_study(tmp_path / "renamed.toml", with_data=False).emulate(jobs=1)[0].fingerprint
+        == both.fingerprint
+    )
     (tmp_path / "coarse.csv").write_text("x0,x1,y0\n1,2,3\n")
     with pytest.raises(InputError, match="x2"):
         study.emulate(jobs=1)
+
+
+def test_observables_without_a_namesake_draw_on_the_others():
+    def mixture(x):
+        return coarse(x) @ [[1, 0.5], [-2, 1]] + x[:, :2]
+
+    emulator = fit(replace(table(DENSE, coarse(DENSE)), observables=("p", "q")), mixture)
+    assert emulator.blend.members[0].link.slope == pytest.approx(np.array([[1, 0.5], [-2, 1]]), abs=0.05)
+    assert error(emulator, mixture) < error(fit(None, mixture), mixture) / 8
+    assert 0.4 < rms_pull(emulator, mixture) < 1.5
+    assert_gradients(emulator, 1e-5, rel=2e-3, abs=2e-3)
+    assert emulator.select(["y1"]).predict(THERE)["y1"] == pytest.approx(emulator.predict(THERE)["y1"])
+
+
+def test_the_error_of_a_poor_source_is_carried_over():
+    few = DENSE[:40]
+    emulator = fit(replace(table(few, coarse(few)), observables=("p", "q")), x=few[:25])
+    carried = emulator.cheap.predict(THERE).sd * [1.5, 0.7]
+    assert 0.5 < np.median(emulator.predict(THERE).sd / carried) < 2
+    assert rms_pull(emulator, fine) < 1.4
+
+
+@pytest.mark.parametrize("shift", [5, 0.6])
+def test_another_range_of_a_parameter_is_mapped_and_named(shift):
+    emulator = fit(table(DENSE * [2, 1, 1] + [shift, 0, 0], coarse(DENSE)))
+    assert error(emulator, fine) < 0.12
+    assert "Their range of x0 is another" in "".join(emulator.notes)
+
+
+@pytest.mark.parametrize("change", ["shifted", "drawn anew", "jittered"])
+def test_a_reused_design_does_not_flatter_the_scores(change):
+    def deaf(x):
+        return coarse(x[:, 1:]) + 0.01 * x[:, :1]
+
+    shared, rng = design(45, 4, seed=2), np.random.default_rng(0)
+    theirs = {
+        "shifted": shared + np.array([3, 0, 0, 0]),
+        "drawn anew": np.column_stack([rng.random(45), shared[:, 1:]]),
+        "jittered": shared + rng.normal(0, 0.02, shared.shape),
+    }[change]
+    emulator = fit(table(theirs, deaf(theirs)), deaf, shared[:25])
+    elsewhere = rng.random((200, 4))
+    found = validate_emulator(emulator, table(elsewhere, deaf(elsewhere))).scores
+    for tests in (None, table(shared[25:], deaf(shared[25:]))):
+        assert validate_emulator(emulator, tests).scores.nrmse > 0.6 * found.nrmse
+    assert found.coverage95 > 0.88
+
+
+def test_parameters_are_renamed_or_held():
+    wider = design(140, 4, seed=1)
+    cheap = calib.RunTable(
+        ("x0", "b", "x2", "energy"), ("y0", "y1"), wider, coarse(wider[:, :3]) * (1 + wider[:, 3:])
+    )
+    runs, settings = table(X, fine(X)), EmulatorSettings(**QUICK)
+    emulator = fit_emulator(runs, settings, cheap_runs=cheap, cheap_parameters={"b": "x1", "energy": 0.5})
+    assert emulator.blend.members[0].link.slope == pytest.approx([1.5 / 1.5, -0.7 / 1.5], rel=0.1)
+    assert "energy is held at 0.5" in "".join(emulator.notes)
+    for given, message in (
+        ({"b": "x1", "energy": 7}, "outside the cheap runs"),
+        ({"b": "x7"}, "no parameter 'x7'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            fit_emulator(runs, settings, cheap_runs=cheap, cheap_parameters=given)
+
+
+def test_a_bump_of_the_cheap_simulator_alone_is_within_the_error():
+    def real(x):
+        return np.sin(2.5 * x[:, :1] + np.arange(4)) + np.cos(3 * x[:, 1:] + np.arange(4)) * x[:, :1]
+
+    few, many = design(16, 2, seed=3), design(150, 2, seed=4)
+    grid = np.random.default_rng(0).uniform(0.2, 0.8, (500, 2))
+    gap = grid[[np.argmax(np.linalg.norm(grid[:, None] - few, axis=2).min(axis=1))]]
+    bump = 0.5 * np.exp(-np.sum((many - gap) ** 2, axis=1, keepdims=True) / 0.01) * [1, -1, 1, 1]
+    emulator = fit(table(many, real(many) + bump), real, few)
+    trusting = replace(emulator, blend=replace(emulator.blend, plain=None))
+
+    def distance(model):
+        prediction = model.predict(points(gap))
+        miss = (prediction.mean - real(gap))[0]
+        return miss @ np.linalg.solve(prediction.covariance.dense()[0] + 1e-4 * np.eye(4), miss)
+
+    assert distance(emulator) < 9.5 < 100 < distance(trusting)
+    assert np.median(emulator.predict(points(grid)).sd / trusting.predict(points(grid)).sd) < 1.2

@@ -203,6 +203,13 @@ def test_a_stored_emulator_of_each_format_gives_the_same_numbers(root, version):
     assert found == pytest.approx(recorded[:, 3:], rel=1e-6)
 
 
+def test_a_stored_emulator_with_features_and_another_system_gives_the_same_numbers(root):
+    loaded = load_emulator(root / "tests/stored/emulator-v3.nc", lambda x0, x1: {"t": np.sin(3 * x1) + x0})
+    recorded = np.loadtxt(root / "tests/stored/emulator-v3.txt")
+    prediction = loaded.predict(points(recorded[:, :3]))
+    assert np.hstack([prediction.mean, prediction.sd]) == pytest.approx(recorded[:, 3:], rel=1e-5)
+
+
 def test_an_emulator_of_format_1_is_refitted_and_validated(root):
     loaded = load_emulator(root / "tests/stored/emulator-v1.nc")
     assert error(loaded.refit(loaded.runs)) < 0.2

@@ -5,11 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from emulation.made_up_runs import ELSEWHERE, GRID, design, fit, points, rms_pull, smooth, status, table
-from scipy.stats import norm
+from scipy.stats import chi2, norm
 
 from calib import InputError, load_emulator, validate_emulator
 from calib.emulation import uncertainty
-from calib.emulation.uncertainty import Pulls, mahalanobis, steadied_noise, tail_factor, variance_gains
+from calib.emulation.uncertainty import (
+    Pulls,
+    for_joint_regions,
+    mahalanobis,
+    steadied_noise,
+    tail_factor,
+    variance_gains,
+)
 
 X = design(50)
 QUICK = {"kernel": "matern52", "transform": "none"}
@@ -227,3 +234,20 @@ def test_a_sample_of_the_scored_runs_gives_the_joint_distances_where_they_are_co
     known = ~np.isnan(distances)
     assert known.sum() == 30
     assert distances[known] == pytest.approx(np.mean(residuals[known] ** 2, axis=1) / 2)
+
+
+def test_the_joint_region_is_made_to_hold_where_weak_directions_are_understated():
+    rng, size = np.random.default_rng(0), 30
+    stated, true = (share * np.ones((size, size)) + (1 - share) * np.eye(size) for share in (0.95, 0.9))
+    misses = rng.multivariate_normal(np.zeros(size), true, 2000)
+
+    def held(covariance):
+        distances = np.sum(misses * np.linalg.solve(covariance, misses.T).T, axis=1)
+        return distances / size, np.mean(distances < chi2.ppf(0.95, size))
+
+    distances, before = held(stated)
+    correlation, factors = for_joint_regions(stated, distances, size, 1.0)
+    assert before < 0.2
+    assert held(correlation * np.sqrt(np.outer(factors, factors)))[1] == pytest.approx(0.95, abs=0.02)
+    assert factors.max() < 1.13
+    assert for_joint_regions(true, held(true)[0], size, 1.0)[1] == pytest.approx(1, abs=0.03)

@@ -16,6 +16,7 @@ from calib.emulation.selection.members import Candidate
 from calib.emulation.selection.search import EXACT, ModelSearch
 from calib.emulation.settings import BUILT_IN
 
+_MOST_NAMED = 3
 _WORTH_USING = 0.03
 """The share of the error that cheap runs must remove, beyond chance, since they slow every prediction."""
 
@@ -161,7 +162,8 @@ def _explain(
             f"The emulator is {what}. Among {count} candidates, this had the smallest error in {method}."
         )
     if dropped:
-        summary += f" Dropped after the first folds, for adding too little: {'; '.join(dropped)}."
+        more = f"; and {len(dropped) - _MOST_NAMED} more" * (len(dropped) > _MOST_NAMED)
+        summary += f" Dropped after the first folds, for adding too little: {'; '.join(dropped[-_MOST_NAMED:])}{more}."
     summary += _of_features(trials, candidates)
     summary += " Its variance and the correlation of its errors are calibrated on held-out runs."
     return Choice(summary + _unknown_noise(search), candidates)
