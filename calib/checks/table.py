@@ -18,7 +18,6 @@ from calib.checks.inputs import check_derived, check_failed_calls, check_inputs
 from calib.checks.modes import check_modes
 from calib.checks.robustness.closure import closure
 from calib.checks.robustness.prior_sensitivity import prior_sensitivity
-from calib.checks.wider_search import wider_search
 from calib.core.checks import Aborted, ByExperiment, Finding, Skipped
 from calib.fitting.bands import curve_bands
 from calib.fitting.budget import error_budget
@@ -87,7 +86,6 @@ CHECKS = {
     "derived": CheckEntry(check_derived),
     "failed_calls": CheckEntry(check_failed_calls),
     "emulator_stability": CheckEntry(_stability),
-    "wider_search": CheckEntry(wider_search, costly=True, needs_convergence=True),
     "closure": CheckEntry(_refitting(closure), costly=True),
     "prior_sensitivity": CheckEntry(
         lambda fit: prior_sensitivity(fit.calibration, fit.posterior), True, True

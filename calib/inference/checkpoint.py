@@ -15,14 +15,17 @@ from calib.core.posterior import Posterior, Quantity
 from calib.formats.stored.codec import Arrays, Codec
 from calib.formats.stored.store import Stored, StoreGroup, open_store, write_store
 from calib.inference.identity import Identity
-from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
+from calib.inference.normal_mixture import NormalMixture
+from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.samplers.chains import Kernel
 from calib.inference.sampling.samplers.moves import Hamiltonian
 from calib.inference.sampling.samplers.stage import Draws, Stage
+from calib.inference.sampling.samplers.weighting import Source
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.standin.regression import Regression
+from calib.inference.sampling.standin.source import Learnt
 from calib.inference.sampling.standin.squares import Squares
 from calib.inference.sampling.target import Examples, Sample, Target
 from calib.inference.sampling.verdict import as_posterior, quantities
@@ -64,6 +67,8 @@ _VALUES = (
     Examples,
     Regression,
     Squares,
+    Learnt,
+    Source,
     Stage,
     Kernel,
 )

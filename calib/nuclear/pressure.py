@@ -10,7 +10,7 @@ import numpy as np
 from calib.core.arrays import Array, Points, as_matrix
 from calib.core.data import Data
 from calib.core.errors import InputError
-from calib.core.prediction import Prediction
+from calib.core.prediction import Cotangent, Prediction, Pullback
 
 PARAMETERS = ("K0", "J0", "Z0", "rho0")
 
@@ -43,3 +43,17 @@ class PressureModel:
 
     def predict(self, points: Points) -> Prediction:
         return Prediction(self.observables, pressure(self.data.x, points))
+
+    def predict_with_pullback(self, points: Points) -> tuple[Prediction, Pullback]:
+        prediction, rho0 = self.predict(points), as_matrix(points, PARAMETERS)[:, -1]
+
+        def pullback(by: Cotangent) -> dict[str, Array]:
+            # The pressure is linear in the three coefficients, and proportional to rho0.
+            by_coefficients = rho0 * (
+                pressure_curve(self.data.x, *np.eye(3)[..., None], np.ones(1)) @ by.mean.T
+            )
+            return dict(
+                zip(PARAMETERS, [*by_coefficients, np.vecdot(by.mean, prediction.mean) / rho0], strict=True)
+            )
+
+        return prediction, pullback

@@ -23,7 +23,8 @@ from calib.fitting.settling.settlement import (
     with_sizes,
 )
 from calib.fitting.settling.verdicts import model_error_finding, scale_finding
-from calib.inference.sampling.sample import Earlier, sample
+from calib.inference.sampling.sample import Earlier, sample, search
+from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.parallel import Workers
 
@@ -56,6 +57,28 @@ class Fitter:
     workers: Workers
     cache: Path | None = None
     """A folder for checkpoints, which the caller removes."""
+    peaks: Peaks | None = None
+    """What the search of the study's functions has found. Each fit starts from it, and does not repeat it."""
+
+    def _checkpoint(self, problem: Calibration, task: str) -> Path | None:
+        key = content_hash(task, problem.pilot, problem.added)[:16]
+        return self.cache and self.cache / ("checkpoint.nc" if not task else f"checkpoint-{key}.nc")
+
+    def searched(self, declared: Calibration, wide: bool = False) -> "Fitter":
+        """The fitter after one search with no model error, which would hide a narrow mode. An emulator has none."""
+        problem = self._provisional(declared, ())
+        if declared.sampler.rough or all(term.differentiable for term in problem.likelihood.terms):
+            return self
+        peaks = search(
+            problem.parameters,
+            problem.likelihood,
+            problem.sampler,
+            seed=self.seed,
+            workers=fit_workers(problem, self.workers),
+            checkpoint=self._checkpoint(problem, f"search {wide}"),
+            wide=wide,
+        )
+        return replace(self, peaks=peaks)
 
     def briefly(
         self, problem: Calibration, task: str, ess: int = _PILOT_ESS, earlier: Posterior | None = None
@@ -72,25 +95,25 @@ class Fitter:
             problem.likelihood,
             SamplerSettings(frugal=own.frugal).model_copy(update=changes),
             seed=seed_for(self.seed, task),
-            earlier=Earlier(self.seed, earlier.points if earlier else {}),
+            earlier=Earlier(self.seed, earlier.points if earlier else {}, self.peaks),
         )
 
-    def fully(self, problem: Calibration, earlier: Posterior | None = None, first: bool = False) -> Posterior:
-        name = (
-            "checkpoint.nc" if first else f"checkpoint-{content_hash(problem.pilot, problem.added)[:16]}.nc"
-        )
+    def fully(self, problem: Calibration, earlier: Posterior | None = None, task: str = "") -> Posterior:
         return sample(
             problem.parameters,
             problem.likelihood,
             problem.sampler,
             seed=self.seed,
             workers=fit_workers(problem, self.workers),
-            checkpoint=self.cache and self.cache / name,
-            earlier=Earlier(self.seed, earlier.points) if earlier else None,
+            checkpoint=self._checkpoint(problem, task),
+            earlier=Earlier(self.seed, earlier.points, self.peaks) if earlier else None,
         )
 
-    def pilot(self, declared: Calibration, tested: Collection[str]) -> Posterior:
-        """A first fit that no error can mislead: all that follows the values is independent, and may be far too small."""
+    @staticmethod
+    def _provisional(declared: Calibration, tested: Collection[str]) -> Calibration:
+        """The problem that no error can mislead: all that follows the values is independent, and may be far too small."""
+        if not (tested or needs_pilot(declared)):
+            return declared
         terms = [
             replace(
                 term,
@@ -103,7 +126,11 @@ class Fitter:
             first = replace(
                 first, links=links_at(declared, declared.parameters.points(_some(declared, None)))
             )
-        return self.briefly(first, "first fit")
+        return first
+
+    def pilot(self, declared: Calibration, tested: Collection[str]) -> Posterior:
+        """A first fit, with an independent model error of any size in the `tested` experiments."""
+        return self.briefly(self._provisional(declared, tested), "first fit")
 
     def settled(
         self, declared: Calibration, first: Posterior, tested: Collection[str]
@@ -126,48 +153,42 @@ class Fitter:
     def fit(self, calibration: Calibration, thorough: bool = False) -> Fit:
         """The fit to report, with the findings `model_error` and `error_scale`."""
         declared = prepared(calibration)
-        terms = tested_terms(declared)
+        terms, unsettled = tested_terms(declared), needs_pilot(declared)
+        if not (terms or unsettled):
+            return Fit(declared, self.fully(declared), self.seed, self.workers, thorough)
         tested, free = [term.name for term in terms], [term.name for term in terms if not term.pinned]
         # With a misfit, a fit runs to where an emulator knows least, or takes most points for outliers.
         probe = declared.parameters.points(_some(declared, None)[:1])
-        misled = any(
-            term.forward.predict(probe).covariance
-            or term.errors.dof
-            or any(each.inputs for each in term.errors.discrepancies)
-            for term in terms
-        )
-        unsettled = needs_pilot(declared)
-        plain = None if unsettled or misled else self.fully(declared, first=True)
-        if plain and not tested:
-            return Fit(declared, plain, self.seed, self.workers, thorough)
-        first = plain or self.pilot(declared, tested)
-        for attempt in range(2):
-            settler, found, first = self.settled(declared, first, tested)
+        misled = unsettled or any(term.forward.predict(probe).covariance or term.errors.dof for term in terms)
+        fitter = self.searched(declared)
+        first = fitter.pilot(declared, tested if misled else ())
+        settler, found, first = fitter.settled(declared, first, tested)
+        if found.calibration.added and declared.sampler.frugal:
+            # A missed mode looks like a misfit, so the model is blamed only after a wide search.
+            fitter = self.searched(declared, wide=True)
+            settler, found, first = fitter.settled(
+                declared, fitter.pilot(declared, tested if misled else ()), tested
+            )
+        for task in ("", "elsewhere"):
             mistakes = {
                 term.name: likely_mistake(
                     settler, found, term, lambda other: _some(other, self.pilot(other, tested))
                 )
                 for term in terms
             }
-            allowed = [] if any(mistakes.values()) else free
-            problem = adopted(settler, found, allowed)
-            if plain and not problem.added:
-                problem, posterior = declared, plain
+            problem = adopted(settler, found, [] if any(mistakes.values()) else free)
+            problem = problem if problem.added or unsettled else declared
+            posterior = fitter.fully(problem, first, task)
+            if task or settler.linear.distance_to(declared.free_draws(posterior)) < _ELSEWHERE:
                 break
-            posterior = self.fully(problem, first if problem.added else None, first=not (plain or attempt))
-            if (
-                not (problem.added or unsettled)
-                or settler.linear.distance_to(declared.free_draws(posterior)) < _ELSEWHERE
-            ):
+            settler, found, first = fitter.settled(declared, posterior, tested)
+            if not (problem.added or found.calibration.added or unsettled):
                 break
-            first = posterior
         without = with_term = posterior
         if problem.added:
-            without = plain or self.briefly(
-                settler.settle().calibration, "declared", _COMPARED_ESS, posterior
-            )
+            without = fitter.briefly(settler.settle().calibration, "declared", _COMPARED_ESS, posterior)
         if len(found.calibration.added) > len(problem.added) and not any(mistakes.values()):
-            with_term = self.briefly(found.calibration, "model error", _COMPARED_ESS, posterior)
+            with_term = fitter.briefly(found.calibration, "model error", _COMPARED_ESS, posterior)
         findings = {
             "model_error": model_error_finding(declared, found, without, with_term, mistakes)
             if terms

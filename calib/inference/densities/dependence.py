@@ -14,6 +14,7 @@ from calib.core.arrays import Array, Mask
 from calib.core.scalar_mixture import ScalarMixture
 from calib.inference.densities.support import random_half
 from calib.inference.densities.ties import EDGE, normal_scores
+from calib.inference.normal_mixture import NormalMixture
 
 Fit = TypeVar("Fit")
 _SIZES = (1, 2, 3, 5, 8, 12, 18, 26)
@@ -35,109 +36,79 @@ def best_size(fit: Callable[[int], tuple[float, Fit]], sizes: Iterable[int]) -> 
     return min(tried, key=lambda attempt: attempt[0])
 
 
-@dataclass(frozen=True, eq=False)
-class LatentMixture:
-    weights: Array
-    means: Array
-    """The components' means, (components, dimensions)."""
-    roots: Array
-    """The Cholesky factors of the covariances, (components, dimensions, dimensions)."""
+def fit_normals(points: Array, components: int, tolerance: float = 5e-4) -> NormalMixture:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.mixture import GaussianMixture
 
-    @classmethod
-    def fit(cls, points: Array, components: int, tolerance: float = 5e-4) -> "LatentMixture":
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.mixture import GaussianMixture
+    model = GaussianMixture(components, tol=tolerance, reg_covar=1e-8, random_state=0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(points)
+    # A component on a few stray points collapses to a spike, so it is given some of the others' width.
+    counts, usual = len(points) * model.weights_, np.tensordot(model.weights_, model.covariances_, 1)
+    added = (counts < _FEWEST_A_DIMENSION * (points.shape[1] + 1)) / np.sqrt(1 + counts)
+    return NormalMixture(
+        model.weights_,
+        model.means_,
+        np.linalg.cholesky(model.covariances_ + added[:, None, None] * usual),
+    )
 
-        model = GaussianMixture(components, tol=tolerance, reg_covar=1e-8, random_state=0)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(points)
-        # A component on a few stray points collapses to a spike, so it is given some of the others' width.
-        counts, usual = len(points) * model.weights_, np.tensordot(model.weights_, model.covariances_, 1)
-        added = (counts < _FEWEST_A_DIMENSION * (points.shape[1] + 1)) / np.sqrt(1 + counts)
-        return cls(
-            model.weights_,
-            model.means_,
-            np.linalg.cholesky(model.covariances_ + added[:, None, None] * usual),
+
+def quasi_random(mixture: NormalMixture, count: int, rng: np.random.Generator) -> Array:
+    from scipy.stats import qmc
+
+    unit = qmc.Halton(mixture.means.shape[1] + 1, rng=rng).random(count)
+    return mixture.from_standard(unit[:, 0], normal_scores(unit[:, 1:]))
+
+
+def _noise_contrastive_fit(
+    mixture: NormalMixture, points: Array, signs: Array, offsets: Array
+) -> NormalMixture:
+    """The mixture refitted to tell draws (sign 1) from noise (-1), whose log density is `offsets`.
+
+    A noise-contrastive fit needs no integral of the mixture over where the draws may lie.
+    """
+    (components, size), count = mixture.means.shape, (signs > 0).sum()
+    counts, offsets = np.where(signs > 0, 1, _NOISE_WEIGHT), offsets + math.log(_NOISE_WEIGHT)
+    # Each component is varied in its own starting frame, which conditions the problem.
+    frames = mixture.whitening @ (points.T - mixture.means[:, :, None])
+    heights, eye = mixture.log_heights, np.eye(size)
+
+    def unpacked(free: Array) -> tuple[Array, Array, Array]:
+        logits, shifts, cells = np.split(free, [components, components * (size + 1)])
+        matrices = cells.reshape(components, size, size)
+        return (
+            logits,
+            shifts.reshape(components, size),
+            np.tril(matrices, -1) + eye * np.exp(matrices * eye),
         )
 
-    @property
-    def free(self) -> float:
-        """The number of the mixture's free parameters."""
-        components, size = self.means.shape
-        return float(components * (size + 1) * (size + 2) / 2)
+    def cost(free: Array) -> tuple[float, Array]:
+        logits, shifts, factors = unpacked(free)
+        whitened = factors @ frames - shifts[:, :, None]
+        logs = (heights + logits)[:, None] - np.einsum("kip,kip->kp", whitened, whitened) / 2
+        parts = np.exp(logs - (top := logs.max(axis=0)))
+        margin = signs * (top + np.log(total := parts.sum(axis=0)) - offsets)
+        wrong = special.expit(-margin)
+        pulls = parts * (-signs * counts * wrong / total / count)
+        pulled = pulls[:, None] * whitened
+        diagonal = np.einsum("kii->ki", factors)
+        masses = np.log(mixture.weights) + logits - np.log(diagonal).sum(axis=1)
+        excess = max(np.logaddexp.reduce(masses) - _MOST_HIDDEN, 0.0)
+        held = 0.02 * excess * special.softmax(masses)
+        by_cell = np.tril(-pulled @ frames.transpose(0, 2, 1)) * (1 - eye + eye * diagonal[:, None])
+        slopes = pulls.sum(axis=1) + held, pulled.sum(axis=2), by_cell - eye * held[:, None, None]
+        loss = counts @ (np.maximum(-margin, 0) - np.log(np.maximum(wrong, 1 - wrong))) / count
+        return loss + 0.01 * excess**2, np.concatenate([slope.ravel() for slope in slopes])
 
-    @property
-    def margins(self) -> tuple[ScalarMixture, ...]:
-        sd = np.sqrt((self.roots**2).sum(axis=2))
-        return tuple(ScalarMixture(self.weights, *pair) for pair in zip(self.means.T, sd.T, strict=True))
-
-    @cached_property
-    def _whitening(self) -> Array:
-        return np.asarray(np.linalg.inv(self.roots), dtype=float)
-
-    def log_density(self, points: Array) -> Array:
-        squared = ((self._whitening @ (points.T - self.means[:, :, None])) ** 2).sum(axis=1)
-        heights = np.log(self.weights) - np.log(np.einsum("kii->ki", self.roots)).sum(axis=1)
-        logs = heights[:, None] - (squared + points.shape[1] * math.log(2 * math.pi)) / 2
-        return np.asarray(np.logaddexp.reduce(logs))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        from scipy.stats import qmc
-
-        unit = qmc.Halton(self.means.shape[1] + 1, rng=rng).random(count)
-        chosen = np.searchsorted(np.cumsum(self.weights)[:-1], unit[:, 0])
-        return np.asarray(
-            self.means[chosen] + np.einsum("pij,pj->pi", self.roots[chosen], normal_scores(unit[:, 1:]))
-        )
-
-    def noise_contrastive_fit(self, points: Array, signs: Array, offsets: Array) -> "LatentMixture":
-        """The mixture refitted to tell draws (sign 1) from noise (-1), whose log density is `offsets`.
-
-        A noise-contrastive fit needs no integral of the mixture over where the draws may lie.
-        """
-        (components, size), count = self.means.shape, (signs > 0).sum()
-        counts, offsets = np.where(signs > 0, 1, _NOISE_WEIGHT), offsets + math.log(_NOISE_WEIGHT)
-        # Each component is varied in its own starting frame, which conditions the problem.
-        frames = self._whitening @ (points.T - self.means[:, :, None])
-        heights = np.log(self.weights) - np.log(np.einsum("kii->ki", self.roots)).sum(axis=1)
-        heights, eye = heights - size * math.log(2 * math.pi) / 2, np.eye(size)
-
-        def unpacked(free: Array) -> tuple[Array, Array, Array]:
-            logits, shifts, cells = np.split(free, [components, components * (size + 1)])
-            matrices = cells.reshape(components, size, size)
-            return (
-                logits,
-                shifts.reshape(components, size),
-                np.tril(matrices, -1) + eye * np.exp(matrices * eye),
-            )
-
-        def cost(free: Array) -> tuple[float, Array]:
-            logits, shifts, factors = unpacked(free)
-            whitened = factors @ frames - shifts[:, :, None]
-            logs = (heights + logits)[:, None] - np.einsum("kip,kip->kp", whitened, whitened) / 2
-            parts = np.exp(logs - (top := logs.max(axis=0)))
-            margin = signs * (top + np.log(total := parts.sum(axis=0)) - offsets)
-            wrong = special.expit(-margin)
-            pulls = parts * (-signs * counts * wrong / total / count)
-            pulled = pulls[:, None] * whitened
-            diagonal = np.einsum("kii->ki", factors)
-            masses = np.log(self.weights) + logits - np.log(diagonal).sum(axis=1)
-            excess = max(np.logaddexp.reduce(masses) - _MOST_HIDDEN, 0.0)
-            held = 0.02 * excess * special.softmax(masses)
-            by_cell = np.tril(-pulled @ frames.transpose(0, 2, 1)) * (1 - eye + eye * diagonal[:, None])
-            slopes = pulls.sum(axis=1) + held, pulled.sum(axis=2), by_cell - eye * held[:, None, None]
-            loss = counts @ (np.maximum(-margin, 0) - np.log(np.maximum(wrong, 1 - wrong))) / count
-            return loss + 0.01 * excess**2, np.concatenate([slope.ravel() for slope in slopes])
-
-        start = np.zeros(components * (1 + size + size**2))
-        options: Any = {"maxiter": 60, "ftol": 3e-6}
-        found = optimize.minimize(cost, start, jac=True, bounds=[(-8, 8)] * len(start), options=options)
-        logits, shifts, factors = unpacked(found.x)
-        roots = self.roots @ np.linalg.inv(factors)
-        masses = np.log(self.weights) + logits - np.log(np.einsum("kii->ki", factors)).sum(axis=1)
-        return LatentMixture(
-            special.softmax(masses), self.means + (roots @ shifts[:, :, None])[:, :, 0], roots
-        )
+    start = np.zeros(components * (1 + size + size**2))
+    options: Any = {"maxiter": 60, "ftol": 3e-6}
+    found = optimize.minimize(cost, start, jac=True, bounds=[(-8, 8)] * len(start), options=options)
+    logits, shifts, factors = unpacked(found.x)
+    roots = mixture.factors @ np.linalg.inv(factors)
+    masses = np.log(mixture.weights) + logits - np.log(np.einsum("kii->ki", factors)).sum(axis=1)
+    return NormalMixture(
+        special.softmax(masses), mixture.means + (roots @ shifts[:, :, None])[:, :, 0], roots
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +116,7 @@ class MixtureDependence:
     """A `mixture` over latent values, whose quantiles under `margins` are those of the parameters' priors."""
 
     names: tuple[str, ...]
-    mixture: LatentMixture
+    mixture: NormalMixture
     margins: tuple[ScalarMixture, ...]
     ends: Array
     """The quantiles at which each prior is cut, (2, names)."""
@@ -162,7 +133,7 @@ class MixtureDependence:
     ) -> tuple[float, "MixtureDependence"]:
         """The information criterion and the copula of draws, given as quantiles of their priors and as `plain` values."""
         whole = np.repeat([[0.0], [1.0]], len(names), axis=1)
-        normal = LatentMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
+        normal = NormalMixture(np.ones(1), np.zeros((1, 1)), np.ones((1, 1, 1)))
         if len(names) == 1:
             return 0.0, cls(names, normal, normal.margins, whole, normal_scores(unit), ess)
 
@@ -173,7 +144,7 @@ class MixtureDependence:
             return free * math.log(ess) - 2 * ess * float(logs.mean()), tie
 
         def with_components(points: Array, components: int) -> tuple[float, MixtureDependence]:
-            mixture = LatentMixture.fit(points, components)
+            mixture = fit_normals(points, components)
             options = [cls(names, mixture, mixture.margins, whole, points, ess)]
             if points is scores:
                 # Restoring the marginals moves a thin ridge off its draws, which may cost more than it gains.
@@ -192,9 +163,7 @@ class MixtureDependence:
         That is the fit to one half of them, over the mean of the fits to both halves.
         """
         half = random_half(self.source, self.ess, rng)
-        fits = [
-            LatentMixture.fit(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)
-        ]
+        fits = [fit_normals(self.source[rows], len(self.mixture.weights), 2e-3) for rows in (half, ~half)]
         first, second = (
             replace(self, mixture=own, margins=own.margins if self.is_copula else self.margins).log_density(
                 unit
@@ -207,7 +176,7 @@ class MixtureDependence:
         """What too few components cost the log density at each point, as far as twice as many show it."""
         if (count := len(self.mixture.weights)) == 1:
             return np.zeros(len(unit))
-        fits = [LatentMixture.fit(self.source, size) for size in (count, 2 * count)]
+        fits = [fit_normals(self.source, size) for size in (count, 2 * count)]
         # A fit within edges may be better than any plain one, which then has nothing to say of it.
         gain = np.mean(fits[1].log_density(self.source) - self.mixture.log_density(self.source))
         if gain + math.log(self.inside) < 0:
@@ -223,14 +192,14 @@ class MixtureDependence:
         draws, smooth = self._latent(unit), self.mixture
         # The broad component lets the fit see what it would put far from the draws.
         spread = np.linalg.cholesky(np.atleast_2d(np.cov(draws.T)) + 1e-10 * np.eye(len(self.names)))
-        proposal = LatentMixture(
+        proposal = NormalMixture(
             np.r_[0.8 * smooth.weights, 0.2],
             np.vstack([smooth.means, draws.mean(axis=0)]),
-            np.concatenate([smooth.roots, 2 * spread[None]]),
+            np.concatenate([smooth.factors, 2 * spread[None]]),
         )
 
-        def kept(mixture: LatentMixture) -> Array:
-            tried = mixture.draw(_NOISE_DRAWS, rng)
+        def kept(mixture: NormalMixture) -> Array:
+            tried = quasi_random(mixture, _NOISE_DRAWS, rng)
             return tried[
                 inside(np.column_stack([own.cdf(x) for own, x in zip(self.margins, tried.T, strict=True)]))
             ]
@@ -239,9 +208,9 @@ class MixtureDependence:
         points, signs = np.vstack([draws, noise]), np.repeat([1.0, -1.0], [len(draws), len(noise)])
         logs = proposal.log_density(points)
 
-        def with_components(components: int) -> tuple[float, LatentMixture]:
-            start = LatentMixture.fit(draws[:: 1 + len(draws) // 3000], components, 5e-3)
-            mixture = start.noise_contrastive_fit(points, signs, logs + math.log(_NOISE_DRAWS / len(draws)))
+        def with_components(components: int) -> tuple[float, NormalMixture]:
+            start = fit_normals(draws[:: 1 + len(draws) // 3000], components, 5e-3)
+            mixture = _noise_contrastive_fit(start, points, signs, logs + math.log(_NOISE_DRAWS / len(draws)))
             mean = float(mixture.log_density(draws).mean()) - math.log(len(kept(mixture)) / _NOISE_DRAWS)
             return mixture.free * math.log(ess) - 2 * ess * mean, mixture
 
@@ -255,8 +224,8 @@ class MixtureDependence:
         """
         limits = np.column_stack([ends.get(name, (0.0, 1.0)) for name in self.names])
         order, old = np.argsort(limits[1] - limits[0], kind="stable"), self.mixture
-        roots = old.roots[:, order]
-        mixture = LatentMixture(
+        roots = old.factors[:, order]
+        mixture = NormalMixture(
             old.weights,
             old.means[:, order],
             np.linalg.cholesky(roots @ roots.transpose(0, 2, 1)).astype(float),
@@ -304,8 +273,8 @@ class MixtureDependence:
         log_weights = np.tile(np.log(mixture.weights), (len(unit), 1))
         whitened = np.zeros((len(unit), *mixture.means.shape))
         for index, margin in enumerate(self.margins):
-            centres = mixture.means[:, index] + (whitened * mixture.roots[:, index]).sum(axis=2)
-            scales = mixture.roots[:, index, index]
+            centres = mixture.means[:, index] + (whitened * mixture.factors[:, index]).sum(axis=2)
+            scales = mixture.factors[:, index, index]
             given = ScalarMixture(special.softmax(log_weights, axis=1), centres, scales)
             values = given.quantile(np.clip(unit[:, index], EDGE, 1 - EDGE))
             whitened[:, :, index] = (values[:, None] - centres) / scales

@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from calib.core.arrays import Points, point_count
-from calib.inference.densities.dependence import LatentMixture, best_size
+from calib.inference.densities.dependence import best_size, fit_normals, quasi_random
 from calib.inference.densities.external import ExternalLikelihood
+from calib.inference.normal_mixture import NormalMixture
 
 _PAIRS, _WORTH, _TRIALS, _FEWEST = 4000, 500, 20_000, 20
 """The differences that are fitted, what they are taken to be worth, the draws from their fit, and the fewest that
@@ -33,14 +34,14 @@ def chance_of_no_difference(outside: ExternalLikelihood, points: Points, rng: np
     centre, scale = np.median(defined, axis=0), np.ptp(np.quantile(defined, [0.05, 0.95], axis=0), axis=0)
     scaled, zero = (np.arcsinh((values - centre) / (4 * scale)) for values in (defined, 0 * defined[:1]))
 
-    def with_components(components: int) -> tuple[float, LatentMixture]:
-        mixture = LatentMixture.fit(scaled, components)
+    def with_components(components: int) -> tuple[float, NormalMixture]:
+        mixture = fit_normals(scaled, components)
         return mixture.free * math.log(_WORTH) - 2 * _WORTH * float(
             mixture.log_density(scaled).mean()
         ), mixture
 
     mixture = best_size(with_components, (1, 2, 3, 5))[1]
-    heights, height = mixture.log_density(mixture.draw(_TRIALS, rng)), mixture.log_density(zero)[0]
+    heights, height = mixture.log_density(quasi_random(mixture, _TRIALS, rng)), mixture.log_density(zero)[0]
     if (below := int(np.sum(heights < height))) >= _FEWEST:
         return min(below / _TRIALS, limit)
     # Beyond the draws' reach the tail goes on as a normal one does.

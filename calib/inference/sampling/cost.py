@@ -6,9 +6,8 @@ from dataclasses import fields, is_dataclass
 import numpy as np
 
 from calib.core.arrays import Points
-from calib.core.likelihood import Likelihood
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
-from calib.inference.sampling.settings import FEW_PARAMETERS, SamplerSettings
+from calib.inference.sampling.settings import FEW_PARAMETERS
 from calib.inference.sampling.target import Target
 from calib.runtime.pointwise import Pointwise
 
@@ -17,6 +16,8 @@ _MANY_PARAMETERS = 20
 without any."""
 _COSTLY = 5e5
 """The multiplications at each point beyond which a likelihood is costly. A stand-in takes a tenth of that."""
+_A_MEASUREMENT = 1000
+"""The multiplications in a matrix product that take as long as one prediction takes to make and to compare."""
 
 
 def calls_a_solver(part: object) -> bool:
@@ -30,23 +31,24 @@ def calls_a_solver(part: object) -> bool:
     return isinstance(part, list | tuple) and any(map(calls_a_solver, part))
 
 
-def is_frugal(settings: SamplerSettings, likelihood: Likelihood) -> bool:
-    if settings.frugal is None:
-        return settings.kind == "auto" and calls_a_solver(likelihood)
-    return settings.frugal
-
-
 def arithmetic(target: Target) -> float:
-    """Roughly, the multiplications that the data's covariances take at each point."""
-    return sum(term.work(_point(target)) for term in _gaussian_terms(target))
+    """Roughly, the multiplications that the data and their covariances take at each point."""
+    return 1 + sum(
+        term.work(_point(target)) + _A_MEASUREMENT * len(term.data) for term in _gaussian_terms(target)
+    )
 
 
-def is_costly(target: Target) -> bool:
-    """Whether a stand-in pays: for large covariances, an emulator of many parameters, or any model of very many."""
+def is_costly(target: Target, rough: bool) -> bool:
+    """Whether a stand-in pays: for large covariances, an emulator, or any model of very many parameters.
+
+    For an emulator of few parameters, a `rough` fit is over before a stand-in is learnt.
+    """
     terms = _gaussian_terms(target)
     if terms and target.size > _MANY_PARAMETERS:
         return True
-    if target.size > FEW_PARAMETERS and any(term.predict(_point(target)).covariance for term in terms):
+    if (target.size > FEW_PARAMETERS or not rough) and any(
+        term.predict(_point(target)).covariance for term in terms
+    ):
         return True
     return arithmetic(target) > _COSTLY
 

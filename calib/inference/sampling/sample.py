@@ -1,66 +1,52 @@
-"""Sampling a posterior: survey the prior, then advance a sampler's stages until they converge or meet the limit."""
+"""Sampling a posterior: search for its peaks, propose, weight, and audit, in rounds that can be resumed."""
 
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calib.core.arrays import Array, as_matrix, positions
+from calib.core.arrays import Array, as_points
 from calib.core.errors import InputError, did_you_mean, require_extra
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
 from calib.core.posterior import Evidence, Posterior
 from calib.inference.checkpoint import Checkpoint, SamplerState
-from calib.inference.sampling.cost import arithmetic, is_costly, is_frugal
-from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
-from calib.inference.sampling.samplers.external import OneCallStage, nested
+from calib.inference.sampling.audit.review import review
+from calib.inference.sampling.cost import calls_a_solver
+from calib.inference.sampling.effort import Effort
+from calib.inference.sampling.samplers.external import OneCallStage, live_points, nested
 from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampler, Stage, as_runs
 from calib.inference.sampling.search.peaks import Peaks
-from calib.inference.sampling.search.survey import CLIMBERS, Survey, find_peaks, survey
+from calib.inference.sampling.search.survey import Survey, completed, find_peaks, survey
 from calib.inference.sampling.settings import SamplerSettings
-from calib.inference.sampling.standin.learning import Learning, cheap_target, training_batch_size
-from calib.inference.sampling.standin.regression import fit_regression
-from calib.inference.sampling.target import Examples, Target
-from calib.inference.sampling.verdict import as_posterior, conclude, quantities, review
+from calib.inference.sampling.target import Target
+from calib.inference.sampling.verdict import as_posterior, conclude, quantities
 from calib.runtime.parallel import Workers
 from calib.runtime.plugins import load_plugin
 from calib.runtime.progress import progress
 
 CHECKPOINT_SECONDS = 20.0
-_EFFORT_ON_FUNCTIONS = 2.5
-"""The factor on the size of the survey for a user's function, which can hide a narrow basin."""
-_GROWTH, _MOST_GROWTH = 3, 25
-"""The factor by which a function's survey grows with each further parameter, and the most that it grows in
-all. A basin's share of the prior falls as a power."""
-_SURVEY_SHARE = 0.05
-"""The survey's largest share of `max_evaluations`, by which a study says that its likelihood is not cheap."""
-_SURVEY_WORK = 1e11
-"""The most multiplications that a survey may take: a few seconds."""
-_FRUGAL_SURVEY, _FRUGAL_CLIMBERS, _FRUGAL_PROBES = 1500, 6, 4
 _FLAT, _RULED_OUT = 1e-3, -1e29
+_MOST_GUESSED = 4000
+_LONG_SECONDS = 3600
 _LEAST_ALLOWED = 0.1
-"""The least share of the prior that cuts must leave for a frugal fit. A short survey of less would miss islands."""
+"""The least share of the prior that cuts must leave for a stand-in. A short survey of less would miss islands."""
 
 
 @dataclass(frozen=True)
 class Earlier:
-    """A fit's seed, which fixes its survey, and any draws of it. A solver remembers its answers at both."""
+    """What an earlier fit of the same models leaves to the next. A solver remembers its answers at all of it."""
 
     seed: int
+    """Fixes the survey."""
     draws: Mapping[str, Array] = field(default_factory=dict)
-
-    def among(self, parameters: Parameters, most: int, rng: np.random.Generator) -> Array:
-        """Some of the draws. A parameter that they lack is drawn from its prior."""
-        known = [name for name in parameters.names if name in self.draws]
-        if not known:
-            return np.empty((0, len(parameters.names)))
-        distinct = rng.permutation(np.unique(as_matrix(self.draws, known), axis=0))[:most]
-        values = parameters.draw(len(distinct), rng)
-        values[:, positions(known, parameters.names)] = distinct
-        return values
+    peaks: Peaks | None = None
+    """What a `search` has found. If it was as wide as this fit's would be, it is not repeated."""
 
 
 def sample(
@@ -81,7 +67,7 @@ def sample(
         seed: Fixes the draws, for any `workers` and whether or not the run was resumed.
         workers: Where the work runs; by default, in this process.
         checkpoint: A file to resume from and to save to.
-        earlier: Another fit of the same models, whose evaluations a stand-in can start from.
+        earlier: Another fit of the same models, whose draws and peaks this one starts from.
 
     Returns:
         The draws with their diagnostics, which say whether they converged.
@@ -91,42 +77,185 @@ def sample(
     target = Target(parameters, likelihood, workers)
     if not likelihood.terms:
         return _prior(target, settings, _generator(seed, 0))
-    settings = settings.model_copy(update={"frugal": is_frugal(settings, likelihood)})
-    store = Checkpoint(Path(checkpoint), target, settings, seed) if checkpoint else None
-    with threadpool_limits(1), progress("Sampling", 1.0) as show:
-        saved_at = time.monotonic()
-        state = store.load() if store else None
-        if settings.frugal and not (state and state.preface):
-            # Calls are what takes the time, so the bar counts them, and can tell the time left.
-            expected = _expected_calls(target.size, settings)
-            target.watch = lambda calls: show(calls / max(expected, 1.1 * calls))
-        if state is None and (settings.frugal or (settings.kind == "auto" and is_costly(target))):
-            state = _begin_learning(target, settings, seed, earlier)
-        state = state or _begin(target, settings, _generator(seed, 0))
-        target.evaluations = state.evaluations
+    run = _Run(target, settings, seed, earlier, checkpoint)
+    with run.started("Sampling") as (state, show):
         while isinstance(stage := state.stage, Stage):
-            if not target.watch:
-                show(stage.progress())
-            job, rng = Job(target, settings, state.peaks), _generator(seed, state.rounds)
+            show(stage.progress())
+            job, rng = run.job(state), _generator(seed, state.rounds)
             # The first round always runs, so that there are draws to show.
             stopped = job.evaluations_left <= 0 and state.rounds > 1
             following = stage.so_far(settings, rng) if stopped else stage.advance(job, rng)
             if isinstance(following, Draws):
                 following = review(job, stage, following, rng)
             if isinstance(following, Abandoned) and job.evaluations_left > 0:
-                state = _begin_again(target, settings, state.rounds, following.cause, rng)
+                state = replace(run.begin(following.cause), rounds=state.rounds + 1)
             else:
                 state = replace(
                     state, stage=following, rounds=state.rounds + 1, evaluations=target.evaluations
                 )
-            if store and (
-                time.monotonic() - saved_at >= CHECKPOINT_SECONDS
-                or (isinstance(following, Draws) and store.path.exists())
-            ):
-                store.save(state)
-                saved_at = time.monotonic()
-        return conclude(
-            Job(target, settings, state.peaks), stage, state.preface, _generator(seed, state.rounds)
+            run.save(state, last=isinstance(following, Draws))
+        return conclude(run.job(state), stage, state.preface, _generator(seed, state.rounds))
+
+
+def search(
+    parameters: Parameters,
+    likelihood: Likelihood,
+    settings: SamplerSettings,
+    *,
+    seed: int,
+    workers: Workers | None = None,
+    checkpoint: Path | None = None,
+    wide: bool = False,
+) -> Peaks:
+    """The search with which `sample` begins, for several fits to share. A `wide` one ignores `settings.frugal`."""
+    _require_parameters(parameters, likelihood)
+    run = _Run(
+        Target(parameters, likelihood, workers),
+        settings.for_size(len(parameters.names)),
+        seed,
+        None,
+        checkpoint,
+        wide,
+    )
+    with run.started("Searching for modes") as (state, _):
+        run.save(state, last=True)
+        return state.peaks
+
+
+@dataclass
+class _Run:
+    """One call of the sampler: how it begins or resumes, and when it is saved."""
+
+    target: Target
+    settings: SamplerSettings
+    seed: int
+    earlier: Earlier | None
+    checkpoint: Path | None
+    wide: bool = False
+    saved_at: float = field(default_factory=time.monotonic)
+    _efforts: dict[bool, Effort] = field(default_factory=dict)
+
+    def effort(self, direct: bool) -> Effort:
+        if direct not in self._efforts:
+            searched = self.earlier.peaks.surveyed if self.earlier and self.earlier.peaks else 0
+            self._efforts[direct] = Effort.of(
+                self.target,
+                self.settings,
+                direct=direct,
+                wide=self.wide,
+                searched=searched,
+                again=bool(self.earlier),
+            )
+        return self._efforts[direct]
+
+    def job(self, state: SamplerState) -> Job:
+        return Job(self.target, self.settings, self.effort(bool(state.preface)), state.peaks)
+
+    @property
+    def _store(self) -> Checkpoint | None:
+        return (
+            Checkpoint(Path(self.checkpoint), self.target, self.settings, self.seed)
+            if self.checkpoint
+            else None
+        )
+
+    @contextmanager
+    def started(self, description: str) -> Iterator[tuple[SamplerState, Callable[[float], None]]]:
+        """The state to go on from, and a function that shows the progress."""
+        with threadpool_limits(1), progress(description, 1.0) as show:
+            target, state = self.target, self._store.load() if self._store else None
+            if calls_a_solver(target.likelihood) and self.effort(False).examples:
+                # Calls are what takes the time, so the bar counts them, and can tell the time left.
+                expected = self.effort(False).expected_calls(target.size, self.settings.ess)
+                target.watch = lambda calls: show(calls / max(expected, 1.1 * calls))
+            if not (state or self.earlier) and calls_a_solver(target.likelihood):
+                _say_if_long(target, self.effort(False).expected_calls(target.size, self.settings.ess))
+            state = state or self.begin()
+            target.evaluations = state.evaluations
+            yield state, lambda share: None if target.watch else show(share)
+
+    def save(self, state: SamplerState, last: bool) -> None:
+        if (store := self._store) and (
+            time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS or (last and store.path.exists())
+        ):
+            store.save(state)
+            self.saved_at = time.monotonic()
+
+    def begin(self, cause: str = "") -> SamplerState:
+        """Search, and start the sampler. A `cause` says why a stand-in is ruled out."""
+        target, parameters, effort = self.target, self.target.parameters, self.effort(bool(cause))
+        preface = (
+            cause
+            and f"The likelihood was sampled directly, because {cause} ({target.evaluations:,} evaluations)."
+        )
+        kind = "stand-in" if effort.examples else self.settings.kind.replace("stand-in", "auto")
+        registered, rng = load_plugin("samplers", kind), _generator(self.seed, 0)
+        sampler = registered if isinstance(registered, Sampler) else Sampler(OneCallStage.start)
+        least = (
+            0
+            if effort.examples
+            else max(sampler.starting_points(target, self.settings), 100, 10 * target.size)
+        )
+        earlier = self.earlier or Earlier(self.seed)
+        found, none = earlier.peaks, np.empty((0, target.size))
+        known = [
+            *target.likelihood.landmarks(parameters),
+            *([as_points(found.ends, found.names)] if found else []),
+        ]
+        guess = {
+            name: np.asarray(values)[:: 1 + len(values) // _MOST_GUESSED]
+            for name, values in earlier.draws.items()
+        }
+        drawn = survey(
+            target,
+            effort,
+            least,
+            np.vstack([none, *(completed(points, parameters, rng) for points in known)]),
+            rng.permutation(completed(guess, parameters, rng)),
+            _generator(earlier.seed, 0, 1),
+        )
+        if effort.examples and (obstacle := _unlearnable(drawn, target.size)):
+            return self.begin(obstacle)
+        if found and not effort.probes and _hold_for(found, target):
+            peaks = found
+        else:
+            tops = completed(as_points(found.tops.values, found.names), parameters, rng) if found else none
+            peaks = find_peaks(target, drawn, effort.climbers, effort.probes, tops)
+            peaks = replace(peaks, surveyed=max(peaks.surveyed, found.surveyed if found else 0))
+        stage = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
+        return SamplerState(stage, peaks, 1, target.evaluations, preface)
+
+
+def _hold_for(peaks: Peaks, target: Target) -> bool:
+    """Whether the peaks are those of this very posterior."""
+    return peaks.names == target.parameters.names and np.allclose(
+        target.evaluate(peaks.tops.values).table, peaks.tops.table, rtol=0, atol=1e-6
+    )
+
+
+def _unlearnable(drawn: Survey, size: int) -> str:
+    logs = drawn.sample.log_likelihood[drawn.sample.log_likelihood > _RULED_OUT]
+    if len(logs) < max(_LEAST_ALLOWED * drawn.drawn, 10 * size):
+        return "too little of the prior is allowed to fit a stand-in"
+    return (
+        "it is flat, so no slope would lead to a peak"
+        if np.mean(np.abs(logs - np.median(logs)) < _FLAT) > 0.5
+        else ""
+    )
+
+
+def _say_if_long(target: Target, calls: int) -> None:
+    """Time two calls of a solver. The clock decides only whether this is said."""
+    alone, seconds = Target(target.parameters, target.likelihood), []
+    for point in target.parameters.draw(2, np.random.default_rng(0x5A)):
+        start = time.perf_counter()
+        alone.evaluate(point[None])
+        seconds.append(time.perf_counter() - start)
+    if min(seconds) * calls > _LONG_SECONDS:
+        print(
+            f"note: a call of the solver takes {min(seconds):.2g} s, and this fit makes about {calls:,.0f}: "
+            f"{min(seconds) * calls / 3600:,.0f} CPU hours. With emulate = true under [model] it needs about a hundred.",
+            file=sys.stderr,
         )
 
 
@@ -135,13 +264,14 @@ def require_sampler(parameters: Parameters, settings: SamplerSettings) -> None:
     registered = load_plugin("samplers", settings.kind)
     if registered is nested:
         require_extra("dynesty", "nested")
+        live_points(len(parameters.names), settings)
     elif isinstance(registered, Sampler) and parameters.names:
         registered.starting_points(Target(parameters, LikelihoodSum(())), settings)
 
 
-def _generator(seed: int, round_: int) -> np.random.Generator:
+def _generator(seed: int, round_: int, *part: int) -> np.random.Generator:
     # The second key keeps these streams apart from those that other steps of a study spawn from the seed.
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(round_, 0x5A)))
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(round_, 0x5A, *part)))
 
 
 def _require_parameters(parameters: Parameters, likelihood: Likelihood) -> None:
@@ -164,87 +294,3 @@ def _prior(target: Target, settings: SamplerSettings, rng: np.random.Generator) 
     message = f"There are no data, so these are {count:,} independent draws from the prior."
     evidence = Evidence(0.0, 0.0) if settings.evidence else None
     return as_posterior(outcome, quantities(target.parameters), True, message, 0, evidence)
-
-
-def _begin(target: Target, settings: SamplerSettings, rng: np.random.Generator) -> SamplerState:
-    registered = load_plugin("samplers", settings.kind)
-    sampler = registered if isinstance(registered, Sampler) else Sampler(OneCallStage.start)
-    wanted = sampler.starting_points(target, settings)
-    drawn, peaks = _searched(target, settings, wanted, sampler.walkers, 0, rng)
-    return SamplerState(sampler.start(Job(target, settings, peaks), drawn), peaks, 1, target.evaluations)
-
-
-def _searched(
-    target: Target,
-    settings: SamplerSettings,
-    wanted: int,
-    walkers: bool,
-    for_training: int,
-    rng: np.random.Generator,
-) -> tuple[Survey, Peaks]:
-    effort = 1 if target.smooth else _EFFORT_ON_FUNCTIONS
-    count = max(int(effort * np.clip(2 * settings.ess, 600, 4000)), wanted)
-    ample, affordable = (
-        0,
-        _SURVEY_WORK / (1 + arithmetic(target)) if not (target.smooth or settings.rough) else np.inf,
-    )
-    if not (target.smooth or settings.rough):
-        wide = count * min(_GROWTH ** (target.size - 1), _MOST_GROWTH)
-        count = max(count, min(wide, int(min(_SURVEY_SHARE * settings.max_evaluations, affordable / 2))))
-        ample = count // 50
-    finite = max(wanted * walkers, 100, 10 * target.size)
-    drawn = survey(target, count, finite, ample, settings.max_evaluations, rng, for_training)
-    climbers, probes = (
-        (12, 0)
-        if settings.rough
-        else (CLIMBERS, int(min(effort * count, count + 100_000, max(count, affordable / 2))))
-    )
-    return drawn, find_peaks(target, drawn, climbers, probes)
-
-
-def _begin_learning(
-    target: Target, settings: SamplerSettings, seed: int, earlier: Earlier | None
-) -> SamplerState:
-    size, rng = target.size, _generator(seed, 0)
-    batch, refit = training_batch_size(size, settings), earlier is not None and settings.rough
-    if settings.frugal or refit:
-        count = max(2 * batch, _FRUGAL_SURVEY // 3 if refit else _FRUGAL_SURVEY)
-        drawn = survey(target, count, 0, 0, 0, _generator(earlier.seed if earlier else seed, 0), count)
-        logs = drawn.sample.log_likelihood[drawn.sample.log_likelihood > _RULED_OUT]
-        if len(logs) < max(_LEAST_ALLOWED * drawn.drawn, 10 * size):
-            return _begin_again(
-                target, settings, 0, "too little of the prior is allowed to fit a stand-in", rng
-            )
-        if not refit and np.mean(np.abs(logs - np.median(logs)) < _FLAT) > 0.5:
-            return _begin_again(target, settings, 0, "it is flat, so no slope would lead to a peak", rng)
-        peaks = None if refit else find_peaks(target, drawn, _FRUGAL_CLIMBERS, _FRUGAL_PROBES * count)
-    else:
-        drawn, peaks = _searched(target, settings, 2 * batch, False, 4 * batch, rng)
-    assert drawn.examples
-    points = [earlier.among(target.parameters, 2 * batch, rng)] if earlier else []
-    if peaks:
-        # The peaks' Laplace approximations are the first guess at the posterior.
-        even = replace(peaks.normals, weights=(peaks.normals.weights + 1 / len(peaks.tops)) / 2)
-        points += [peaks.tops.values, even.draw(batch, rng)]
-    examples = Examples.join([drawn.examples, target.with_examples(np.vstack(points))[1]])
-    stage = Learning.start(examples, drawn)
-    if peaks is None:
-        # One refit of many cannot afford exact climbs.
-        regression = fit_regression(Reparametrisation.unbounded(target.parameters), examples, None, 0, rng)
-        cheap = cheap_target(target, regression)
-        peaks = find_peaks(cheap, replace(drawn, sample=cheap.evaluate(drawn.sample.values)), 12, 0)
-    return SamplerState(stage, peaks, 1, target.evaluations)
-
-
-def _begin_again(
-    target: Target, settings: SamplerSettings, rounds: int, cause: str, rng: np.random.Generator
-) -> SamplerState:
-    target.watch = None
-    preface = f"The likelihood was sampled directly, because {cause} ({target.evaluations:,} evaluations)."
-    return replace(_begin(target, settings, rng), rounds=rounds + 1, preface=preface)
-
-
-def _expected_calls(size: int, settings: SamplerSettings) -> int:
-    """The expected calls of a frugal fit: the survey, the climbs, the training batches, the draws and the tails."""
-    climbs = 2 * _FRUGAL_CLIMBERS * (size + 1) * (15 + 3 * size)
-    return int(2 * _FRUGAL_SURVEY + climbs + 7 * training_batch_size(size, settings) + 2 * settings.ess)

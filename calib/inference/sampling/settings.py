@@ -35,7 +35,7 @@ class SamplerSettings(Settings):
     walkers: int | None = Field(default=None, ge=1, le=100_000)
     """The walkers in each run of a Markov chain sampler; live points for dynesty."""
     frugal: bool | None = None
-    """Whether to call the model as few times as possible. By default, if it is called one point at a time."""
+    """Whether to call the model as few times as possible, with a short search. False samples even a solver directly."""
 
     @model_validator(mode="after")
     def _require_auto_if_frugal(self) -> Self:
@@ -65,6 +65,23 @@ class SamplerSettings(Settings):
             return self
         limit = self.max_evaluations * parameters // FEW_TO_COVER
         return self.model_copy(update={"max_evaluations": limit})
+
+    def walkers_or(self, default: int, least: int, parameters: int) -> int:
+        """The number of walkers, which is refused if the sampler needs more.
+
+        Args:
+            default, least: The sampler's usual number, and the fewest that it can work with.
+            parameters: The number of free parameters, for the message.
+
+        Returns:
+            The stated number, or else the default.
+        """
+        if self.walkers and self.walkers < least:
+            cause = (
+                f"{self.kind} needs at least {least} walkers for {parameters} parameters, not {self.walkers}"
+            )
+            raise InputError(cause, place="sampler.walkers", remedy="Raise it, or leave it out.")
+        return self.walkers or default
 
     @property
     def most_draws(self) -> int:

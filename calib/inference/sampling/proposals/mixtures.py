@@ -1,112 +1,102 @@
 """Mixtures fitted to weighted points, from which importance sampling and jumps draw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from calib.core.arrays import Array, Indices
+from calib.inference.normal_mixture import NormalMixture
 from calib.inference.sampling.proposals.reparametrisation import (
     Reparametrisation,
     best_coordinates,
     moments,
     safe_factor,
 )
+from calib.inference.sampling.target import Sample, Target
 
-# Each component is a normal distribution but for this share, which is a Student t and bounds the weights.
 _TAIL_SHARE, _TAIL_DEGREES, _TAIL_WIDTH = 0.08, 3.0, 1.2
+"""Each component is a normal distribution but for this share, which is a Student t and bounds the weights."""
 _MOST_COMPONENTS = 32
-
-
-@dataclass(frozen=True)
-class NormalMixture:
-    coordinates: Reparametrisation
-    weights: Array
-    means: Array
-    """The components' means, (components, parameters)."""
-    factors: Array
-    """Lower Cholesky factors of the covariances."""
-
-    @classmethod
-    def join(cls, mixtures: Sequence["NormalMixture"], shares: Sequence[float] = ()) -> "NormalMixture":
-        """One mixture from several. In equal shares by default. They must have the same coordinates."""
-        pairs = zip(shares or [1 / len(mixtures)] * len(mixtures), mixtures, strict=True)
-        return cls(
-            mixtures[0].coordinates,
-            np.concatenate([share * mixture.weights for share, mixture in pairs]),
-            np.concatenate([mixture.means for mixture in mixtures]),
-            np.concatenate([mixture.factors for mixture in mixtures]),
-        )
-
-    @cached_property
-    def _inverses(self) -> Array:
-        return np.asarray(np.linalg.inv(self.factors), dtype=float)
-
-    @cached_property
-    def log_volumes(self) -> Array:
-        """The logarithm of each normal distribution's normaliser."""
-        return _log_volumes(self.factors)
-
-    def distances(self, latent: Array) -> Array:
-        """Squared Mahalanobis distances, shaped (components, points)."""
-        white = (self._inverses.reshape(-1, latent.shape[1]) @ latent.T).reshape(*self.means.shape, -1)
-        white -= self._inverses @ self.means[:, :, None]
-        return np.asarray(np.einsum("kip,kip->kp", white, white))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        components = rng.choice(len(self.weights), count, p=self.weights)
-        latent = rng.standard_normal((count, self.means.shape[1]))
-        tail = np.flatnonzero(rng.random(count) < _TAIL_SHARE)
-        latent[tail] *= _TAIL_WIDTH * np.sqrt(_TAIL_DEGREES / rng.chisquare(_TAIL_DEGREES, (len(tail), 1)))
-        for index in np.unique(components):
-            rows = np.flatnonzero(components == index)
-            latent[rows] = self.means[index] + latent[rows] @ self.factors[index].T
-        return self.coordinates.from_latent(latent)
-
-    def log_density(self, values: Array) -> Array:
-        """The log density in the parameters themselves."""
-        latent, size = self.coordinates.to_latent(values), values.shape[1]
-        spread, power = _TAIL_DEGREES * _TAIL_WIDTH**2, (_TAIL_DEGREES + size) / 2
-        height = special.gammaln(power) - special.gammaln(_TAIL_DEGREES / 2) - size / 2 * np.log(spread / 2)
-        shares = np.log(self.weights) - self.log_volumes
-        # Blocks that stay in the processor's cache.
-        logs, block = np.empty(len(values)), int(np.clip(200_000 // self.means.size, 32, 2048))
-        for start in range(0, len(values), block):
-            distances = self.distances(latent[start : start + block])
-            tails = (shares + np.log(_TAIL_SHARE) + height)[:, None] - power * np.log1p(distances / spread)
-            cores = (shares + np.log1p(-_TAIL_SHARE))[:, None] - 0.5 * distances
-            top = tails.max(axis=0)
-            logs[start : start + block] = top + np.log((_exp(tails - top) + _exp(cores - top)).sum(axis=0))
-        return np.asarray(logs - self.coordinates.log_stretch(latent, values).sum(axis=1))
+_CACHED_NUMBERS = 200_000
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """Mixtures that may each have coordinates of their own."""
+    """Mixtures of normal distributions with heavy tails, as a density of the parameters."""
 
-    parts: tuple[NormalMixture, ...]
+    coordinates: tuple[Reparametrisation, ...]
+    mixtures: tuple[NormalMixture, ...]
     shares: Array
 
-    def with_part(self, part: NormalMixture, share: float) -> "Proposal":
-        return Proposal((*self.parts, part), np.append(self.shares * (1 - share), share))
+    @classmethod
+    def of(cls, coordinates: Reparametrisation, mixture: NormalMixture) -> "Proposal":
+        return cls((coordinates,), (mixture,), np.ones(1))
+
+    @classmethod
+    def join(cls, proposals: Sequence["Proposal"], shares: Sequence[float] = ()) -> "Proposal":
+        """One proposal from several, by default in equal shares. Parts in the same coordinates become one."""
+        parts: dict[bytes, list[tuple[Reparametrisation, NormalMixture, float]]] = {}
+        for share, each in zip(shares or [1.0] * len(proposals), proposals, strict=True):
+            for part in zip(each.coordinates, each.mixtures, share * each.shares, strict=True):
+                parts.setdefault(part[0].warped.tobytes(), []).append(part)
+        coordinates, mixtures, weights = zip(
+            *(zip(*alike, strict=True) for alike in parts.values()), strict=True
+        )
+        totals = np.array(list(map(sum, weights)))
+        joined = (
+            NormalMixture.join(each, np.divide(own, sum(own)))
+            for each, own in zip(mixtures, weights, strict=True)
+        )
+        return cls(tuple(each[0] for each in coordinates), tuple(joined), totals / totals.sum())
+
+    def with_part(self, part: "Proposal", share: float) -> "Proposal":
+        return Proposal.join([self, part], [1 - share, share])
+
+    def widened(self, factor: float) -> "Proposal":
+        return replace(
+            self, mixtures=tuple(replace(each, factors=factor * each.factors) for each in self.mixtures)
+        )
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the proposal. One that falls outside the bounds holds NaN."""
-        if len(self.parts) == 1:
-            return self.parts[0].draw(count, rng)
-        counts = rng.multinomial(count, self.shares)
-        return rng.permutation(
-            np.vstack([part.draw(n, rng) for part, n in zip(self.parts, counts, strict=True)])
-        )
+        values = rng.standard_normal((count, len(self.coordinates[0].width)))
+        tail = np.flatnonzero(rng.random(count) < _TAIL_SHARE)
+        values[tail] *= _TAIL_WIDTH * np.sqrt(_TAIL_DEGREES / rng.chisquare(_TAIL_DEGREES, (len(tail), 1)))
+        parts = np.searchsorted(np.cumsum(self.shares)[:-1], rng.random(count))
+        for index, (coordinates, mixture) in enumerate(zip(self.coordinates, self.mixtures, strict=True)):
+            rows = np.flatnonzero(parts == index)
+            values[rows] = coordinates.from_latent(mixture.from_standard(rng.random(len(rows)), values[rows]))
+        return values
 
     def log_density(self, values: Array) -> Array:
         """The log density; zero for a draw outside the bounds, so that its weight is zero as its prior is."""
         logs, inside = np.zeros(len(values)), np.isfinite(values).all(axis=1)
-        terms = [part.log_density(values[inside]) for part in self.parts] + np.log(self.shares)[:, None]
-        logs[inside] = np.logaddexp.reduce(terms, axis=0)
+        terms = [
+            _log_density(*part, values[inside]) for part in zip(self.coordinates, self.mixtures, strict=True)
+        ]
+        logs[inside] = np.logaddexp.reduce(terms + np.log(self.shares)[:, None], axis=0)
         return logs
+
+    def weighted(self, target: Target, count: int, rng: np.random.Generator) -> tuple[Sample, Array]:
+        """Draws with their log importance weights."""
+        draws = target.evaluate(self.draw(count, rng))
+        return draws, draws.log_density() - self.log_density(draws.values)
+
+
+def _log_density(coordinates: Reparametrisation, mixture: NormalMixture, values: Array) -> Array:
+    latent, size = coordinates.to_latent(values), values.shape[1]
+    spread, power = _TAIL_DEGREES * _TAIL_WIDTH**2, (_TAIL_DEGREES + size) / 2
+    height = special.gammaln(power) - special.gammaln(_TAIL_DEGREES / 2) - size / 2 * np.log(spread / 2)
+    logs, block = np.empty(len(values)), int(np.clip(_CACHED_NUMBERS // mixture.means.size, 32, 2048))
+    for start in range(0, len(values), block):
+        distances, heights = mixture.distances(latent[start : start + block]), mixture.log_heights[:, None]
+        tails = heights + (np.log(_TAIL_SHARE) + height) - power * np.log1p(distances / spread)
+        cores = heights + np.log1p(-_TAIL_SHARE) - 0.5 * distances
+        top = tails.max(axis=0)
+        logs[start : start + block] = top + np.log((_exp(tails - top) + _exp(cores - top)).sum(axis=0))
+    return np.asarray(logs - coordinates.log_stretch(latent, values).sum(axis=1))
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Indices:
@@ -117,57 +107,63 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Indices:
 
 
 def fit_mixture(
-    unbounded: Reparametrisation, values: Array, weights: Array, effective: float, rng: np.random.Generator
-) -> NormalMixture:
+    unbounded: Reparametrisation,
+    values: Array,
+    weights: Array | None,
+    effective: float,
+    rng: np.random.Generator,
+) -> Proposal:
     """A mixture with as many components as pay, by Akaike's criterion, for points worth `effective` independent ones."""
-    size = values.shape[1]
+    size, weights = values.shape[1], np.full(len(values), 1 / len(values)) if weights is None else weights
     each = (size + 1) * (size + 2) // 2
-    limit = max(6000, 100 * each)
-    rows = np.unique(resample(weights, limit, rng), return_counts=True) if len(values) > limit else None
-    if rows is not None:
-        values, weights = values[rows[0]], rows[1] / limit
+    if len(values) > (limit := max(6000, 100 * each)):
+        rows, copies = np.unique(resample(weights, limit, rng), return_counts=True)
+        values, weights = values[rows], copies / limit
     kept = weights > 1e-6 / len(weights)
     values, weights = values[kept], weights[kept] / weights[kept].sum()
     effective = min(effective, 1 / (weights**2).sum())
-
-    coordinates = best_coordinates(unbounded, values, weights)
-    latent = coordinates.to_latent(values)
-    mean, covariance = moments(latent, weights)
-    factor = safe_factor(covariance)
-    white = np.asarray(np.linalg.solve(factor, (latent - mean).T), dtype=float)
-    standard = (latent - mean) / np.linalg.norm(factor, axis=1)
-
-    best = NormalMixture(coordinates, np.ones(1), mean[None], factor[None])
+    points = _Whitened(best_coordinates(unbounded, values, weights), values, weights)
+    best = NormalMixture(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
     best_score = -0.5 * size * (1 + np.log(2 * np.pi)) - each / effective
     most = int(np.clip(effective / (5 * each), 2, _MOST_COMPONENTS))
     for count in sorted({min(most, 3), min(most, 10), most}):
-        fit = _expectation_maximisation(white, weights, _clusters(standard, weights, count, rng), effective)
-        score, shares, means, factors = fit
-        score -= 1.5 * len(shares) * each / effective
+        score, fit = _expectation_maximisation(
+            points.white, weights, _clusters(points.standard, weights, count, rng), effective
+        )
+        score -= 1.5 * fit.free / effective
         if score > best_score:
-            best, best_score = (
-                NormalMixture(coordinates, shares, mean + means @ factor.T, factor @ factors),
-                score,
-            )
+            best, best_score = fit, score
         elif count > 3:
             break
-    return best
+    return points.restored(best)
 
 
 def fit_quickly(
     coordinates: Reparametrisation, values: Array, key: Array, count: int, rng: np.random.Generator
-) -> NormalMixture:
+) -> Proposal:
     """A mixture of about `count` components for equally weighted points: the better of slices along `key`, and clusters."""
-    latent, weights = coordinates.to_latent(values), np.full(len(values), 1 / len(values))
-    mean, covariance = moments(latent, weights)
-    factor = safe_factor(covariance)
-    white = np.asarray(np.linalg.solve(factor, (latent - mean).T), dtype=float)
+    points = _Whitened(coordinates, values, weights := np.full(len(values), 1 / len(values)))
     slices = np.argsort(np.argsort(key, kind="stable")) * count // len(key)
-    standard = (latent - mean) / np.linalg.norm(factor, axis=1)
-    starts = 1.0 * (np.arange(count)[:, None] == slices), _clusters(standard, weights, count, rng)
-    fits = (_expectation_maximisation(white, weights, start, len(key) / 3, rounds=4) for start in starts)
-    _, shares, means, factors = max(fits, key=lambda fit: fit[0])
-    return NormalMixture(coordinates, shares, mean + means @ factor.T, factor @ factors)
+    starts = 1.0 * (np.arange(count)[:, None] == slices), _clusters(points.standard, weights, count, rng)
+    fits = (
+        _expectation_maximisation(points.white, weights, start, len(key) / 3, rounds=4) for start in starts
+    )
+    return points.restored(max(fits, key=lambda fit: fit[0])[1])
+
+
+class _Whitened:
+    """Points in some coordinates: `standard` has unit variances, and `white`, transposed, no correlation either."""
+
+    def __init__(self, coordinates: Reparametrisation, values: Array, weights: Array) -> None:
+        latent = coordinates.to_latent(values)
+        mean, covariance = moments(latent, weights)
+        self.coordinates, self.mean, self.factor = coordinates, mean, safe_factor(covariance)
+        self.white = np.asarray(np.linalg.inv(self.factor) @ (latent - mean).T, dtype=float)
+        self.standard = (latent - mean) / np.linalg.norm(self.factor, axis=1)
+
+    def restored(self, fit: NormalMixture) -> Proposal:
+        means, factors = self.mean + fit.means @ self.factor.T, self.factor @ fit.factors
+        return Proposal.of(self.coordinates, NormalMixture(fit.weights, means, factors))
 
 
 def _clusters(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -184,8 +180,8 @@ def _clusters(points: Array, weights: Array, count: int, rng: np.random.Generato
 
 def _expectation_maximisation(
     points: Array, weights: Array, membership: Array, effective: float, rounds: int = 25
-) -> tuple[float, Array, Array, Array]:
-    """For whitened (parameters, points): the mean log density, and the shares, means and factors."""
+) -> tuple[float, NormalMixture]:
+    """For whitened (parameters, points): the mean log density, and the mixture."""
     size, score = len(points), -np.inf
     for _ in range(rounds):
         membership *= weights
@@ -202,11 +198,14 @@ def _expectation_maximisation(
         pairs = zip(means[:, :, None], np.sqrt(membership), strict=True)
         covariances = np.array([(scaled := (points - mean) * root) @ scaled.T for mean, root in pairs])
         covariances *= (1 + (size + 1) / counts)[:, None, None]
-        factors = np.linalg.cholesky(covariances + 1e-12 * np.eye(size))
-        pairs = zip(means[:, :, None], np.linalg.inv(factors), strict=True)
+        fit = NormalMixture(
+            shares, means, np.linalg.cholesky(covariances + 1e-12 * np.eye(size)).astype(float)
+        )
+        pairs = zip(means[:, :, None], fit.whitening, strict=True)
         whitened = (inverse @ (points - mean) for mean, inverse in pairs)
-        squares = np.array([np.einsum("ip,ip->p", white, white) for white in whitened])
-        logs = (np.log(shares) - _log_volumes(factors))[:, None] - 0.5 * squares
+        logs = fit.log_heights[:, None] - 0.5 * np.array(
+            [np.einsum("ip,ip->p", each, each) for each in whitened]
+        )
         top = logs.max(axis=0)
         membership = _exp(logs - top)
         total = membership.sum(axis=0)
@@ -214,12 +213,7 @@ def _expectation_maximisation(
         before, score = score, float(weights @ (top + np.log(total)))
         if score - before < 0.002:
             break
-    return score, shares, means, factors
-
-
-def _log_volumes(factors: Array) -> Array:
-    logs = np.log(np.einsum("kii->ki", factors)).sum(axis=1)
-    return np.asarray(logs + 0.5 * factors.shape[1] * np.log(2 * np.pi))
+    return score, fit
 
 
 def _exp(logs: Array) -> Array:

@@ -146,9 +146,11 @@ class Reparametrisation:
         return sample[:: size + 1], (logs[:, 1:] - logs[:, :1]) / step
 
 
-def best_coordinates(unbounded: Reparametrisation, values: Array, weights: Array) -> Reparametrisation:
+def best_coordinates(
+    unbounded: Reparametrisation, values: Array, weights: Array | None = None
+) -> Reparametrisation:
     """Warp or straighten each parameter, whichever lets one normal distribution fit the points better."""
-    size = values.shape[1]
+    size, weights = values.shape[1], np.full(len(values), 1 / len(values)) if weights is None else weights
     candidates = (unbounded.with_warped(np.zeros(size, dtype=bool)), unbounded)
     latents = [coordinates.to_latent(values) for coordinates in candidates]
     costs = np.array(

@@ -118,10 +118,14 @@ class Chains(Stage):
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         settings = job.settings
         outcome = self.so_far(settings, rng)
-        ess, growth = float(np.nan_to_num(outcome.ess.min())), outcome.growth(settings)
+        ess, growth = (
+            float(np.nan_to_num(outcome.ess.min())),
+            np.clip(1.1 * outcome.shortage(settings), 1.3, 2.5),
+        )
         if outcome.satisfies(settings):
             spare = min(self.kernel.pace.spare_evaluations * settings.ess, settings.max_evaluations / 2)
-            growth = min(spare / job.target.evaluations, 0.4 * settings.most_draws / ess, 3)
+            wanted = min(job.effort.surplus * settings.ess, 0.4 * settings.most_draws)
+            growth = min(spare / job.target.evaluations, wanted / ess, 3)
             if growth < 1.2:
                 return outcome
         kernel = self.kernel.refined(job, self.kept, ess, rng)
@@ -187,10 +191,10 @@ def chain_sampler(
     def count(target: Target, settings: SamplerSettings) -> int:
         return RUNS * walkers(target.size, settings)
 
-    def start(job: Job, survey: Survey) -> Stage:
+    def start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
         return Chains.start(kernel(job.target), survey.sample[: count(job.target, job.settings)], 100)
 
-    return Sampler(start, count, walkers=True)
+    return Sampler(start, count)
 
 
 def without_stragglers(window: Sample, rng: np.random.Generator) -> Sample:

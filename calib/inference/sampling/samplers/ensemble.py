@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from calib.core.arrays import Array
-from calib.core.errors import InputError
 from calib.inference.sampling.samplers.chains import Kernel, chain_sampler, without_stragglers
 from calib.inference.sampling.samplers.stage import Job
 from calib.inference.sampling.settings import RUNS, SamplerSettings
@@ -22,14 +21,7 @@ snooker move is left out: it is biased."""
 
 
 def ensemble_size(parameters: int, settings: SamplerSettings) -> int:
-    least = max(2 * parameters, 4)
-    if settings.walkers and settings.walkers < least:
-        raise InputError(
-            f"emcee needs at least {least} walkers for {parameters} parameters, not {settings.walkers}",
-            place="sampler.walkers",
-            remedy="Raise it, or leave it out.",
-        )
-    return settings.walkers or max(32, 4 * parameters)
+    return settings.walkers_or(max(32, 4 * parameters), max(2 * parameters, 4), parameters)
 
 
 @dataclass(frozen=True)

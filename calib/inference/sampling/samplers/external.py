@@ -31,12 +31,16 @@ class Run(NamedTuple):
 OneCall = Callable[[Target, SamplerSettings, np.random.Generator], Run]
 
 
+def live_points(parameters: int, settings: SamplerSettings) -> int:
+    return settings.walkers_or(max(settings.ess // 6, 25 * parameters, 100), 5 * (parameters + 1), parameters)
+
+
 def nested(target: Target, settings: SamplerSettings, rng: np.random.Generator) -> Run:
     sampler = require_extra("dynesty", "nested").NestedSampler(
         lambda values: float(target.evaluate(values[None]).log_likelihood[0]),
         lambda unit: target.parameters.from_unit(unit[None])[0],
         target.size,
-        nlive=settings.walkers or max(settings.ess // 6, 25 * target.size, 100),
+        nlive=live_points(target.size, settings),
         rstate=rng,
     )
     sampler.run_nested(dlogz=0.05, maxcall=settings.max_evaluations // RUNS, print_progress=False)
@@ -56,7 +60,7 @@ class OneCallStage(Stage):
     """(calls, 2): each call's log evidence and error, or NaN."""
 
     @classmethod
-    def start(cls, job: Job, survey: Survey) -> "OneCallStage":
+    def start(cls, job: Job, survey: Survey, rng: np.random.Generator) -> "OneCallStage":
         return cls(job.settings.kind, Sample(np.empty((RUNS, 0, job.target.size + 2))), np.empty((0, 2)))
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage | Draws:

@@ -24,7 +24,7 @@ def start_guided(
     """Start chains from the particles. `step` is that of the leapfrog, or None for moves without gradients."""
     gradients = step is not None
     kernel = Guided.fit(job, particles, len(particles) / 2, log_evidence, step, rng)
-    count = RUNS * (job.settings.walkers or (16 if gradients else 32) // (2 if job.settings.rough else 1))
+    count = RUNS * (job.settings.walkers or job.effort.walkers * (1 if gradients else 2))
     walkers = particles[rng.choice(len(particles), count, replace=count > len(particles))]
     return Chains.start(kernel, walkers, 12 if gradients else 50)
 
@@ -52,14 +52,15 @@ class Guided(Kernel):
         step: float | None,
         rng: np.random.Generator,
     ) -> "Guided":
-        fitted = fit_mixture(
-            job.coordinates, points.values, np.full(len(points), 1 / len(points)), max(ess, 50), rng
-        )
-        archive, hamiltonian = fitted.coordinates.to_latent(rng.permutation(points.values)[:4000]), None
+        fitted = fit_mixture(job.coordinates, points.values, None, max(ess, 50), rng)
+        archive, hamiltonian = fitted.coordinates[0].to_latent(rng.permutation(points.values)[:4000]), None
         if step is not None:
             latent = archive[: max(256, 16 * job.target.size)]
             hamiltonian = Hamiltonian.fit(
-                fitted.coordinates, latent, fitted.coordinates.with_gradient(job.target, latent)[1], step
+                fitted.coordinates[0],
+                latent,
+                fitted.coordinates[0].with_gradient(job.target, latent)[1],
+                step,
             )
         return cls(job.proposal(fitted, log_evidence), log_evidence, archive, hamiltonian)
 
@@ -80,7 +81,7 @@ class Guided(Kernel):
     def walk(
         self, job: Job, walkers: Sample, steps: int, tune: bool, rng: np.random.Generator
     ) -> tuple[Sample, Kernel]:
-        target, coordinates, hamiltonian = job.target, self.proposal.parts[0].coordinates, self.hamiltonian
+        target, coordinates, hamiltonian = job.target, self.proposal.coordinates[0], self.hamiltonian
         gradient, stale = np.empty_like(walkers.values), np.ones(len(walkers), dtype=bool)
         path, divergences = [], self.divergences
         for _ in range(steps):

@@ -8,13 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calib.core.arrays import Array
+from calib.core.posterior import Evidence
 from calib.inference.diagnostics import ess_and_r_hat
-from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
+from calib.inference.sampling.audit.tails import cost_of_following_all
+from calib.inference.sampling.effort import Effort
+from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey
 from calib.inference.sampling.settings import FEW_TO_COVER, RUNS, SamplerSettings
-from calib.inference.sampling.tails import Guide, cost_of_following_all
 from calib.inference.sampling.target import Sample, Target
 
 _TAIL_SHARES = (0.55, 0.15, 0.15, 0.15)
@@ -25,11 +27,12 @@ _TAIL_SHARES = (0.55, 0.15, 0.15, 0.15)
 class Job:
     target: Target
     settings: SamplerSettings
+    effort: Effort
     peaks: Peaks
-    tails: tuple[NormalMixture, ...] = ()
+    tails: tuple[Proposal, ...] = ()
     """Mixtures that cover the tails, once a run has been found to neglect them."""
 
-    def proposal(self, fitted: NormalMixture, log_evidence: float) -> Proposal:
+    def proposal(self, fitted: Proposal, log_evidence: float) -> Proposal:
         """`fitted`, with the peaks that it neglects and the tails."""
         proposal = self.peaks.covering(fitted, log_evidence)
         for part, share in zip(self.tails, _TAIL_SHARES, strict=False):
@@ -45,12 +48,17 @@ class Job:
     @property
     def covers_cheaply(self) -> bool:
         """Whether the tails may be covered as a precaution, before any has been found wrong."""
-        return self.can_extend_proposal and not self.tails and self.target.size <= FEW_TO_COVER
+        return (
+            bool(self.effort.tails)
+            and self.can_extend_proposal
+            and not self.tails
+            and self.target.size <= FEW_TO_COVER
+        )
 
     @property
     def coordinates(self) -> Reparametrisation:
         """Coordinates without bounds."""
-        return self.peaks.normals.coordinates
+        return self.peaks.coordinates
 
     @property
     def evaluations_left(self) -> int:
@@ -79,16 +87,20 @@ class Draws:
         ess, r_hat = np.array([ess_and_r_hat(draws) for draws in np.moveaxis(chains.values, 2, 0)]).T
         return cls(sampler, chains, ess, r_hat, markov)
 
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.log_evidence, self.evidence_error)
+
     def satisfies(self, settings: SamplerSettings) -> bool:
         """Whether the draws reach the requested ESS and R-hat. NaN reaches neither."""
         return bool(
             not self.problem and (self.ess >= settings.ess).all() and (self.r_hat <= settings.r_hat).all()
         )
 
-    def growth(self, settings: SamplerSettings) -> float:
-        """By what factor to lengthen the runs before they are judged again."""
+    def shortage(self, settings: SamplerSettings) -> float:
+        """By what factor the runs are too short for the requested ESS and R-hat."""
         needed = max(settings.ess / self.ess.min(), (self.r_hat.max() - 1) / (settings.r_hat - 1))
-        return float(np.clip(1.1 * needed, 1.3, 2.5)) if np.isfinite(needed) else 2.5
+        return float(needed) if np.isfinite(needed) else math.inf
 
 
 class Stage(ABC):
@@ -108,12 +120,12 @@ class Stage(ABC):
         """The job with the covers of tails that this stage has gathered."""
         return job
 
-    def guide(self, job: Job) -> Guide | None:
+    def guide(self, job: Job) -> Target | None:
         """A cheap stand-in for the job's target, if the stage has one."""
         return None
 
     def extend_proposal(
-        self, job: Job, draws: Draws, cover: NormalMixture, rng: np.random.Generator
+        self, job: Job, draws: Draws, cover: Proposal, rng: np.random.Generator
     ) -> "Stage | None":
         """A new start whose proposal is extended by `cover`, for `draws` that neglect its tail; None if there is none."""
         return None
@@ -121,7 +133,7 @@ class Stage(ABC):
 
 @dataclass(frozen=True)
 class Abandoned(Stage):
-    """The outcome of a shortcut that has failed: the run must begin again without it."""
+    """The end of a source of proposals whose weights stayed uneven. Another method must take over."""
 
     particles: Sample
     cause: str
@@ -130,7 +142,9 @@ class Abandoned(Stage):
         return self.so_far(job.settings, rng)
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
-        return replace(Draws.measure("a stand-in", as_runs(self.particles), markov=False), problem=self.cause)
+        return replace(
+            Draws.measure("importance sampling", as_runs(self.particles), markov=False), problem=self.cause
+        )
 
     def progress(self) -> float:
         return 0.0
@@ -140,11 +154,9 @@ class Abandoned(Stage):
 class Sampler:
     """A sampler that works in stages, and so can be stopped and resumed. It registers under `calib.samplers`."""
 
-    start: Callable[[Job, Survey], Stage]
+    start: Callable[[Job, Survey, np.random.Generator], Stage]
     starting_points: Callable[[Target, SamplerSettings], int] = lambda target, settings: 0
-    """How many draws from the prior it starts from."""
-    walkers: bool = False
-    """Whether each starting point needs a finite likelihood."""
+    """How many draws from the prior, each with a finite likelihood, it starts from."""
 
 
 def as_runs(sample: Sample) -> Sample:

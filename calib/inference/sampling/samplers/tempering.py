@@ -7,7 +7,7 @@ import numpy as np
 
 from calib.core.arrays import Array
 from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
-from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal, fit_mixture, resample
+from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
 from calib.inference.sampling.proposals.reparametrisation import best_coordinates
 from calib.inference.sampling.samplers.moves import Hamiltonian, differential, jump
 from calib.inference.sampling.samplers.stage import Draws, Job, Stage, as_runs
@@ -15,16 +15,11 @@ from calib.inference.sampling.search.survey import Survey
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.target import Sample
 
-_MOST_PARTICLES = 8000
 _WIDE_POWER = 0.5
 _KEPT_SHARE = 0.4
 """The share of the particles that each rise in power leaves effective."""
-
-
-def particle_count(parameters: int, gradients: bool, rough: bool) -> int:
-    if gradients:
-        return max(64, 4 * parameters) if rough else max(128, 8 * parameters)
-    return int(np.clip(5 * (parameters + 1) * (parameters + 2), 320 if rough else 1000, 4000))
+_RENEWED = 0.65
+"""The share of them that must have moved before the next rise, so that few copies remain."""
 
 
 @dataclass(frozen=True)
@@ -38,13 +33,14 @@ class Tempering(Stage):
     """The number of particles of the next generation."""
     gradients: bool
     step: float = 0.5
-    fitted: NormalMixture | None = None
+    fitted: Proposal | None = None
     """The mixture fitted to the posterior, once the power is one."""
-    wide: NormalMixture | None = None
+    wide: Proposal | None = None
     """The last fit at a power of at most `_WIDE_POWER`."""
 
     @classmethod
-    def start(cls, survey: Survey, count: int, gradients: bool) -> "Tempering":
+    def start(cls, job: Job, survey: Survey, gradients: bool) -> "Tempering":
+        count = job.effort.walkers * max(8, job.target.size // 2) if gradients else job.effort.particles
         return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn), count, gradients)
 
     def advance(self, job: Job, rng: np.random.Generator) -> "Tempering":
@@ -61,31 +57,29 @@ class Tempering(Stage):
         if power == 1:
             return replace(risen, fitted=fitted)
         risen = replace(risen, wide=fitted) if power <= _WIDE_POWER else risen
-        return risen._mix(job, Proposal((fitted,), np.ones(1)), rng)
+        return risen._mix(job, fitted, rng)
 
     def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
         """Jump until most particles are new; where jumps seldom succeed, add local steps and particles."""
-        particles, coordinates = self.particles, proposal.parts[0].coordinates
+        particles, coordinates = self.particles, proposal.coordinates[0]
         renewed = np.zeros(len(particles), dtype=bool)
         for _ in range(3):
             particles, accepted = jump(job.target, particles, proposal, self.power, rng)
             renewed |= accepted
-            if renewed.mean() > 0.65:
+            if renewed.mean() > _RENEWED:
                 break
             if accepted.mean() < 0.3:
                 archive = coordinates.to_latent(particles.values)
                 for _ in range(3):
                     particles = differential(job.target, particles, coordinates, archive, self.power, rng)[0]
         # More particles support more components, which follow a bent ridge to its ends.
-        most = self.count if renewed.mean() > 0.65 or job.settings.rough else _MOST_PARTICLES
+        most = self.count if renewed.mean() > _RENEWED else job.effort.most_particles
         return replace(self, particles=particles, count=min(2 * self.count, most))
 
     def _hmc_moves(self, job: Job, rng: np.random.Generator) -> "Tempering":
         """Follow trajectories until most particles are new."""
         particles = self.particles
-        coordinates = best_coordinates(
-            job.coordinates, particles.values, np.full(len(particles), 1 / len(particles))
-        )
+        coordinates = best_coordinates(job.coordinates, particles.values)
         latent = coordinates.to_latent(particles.values)
         gradient = coordinates.with_gradient(job.target, latent, self.power)[1]
         kernel, renewed = (
@@ -96,7 +90,7 @@ class Tempering(Stage):
             moved = kernel.move(job.target, particles, gradient, self.power, rng)
             particles, gradient, kernel = moved.ends, moved.gradient, kernel.tuned(moved)
             renewed |= moved.accepted
-            if renewed.mean() > 0.65:
+            if renewed.mean() > _RENEWED:
                 break
         return replace(self, particles=particles, step=kernel.step)
 

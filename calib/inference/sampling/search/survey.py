@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calib.core.arrays import Array, Indices, Points, as_matrix, positions
+from calib.core.arrays import Array, Indices, Points, as_matrix, point_count, positions
 from calib.core.errors import InputError
 from calib.core.parameters import Parameters
-from calib.inference.diagnostics import log_sum_exp, normalised
-from calib.inference.sampling.proposals.mixtures import NormalMixture
+from calib.inference.normal_mixture import NormalMixture
+from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.search.peaks import NEGLIGIBLE, Peaks
 from calib.inference.sampling.search.resolution import difference_step
 from calib.inference.sampling.target import Examples, Sample, Target
 
-CLIMBERS = 24
 _MOST_PEAKS, _MOST_HALVINGS = 24, 12
 _MOST_CLIMBS, _ENOUGH_ARRIVALS = 96, 4
 _WIDEST = 2.0
@@ -25,69 +24,66 @@ _ODD = 0.05
 
 @dataclass(frozen=True)
 class Survey:
-    """The draws from the prior that the likelihood allows."""
+    """What a sampler starts from."""
 
     sample: Sample
-    unit: Array
-    """The points of the unit cube that they came from."""
+    """The draws from the prior that the likelihood allows, and then any other points that are known to be worth a look."""
     drawn: int
     """The number of draws that the prior allows, whatever their likelihood."""
+    guess: Array
+    """Any draws of a posterior that may be like this one."""
     examples: Examples | None = None
+    """Some of the points, from which a stand-in can learn."""
 
 
 def survey(
-    target: Target,
-    count: int,
-    least: int,
-    ample: int,
-    limit: int,
-    rng: np.random.Generator,
-    for_training: int = 0,
+    target: Target, effort: Effort, least: int, known: Array, guess: Array, rng: np.random.Generator
 ) -> Survey:
-    """Draw `count` points, and more until `least` of them have a finite likelihood.
+    """Draw from the prior, until `least` of the points have a finite likelihood, and add the `known` points.
 
-    Cuts leave no slope to climb, so under them it goes on towards `ample` such points, within a quarter of `limit`.
-    The first `for_training` points are kept as examples for a stand-in.
+    Cuts leave no slope to climb, so under them it goes on towards `effort.allowed` such points.
     """
-    samples: list[Sample] = []
-    units, drawn, in_prior, examples = [], 0, 0, None
-    while (found := sum(map(len, samples))) < least or not drawn or (found < ample and 4 * drawn < limit):
-        if found < least and drawn >= max(min(limit, 1_000_000), count):
+    # A stream for each parameter, so that fits with more parameters or fewer draws share their points.
+    streams, samples, examples = rng.spawn(target.size), list[Sample](), list[Examples]()
+    drawn = in_prior = 0
+
+    def add(values: Array, taught: int) -> Sample:
+        first, kept = target.with_examples(values[:taught])
+        sample = Sample.join([first, target.evaluate(values[taught:])])
+        samples.append(sample[np.isfinite(sample.log_likelihood)])
+        examples.append(kept)
+        return sample
+
+    while (
+        (found := sum(map(len, samples))) < least
+        or not drawn
+        or (found < effort.allowed and drawn < effort.most_drawn)
+    ):
+        if found < least and drawn >= max(min(4 * effort.most_drawn, 1_000_000), effort.survey):
             raise InputError(
                 f"the likelihood is zero at {f'all but {found}' if found else 'all'} of {drawn:,} draws "
                 "from the prior, so sampling cannot start",
                 remedy="Narrow the priors to the allowed region, or check where the model gives infinity.",
             )
-        if for_training and not drawn:
-            # A stream for each parameter, so that fits with more parameters or fewer draws share their points.
-            unit = np.column_stack([stream.random(count) for stream in rng.spawn(target.size)])
-            values = target.parameters.from_unit(unit)
-            sample, examples = target.with_examples(values[:for_training])
-            sample = Sample.join([sample, target.evaluate(values[for_training:])])
-        else:
-            unit = rng.random((max(count, drawn // 2), target.size))
-            sample = target.evaluate(target.parameters.from_unit(unit))
-        allowed = np.isfinite(sample.log_likelihood)
-        samples.append(sample[allowed])
-        units.append(unit[allowed])
-        drawn += len(unit)
-        in_prior += int(np.isfinite(sample.log_prior).sum())
-    for points in target.likelihood.landmarks(target.parameters):
-        sample = target.evaluate(completed(points, target.parameters, rng))
-        samples.append(sample := sample[np.isfinite(sample.log_likelihood)])
-        pairs = zip(target.parameters.priors.values(), sample.values.T, strict=True)
-        units.append(np.column_stack([prior.to_unit(column) for prior, column in pairs]))
-    return Survey(Sample.join(samples), np.vstack(units), in_prior, examples)
+        unit = np.column_stack([stream.random(max(effort.survey, least, drawn // 2)) for stream in streams])
+        sample = add(target.parameters.from_unit(unit), 0 if drawn else effort.examples)
+        drawn, in_prior = drawn + len(unit), in_prior + int(np.isfinite(sample.log_prior).sum())
+    add(known, effort.examples)
+    return Survey(Sample.join(samples), in_prior, guess, Examples.join(examples))
 
 
 def completed(points: Points, parameters: Parameters, rng: np.random.Generator) -> Array:
-    """The points as a matrix, in which a parameter that they lack is drawn from its prior."""
+    """The points as a matrix. A value that they lack, or that lies outside its prior, is drawn from that."""
     known = [name for name in parameters.names if name in points]
-    if not known:
-        return np.empty((0, len(parameters.names)))
-    given = as_matrix(points, known)
-    values = parameters.draw(len(given), rng)
-    values[:, positions(known, parameters.names)] = given
+    values = (
+        parameters.draw(point_count(points) if known else 0, rng)
+        if len(known) < len(parameters.names)
+        else as_matrix(points, known).copy()
+    )
+    for name, column in zip(known, positions(known, parameters.names), strict=True):
+        prior, given = parameters.priors[name], np.asarray(points[name])
+        values[:, column], outside = given, (given <= prior.bounds[0]) | (given >= prior.bounds[1])
+        values[outside, column] = prior.from_unit(rng.random(outside.sum()))
     return values
 
 
@@ -110,16 +106,20 @@ class _Peak(NamedTuple):
         return np.asarray((np.linalg.solve(self.factor, (latent - self.latent).T) ** 2).sum(axis=0))
 
 
-def find_peaks(target: Target, start: Survey, climbers: int, probes: int) -> Peaks:
-    """Climb from the leaders of separate basins, then from the draws that no peak so far accounts for.
+def find_peaks(target: Target, start: Survey, climbers: int, probes: int, tops: Array) -> Peaks:
+    """Climb from the `tops` and the leaders of separate basins, then from the draws that no peak so far accounts for.
 
     Finding the latter takes up to `probes` evaluations; without any, there is one round of `climbers`. Otherwise
     rounds go on while some peak that matters has seldom been reached, since others like it may have been missed.
     """
-    coordinates, sample = Reparametrisation.unbounded(target.parameters), start.sample
-    coordinates = replace(coordinates, step=difference_step(target, coordinates, sample))
-    leaders = _basin_leaders(start.unit, sample.log_likelihood, _MOST_CLIMBS)
-    rows, leaders, persistent = leaders[:climbers], leaders[climbers:], probes > 0
+    coordinates, given = Reparametrisation.unbounded(target.parameters), target.evaluate(tops)
+    given = given[np.isfinite(given.log_likelihood)]
+    sample, leaders = Sample.join([given, start.sample]), np.empty(0, dtype=int)
+    if climbers:
+        leaders = len(given) + _basin_leaders(target.parameters, start.sample, _MOST_CLIMBS)
+    rows, leaders, persistent = np.r_[: len(given), leaders[:climbers]], leaders[climbers:], probes > 0
+    if len(rows):
+        coordinates = replace(coordinates, step=difference_step(target, coordinates, sample))
     peaks: list[_Peak] = []
     oddness, probed, ends = np.full(len(sample), np.inf), 0, np.empty((0, target.size))
     while len(rows):
@@ -139,10 +139,25 @@ def find_peaks(target: Target, start: Survey, climbers: int, probes: int) -> Pea
         if unsure:
             rows, leaders = np.union1d(rows, leaders[:climbers]), leaders[climbers:]
 
-    least = log_sum_exp(np.array([peak.log_mass for peak in peaks])) + 2 * NEGLIGIBLE
-    tops, means, factors, masses = zip(*(peak for peak in peaks if peak.log_mass >= least), strict=True)
-    normals = NormalMixture(coordinates, normalised(np.array(masses)), np.array(means), np.array(factors))
-    return Peaks(Sample.join(tops), normals, np.array(masses), start.drawn)
+    masses, size = np.array([peak.log_mass for peak in peaks]), target.size
+    kept = masses >= np.logaddexp.reduce(masses) + 2 * NEGLIGIBLE
+    means, factors = (
+        np.reshape([peak.latent for peak in peaks], (-1, size)),
+        np.reshape([peak.factor for peak in peaks], (-1, size, size)),
+    )
+    normals = NormalMixture(masses, means, factors).take(
+        kept, np.exp(masses[kept] - masses.max(initial=-np.inf))
+    )
+    found_tops = Sample.join([sample[:0], *(peak.top for peak in peaks)])[kept]
+    return Peaks(
+        target.parameters.names,
+        coordinates,
+        found_tops,
+        normals,
+        masses[kept],
+        coordinates.from_latent(ends),
+        start.drawn,
+    )
 
 
 def _rare(peaks: list[_Peak], ends: Array) -> bool:
@@ -185,10 +200,11 @@ def _oddness(target: Target, coordinates: Reparametrisation, points: Sample, top
     return np.asarray(np.abs(rise / (step * (2 - step)) - whole) / (np.abs(whole) + 1))
 
 
-def _basin_leaders(unit: Array, heights: Array, count: int) -> Indices:
+def _basin_leaders(parameters: Parameters, sample: Sample, count: int) -> Indices:
     """The points furthest from any higher point (Preuss's nearest-better rule), which lead separate basins."""
-    order = np.argsort(-heights, kind="stable")[:4096]
-    points = unit[order].astype(np.float32)
+    order = np.argsort(-sample.log_likelihood, kind="stable")[:4096]
+    pairs = zip(parameters.priors.values(), sample.values[order].T, strict=True)
+    points = np.column_stack([prior.to_unit(column) for prior, column in pairs]).astype(np.float32)
     squares = (points**2).sum(axis=1)
     gaps = np.empty(len(points))
     for start in range(0, len(points), 128):

@@ -141,13 +141,12 @@ def fit_regression(
     unbounded: Reparametrisation,
     examples: Examples,
     before: Regression | None,
-    steps: int,
+    thorough: bool,
     rng: np.random.Generator,
-    seek_residuals: bool = False,
 ) -> Regression:
-    """Weighted least squares, with `steps` of L-BFGS on the hinges. They start from those of the fit `before`.
+    """Weighted least squares, with some steps of L-BFGS on the hinges. They start from those of the fit `before`.
 
-    With `seek_residuals`, c is first fitted as a sum of squares, which takes seconds and saves many examples.
+    If it is `thorough`, c is first fitted as a sum of squares, which takes seconds and saves many examples.
     """
     size = len(unbounded.width)
     coordinates = unbounded.with_warped(np.zeros(size, dtype=bool))
@@ -174,10 +173,10 @@ def fit_regression(
         own = before.hinges.shape[1] - (start.hinges.shape[1] if start else 0)
         kept = mapping @ before.hinges[:, : min(count, own)]
         hinges[:, : kept.shape[1]] = kept
-    if seek_residuals and np.ptp(outputs[:, 0]) > _CONSTANT:
+    if thorough and np.ptp(outputs[:, 0]) > _CONSTANT:
         hidden = fit_squares(inputs, outputs[:, 0], weights / weights.max(), start, rng)
         outputs[:, 0] -= hidden.values(inputs)
-    hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, steps)
+    hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, 30 if thorough else 8)
     if hidden:
         hinges, coefficients = _joined(hinges, coefficients, hidden)
         outputs[:, 0] += hidden.outputs(inputs)[:, 0]
@@ -286,8 +285,8 @@ def _least_squares(
         along *= (root * errors) @ own.T
         return np.log(loss), 2 * (inputs.T @ along).ravel() / loss, np.vstack([plain - shared @ own, own])
 
-    flat = hinges.ravel()
-    if steps:
-        options = {"maxfun": steps, "maxiter": steps}
-        flat = optimize.minimize(lambda x: solve(x)[:2], flat, jac=True, method="L-BFGS-B", options=options).x
+    options = {"maxfun": steps, "maxiter": steps}
+    flat = optimize.minimize(
+        lambda x: solve(x)[:2], hinges.ravel(), jac=True, method="L-BFGS-B", options=options
+    ).x
     return flat.reshape(hinges.shape), solve(flat)[2]

@@ -1,0 +1,270 @@
+"""Importance sampling from any source of proposals: try the source, fit it again while that pays, then weight its draws."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from calib.core.arrays import Array, Indices
+from calib.core.posterior import Evidence
+from calib.inference.diagnostics import PARETO_LIMIT, normalised, pareto_smooth, weights_ess
+from calib.inference.evidence import from_weights
+from calib.inference.sampling.proposals.mixtures import Proposal, resample
+from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Stage, as_runs
+from calib.inference.sampling.settings import MOST_DRAWS, RUNS, SamplerSettings
+from calib.inference.sampling.target import Sample, Target
+
+_GOOD, _POOR = 0.7, 0.15
+"""Efficiencies, in effective draws for each evaluation: no source can do much better than the first, given its
+defensive part, and one below the second has not yet learnt the shape."""
+_PAYS = 2
+"""Another fit must save this many times the evaluations of the round that tries it."""
+_HEAVIEST, _NEGLIGIBLE = 4.0, 0.5
+"""Two weights of one draw, in requested effective draws: above the first its copies could pass for a mode, and below
+the second it cannot move a mean."""
+_ORDINARY, _OUTSTANDING = 3, 20
+"""Two weights over the mean weight. Up to the first they are even, whatever the shape of their tail. Above the
+second a draw marks a region that the source neglects."""
+_SD_ERROR = 1.1
+"""The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
+_PLAIN_ESS = 2000
+"""Beyond this request, the limits on a weight stay as they are."""
+_BATCHES_A_ROUND = 10
+
+
+class Source(ABC):
+    """A source of proposals. Between two fits it is frozen, so the weights of its draws are exact."""
+
+    name: ClassVar[str]
+    most_fits: ClassVar[int]
+    most_attempts: ClassVar[int]
+    """How often it may be fitted, and how often its final draws may be thrown away."""
+    hopeless: ClassVar[float]
+    """The efficiency below which another method is quicker."""
+    growth: ClassVar[float] = 1.0
+    """The factor by which each trial is larger than the last."""
+
+    @abstractmethod
+    def weighted(
+        self, job: Job, done: int, count: int, rng: np.random.Generator
+    ) -> tuple["Source", Sample, Array]:
+        """The next `count` draws of each run, after the first `done`, with the exact likelihood and their log weights."""
+
+    @abstractmethod
+    def refitted(
+        self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
+    ) -> "Source":
+        """The source after learning from these draws. It is `surprised` if a trial had approved it."""
+
+    @abstractmethod
+    def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
+        """The best equally weighted points that there are, though the weights cannot be trusted."""
+
+    def prepared(self, job: Job, ess: float | None, rng: np.random.Generator) -> "Source":
+        """The source, ready for a trial or for draws worth `ess`. Only if it is the same do its draws so far count."""
+        return self
+
+    def order(self, count: int) -> Indices:
+        """The order of a run's first draws in which the correlated ones stand side by side."""
+        return np.arange(count)
+
+    @property
+    def capacity(self) -> float:
+        """The most draws that it has for a run."""
+        return math.inf
+
+    @property
+    def normaliser(self) -> Evidence:
+        """The integral of the density that the weights divide by."""
+        return Evidence(0.0, 0.0)
+
+    @property
+    def doubt(self) -> str:
+        """A reason to fit it again, which its weights do not show."""
+        return ""
+
+    @property
+    def fault(self) -> str:
+        """A reason not to accept its draws."""
+        return ""
+
+    def guide(self, job: Job) -> Target | None:
+        return None
+
+    def extended(self, job: Job, cover: Proposal, rng: np.random.Generator) -> "Source":
+        """The source after learning of a tail that its draws got wrong."""
+        return self
+
+
+@dataclass(frozen=True)
+class Weighting(Stage):
+    source: Source
+    draws: Sample
+    """(runs, draws), from the source as it now is."""
+    log_weights: Array
+    efficiencies: tuple[float, ...] = ()
+    """Of each trial so far."""
+    attempts: int = 1
+    planned: int = 0
+    """How many draws of each run to judge; zero until a trial has approved the source."""
+
+    @classmethod
+    def start(
+        cls, job: Job, source: Source, efficiencies: tuple[float, ...] = (), attempts: int = 1
+    ) -> "Weighting":
+        return cls(
+            source,
+            Sample(np.empty((RUNS, 0, job.target.size + 2))),
+            np.empty((RUNS, 0)),
+            efficiencies,
+            attempts,
+        )
+
+    @property
+    def out_of_fits(self) -> bool:
+        return len(self.efficiencies) > self.source.most_fits
+
+    def advance(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
+        done, batch = self.log_weights.shape[1], job.effort.batch // RUNS
+        if not self.planned:
+            count = int(batch * min(self.source.growth ** len(self.efficiencies), _BATCHES_A_ROUND))
+            return (
+                replace(self, source=self.source.prepared(job, None, rng))
+                ._drawn(job, count, rng)
+                ._tried(job, rng)
+            )
+        if done < self.planned:
+            return self._drawn(job, min(self.planned - done, _BATCHES_A_ROUND * batch), rng)
+        return self._judged(job, rng)
+
+    def _drawn(self, job: Job, count: int, rng: np.random.Generator) -> "Weighting":
+        source, draws, logs = self.source.weighted(job, self.log_weights.shape[1], count, rng)
+        return replace(
+            self,
+            source=source,
+            draws=Sample.join([self.draws, draws], 1),
+            log_weights=np.hstack([self.log_weights, logs]),
+        )
+
+    def _tried(self, job: Job, rng: np.random.Generator) -> Stage:
+        """After a trial: fit the source again, give it up, or plan its draws."""
+        efficiency, ess = weights_ess(self.log_weights) / self.log_weights.size, job.settings.ess
+        stage, usable = (
+            replace(self, efficiencies=(*self.efficiencies, efficiency)),
+            max(efficiency, self.source.hopeless),
+        )
+        planned = max(
+            min(job.effort.surplus * ess / usable, MOST_DRAWS),
+            min(job.effort.surplus, 1.5) * ess / usable,
+            200,
+        )
+        # The next fit is expected to change the efficiency by as much as the last two did.
+        change = abs(math.log(usable / (np.mean(self.efficiencies[-2:]) + 1e-9))) if self.efficiencies else 1
+        pays = efficiency < _GOOD and planned * min(1 - efficiency, change) > _PAYS * self.log_weights.size
+        if (efficiency < _POOR or pays or self.source.doubt) and not stage.out_of_fits:
+            return stage._refitted(job, rng)
+        if efficiency < self.source.hopeless or self.source.doubt:
+            return stage._abandoned(rng)
+        source = self.source.prepared(job, planned * efficiency, rng)
+        stage = (
+            stage
+            if source is self.source
+            else Weighting.start(job, source, stage.efficiencies, self.attempts)
+        )
+        return replace(stage, planned=int(min(planned / RUNS, source.capacity)))
+
+    def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
+        """After the planned draws: accept them, add more, or throw them away."""
+        settings, outcome, weights = (
+            job.settings,
+            self._outcome(job.settings, rng),
+            normalised(self.log_weights.ravel()),
+        )
+        heaviness = weights.max() * min(settings.ess, _PLAIN_ESS) / _HEAVIEST
+        if outcome.problem or (
+            heaviness > 1 and weights.max() * len(weights) > _OUTSTANDING and not self.out_of_fits
+        ):
+            return self._again(job, rng)
+        # A heavy tail needs more draws for its sd than the ESS asks for.
+        unsettled = job.effort.tails and len(weights) < MOST_DRAWS
+        lack = max(heaviness, unsettled and _sd_variance(self.draws, weights) * settings.ess / _SD_ERROR**2)
+        if outcome.satisfies(settings) and lack <= 1:
+            return outcome
+        if (done := self.log_weights.shape[1]) >= self.source.capacity:
+            return self._again(job, rng)
+        growth = np.clip(1.05 * max(lack, outcome.shortage(settings)), 1.1, 2)
+        return replace(self, planned=int(min(growth * done + 1, self.source.capacity)))
+
+    def _again(self, job: Job, rng: np.random.Generator, cause: str = "") -> Stage:
+        if self.out_of_fits or self.attempts == self.source.most_attempts:
+            return self._abandoned(rng, cause)
+        return replace(self, attempts=self.attempts + 1)._refitted(job, rng)
+
+    def _refitted(self, job: Job, rng: np.random.Generator) -> "Weighting":
+        source = self.source.refitted(
+            job, self.draws.reshape(-1), self.log_weights.ravel(), bool(self.planned), rng
+        )
+        return Weighting.start(job, source, self.efficiencies, self.attempts)
+
+    def _abandoned(self, rng: np.random.Generator, cause: str = "") -> Abandoned:
+        cause = cause or self.source.fault or self._heavy_tail(0.0) or "the weights stayed too uneven"
+        return Abandoned(self.picture(rng), cause)
+
+    def picture(self, rng: np.random.Generator) -> Sample:
+        return self.source.picture(self.draws.reshape(-1), self.log_weights.ravel(), rng)
+
+    def _heavy_tail(self, negligible: float) -> str:
+        logs = self.log_weights.ravel()
+        if not np.isfinite(logs).any() or normalised(logs).max() <= max(negligible, _ORDINARY / len(logs)):
+            return ""
+        shape = pareto_smooth(logs)[1]
+        return "" if shape <= PARETO_LIMIT else f"the weights have a heavy tail (Pareto k {shape:.2f})"
+
+    def _outcome(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
+        name, order = self.source.name, self.source.order(self.log_weights.shape[1])
+        if not np.isfinite(self.log_weights).any(axis=1).all():
+            return replace(
+                Draws.measure(name, as_runs(self.picture(rng)), markov=False),
+                problem="the proposal was still being fitted",
+            )
+        draws, logs, flat = self.draws[:, order], self.log_weights[:, order], self.log_weights.ravel()
+        ess, evidence, normaliser = weights_ess(flat), from_weights(flat), self.source.normaliser
+        each = int(max(min(settings.most_draws, 4 * ess) // RUNS, 25))
+        # Unsmoothed weights: smoothing would hide a single draw that has found a missing mode.
+        chains = [draws.table[run, resample(normalised(logs[run]), each, rng)] for run in range(RUNS)]
+        return replace(
+            Draws.measure(name, Sample(np.array(chains)), markov=False),
+            account=f"{len(flat):,} weighted draws, worth {ess:,.0f}, with Pareto k {pareto_smooth(flat)[1]:.2f} "
+            f"and at most {100 * normalised(flat).max():.2g}% of the weight on one",
+            problem=self._heavy_tail(_NEGLIGIBLE / max(settings.ess, 200)) or self.source.fault,
+            log_evidence=normaliser.log + evidence.log,
+            evidence_error=math.hypot(normaliser.error, evidence.error),
+        )
+
+    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
+        outcome = self._outcome(settings, rng)
+        return replace(outcome, problem=outcome.problem or "the draws were still being weighted")
+
+    def guide(self, job: Job) -> Target | None:
+        return self.source.guide(job)
+
+    def extend_proposal(self, job: Job, draws: Draws, cover: Proposal, rng: np.random.Generator) -> Stage:
+        return replace(self, source=self.source.extended(job, cover, rng))._again(
+            job, rng, "the draws missed a tail"
+        )
+
+    def progress(self) -> float:
+        return (
+            0.5 + 0.45 * self.log_weights.shape[1] / self.planned
+            if self.planned
+            else 0.5 - 0.2 * 0.7 ** len(self.efficiencies)
+        )
+
+
+def _sd_variance(draws: Sample, weights: Array) -> float:
+    """The largest squared relative error of a parameter's sd."""
+    values, weights = draws.reshape(-1).values[weights > 0], weights[weights > 0]
+    squares = (values - weights @ values) ** 2
+    return float(np.max(weights**2 @ (squares / (weights @ squares) - 1) ** 2)) / 4

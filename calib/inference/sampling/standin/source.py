@@ -1,0 +1,183 @@
+"""A stand-in as the source of proposals: a cheap fit to the likelihood is sampled, and its draws are weighted exactly."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calib.core.arrays import Array, Indices
+from calib.core.posterior import Evidence
+from calib.inference.sampling.audit.review import with_evidence
+from calib.inference.sampling.effort import Effort
+from calib.inference.sampling.proposals.mixtures import Proposal
+from calib.inference.sampling.samplers.auto import AUTO
+from calib.inference.sampling.samplers.stage import Draws, Job, Sampler, Stage
+from calib.inference.sampling.samplers.weighting import Source, Weighting
+from calib.inference.sampling.search.peaks import Peaks
+from calib.inference.sampling.search.survey import Survey, find_peaks
+from calib.inference.sampling.settings import RUNS, SamplerSettings
+from calib.inference.sampling.standin.regression import Regression, StandIn, fit_regression
+from calib.inference.sampling.standin.shortfall import seek_shortfall
+from calib.inference.sampling.target import Examples, Sample, Target
+
+_WIDE_SHARE = 0.4
+"""The share of the draws that come from the stand-in's defensive part."""
+_TRIAL_EVALUATIONS, _POOL_EVALUATIONS = 100, 500
+"""The most evaluations of the stand-in for each effective draw. An early fit is not worth many."""
+_SHORTFALL = 2.0
+"""The largest shortfall of a trusted stand-in. With no more than this, it has no heavy weights in store."""
+_MOST_KEPT = 3000
+"""Of the final draws, so many are kept as examples: those where the stand-in is furthest off."""
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Learnt(Source):
+    name = "importance sampling from a stand-in"
+    most_fits, most_attempts, hopeless = 16, 3, 0.1
+
+    examples: Examples
+    fresh: Examples
+    """Those that no fit has seen yet."""
+    surveyed: Array
+    guess: Array
+    """The last draws, from which the next are started."""
+    peaks: Peaks
+    regression: Regression | None = None
+    knee: float = -np.inf
+    pool: Draws | None = None
+    """The stand-in's own draws; None until it has been fitted to all examples."""
+    tails: tuple[Proposal, ...] = ()
+    """Covers of the tails that earlier attempts got wrong."""
+    shortfall: float = 0.0
+
+    def guide(self, job: Job) -> Target:
+        assert self.regression
+        stand_in = StandIn(job.target.parameters.names, self.regression, self.knee)
+        return Target(job.target.parameters, stand_in, batch=1024)
+
+    def prepared(self, job: Job, ess: float | None, rng: np.random.Generator) -> Source:
+        if ess is None:
+            return self._fitted(job, rng)._sampled(job, job.effort.batch, _TRIAL_EVALUATIONS, rng)
+        assert self.pool
+        if self.pool.ess.min() >= job.effort.pool * ess and not (self.pool.problem or job.effort.tails):
+            return self
+        return self._sampled(job, job.effort.pool * ess, _POOL_EVALUATIONS, rng)
+
+    def _fitted(self, job: Job, rng: np.random.Generator) -> "Learnt":
+        examples = Examples.join([self.examples, self.fresh])
+        regression = fit_regression(job.coordinates, examples, self.regression, job.effort.thorough_fits, rng)
+        source = replace(
+            self, examples=examples, fresh=examples[:0], regression=regression, knee=-np.inf, pool=None
+        )
+        if len(self.peaks.tops):
+            return source
+        cheap = source.guide(job)
+        return replace(source, peaks=find_peaks(cheap, source._survey(cheap), 12, 0, self.guess[:1]))
+
+    def _survey(self, cheap: Target) -> Survey:
+        sample = cheap.evaluate(self.surveyed)
+        return Survey(sample, len(sample), self.guess)
+
+    def _sampled(self, job: Job, ess: float, evaluations: int, rng: np.random.Generator) -> "Learnt":
+        """The source with a pool of draws that are worth `ess`."""
+        assert self.regression
+        guess = self.guess if len(self.guess) else self.peaks.draw(2000, rng)
+        final = evaluations == _POOL_EVALUATIONS
+        source = replace(
+            self, knee=StandIn(self.peaks.names, self.regression).defending(guess, _WIDE_SHARE).knee
+        )
+        settings = SamplerSettings(
+            ess=int(np.clip(ess, 50, 1_000_000)),
+            r_hat=job.settings.r_hat if final else 1.1,
+            max_evaluations=int(evaluations * max(ess, 1000)),
+            walkers=job.settings.walkers or 4 * job.effort.walkers,
+        )
+        target = source.guide(job)
+        cheap = Job(
+            target, settings, replace(Effort.of(target, settings), surplus=1.2), self.peaks, self.tails
+        )
+        pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
+        while isinstance(pool, Stage):
+            pool = pool.advance(cheap, rng) if cheap.evaluations_left > 0 else pool.so_far(settings, rng)
+        if final and job.effort.tails and not pool.problem:
+            pool = with_evidence(cheap, pool, rng)
+        # Any first part of the pool is then spread evenly along the runs.
+        spread = replace(pool, chains=pool.chains[:, _spread(pool.chains.table.shape[1])])
+        draws = pool.chains.reshape(-1).values
+        return replace(source, pool=spread, guess=draws[:: 1 + len(draws) // 4000])
+
+    def weighted(
+        self, job: Job, done: int, count: int, rng: np.random.Generator
+    ) -> tuple[Source, Sample, Array]:
+        assert self.pool
+        offered = self.pool.chains[:, done : done + count].reshape(-1)
+        values, copies = np.unique(offered.values, axis=0, return_inverse=True)
+        exact, examples = job.target.with_examples(values)
+        source = self
+        if not len(self.fresh.sample) and job.effort.shortfall_calls:
+            examples, shortfall = seek_shortfall(
+                job.target, self.guide(job), examples, job.effort.shortfall_calls, rng
+            )
+            source = replace(self, shortfall=shortfall)
+        fresh = Examples.join([self.fresh, examples])
+        if len(fresh.sample) > _MOST_KEPT:
+            errors = (
+                fresh.sample.log_likelihood - self.guide(job).evaluate(fresh.sample.values).log_likelihood
+            )
+            fresh = fresh[np.argsort(-np.abs(errors + np.maximum(errors, 0)), kind="stable")[:_MOST_KEPT]]
+        logs = exact.log_likelihood[copies] - offered.log_likelihood
+        return replace(source, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
+
+    def refitted(
+        self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
+    ) -> Source:
+        return replace(self, pool=None)
+
+    def extended(self, job: Job, cover: Proposal, rng: np.random.Generator) -> Source:
+        examples = job.target.with_examples(cover.draw(job.effort.batch, rng))[1]
+        return replace(self, fresh=Examples.join([self.fresh, examples]), tails=(cover, *self.tails))
+
+    def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
+        sample = Sample.join([self.examples.sample, self.fresh.sample])
+        return sample[np.sort(np.argsort(-sample.log_density())[:400])]
+
+    def order(self, count: int) -> Indices:
+        return np.argsort(_spread(int(self.capacity))[:count])
+
+    @property
+    def capacity(self) -> float:
+        return self.pool.chains.table.shape[1] if self.pool else 0
+
+    @property
+    def normaliser(self) -> Evidence:
+        assert self.pool
+        return Evidence(self.pool.log_evidence, self.pool.evidence_error)
+
+    @property
+    def fault(self) -> str:
+        return "the stand-in could not be sampled" if self.pool and self.pool.problem else self.doubt
+
+    @property
+    def doubt(self) -> str:
+        return "the stand-in stayed too low in places" if self.shortfall > _SHORTFALL else ""
+
+
+def _spread(count: int) -> Indices:
+    return np.argsort(np.arange(count) * _GOLDEN % 1)
+
+
+def _start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
+    """The first examples are the survey's, some of the guess, and draws about the peaks."""
+    assert survey.examples
+    batch, peaks = job.effort.batch, job.peaks
+    points = [
+        survey.guess[: 2 * batch],
+        *((peaks.tops.values, peaks.draw(batch, rng)) if len(peaks.tops) else ()),
+    ]
+    fresh = job.target.with_examples(np.vstack(points))[1]
+    return Weighting.start(
+        job, Learnt(survey.examples, fresh, survey.sample.values[-4000:], survey.guess, peaks)
+    )
+
+
+STAND_IN = Sampler(_start)
