@@ -49,9 +49,8 @@ class PressureModel:
 
         def pullback(by: Cotangent) -> dict[str, Array]:
             # The pressure is linear in the three coefficients, and proportional to rho0.
-            by_coefficients = rho0 * (
-                pressure_curve(self.data.x, *np.eye(3)[..., None], np.ones(1)) @ by.mean.T
-            )
+            K0, J0, Z0 = np.eye(3)[..., None]
+            by_coefficients = pressure_curve(self.data.x, K0, J0, Z0, np.ones(1)) @ by.mean.T * rho0
             return dict(
                 zip(PARAMETERS, [*by_coefficients, np.vecdot(by.mean, prediction.mean) / rho0], strict=True)
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from calib.core.arrays import Array, Points, as_matrix, as_points, point_count, positions
+from calib.core.arrays import Array, Points, as_matrix, as_points, point_count
 from calib.core.errors import InputError, did_you_mean, located
 from calib.core.files import content_hash
 from calib.core.prediction import ForwardModel, Prediction
@@ -130,8 +130,8 @@ class BoundFunction:
     def may_fail(self) -> bool:
         return isinstance(self.function, Pointwise)
 
-    def columns(self, points: Points, outputs: Mapping[str, Array] = _NONE) -> dict[str, Array]:
-        """Call a function that returns a mapping from names to arrays."""
+    def table(self, points: Points, outputs: Mapping[str, Array] = _NONE) -> tuple[tuple[str, ...], Array]:
+        """Call a function that returns a mapping from names to arrays. Returns the names, and a row for each."""
         answer, count = self.call(points, outputs)
         if not hasattr(answer, "items"):
             raise InputError(
@@ -139,9 +139,19 @@ class BoundFunction:
                 file=self.origin,
                 remedy='Return a dictionary such as {"name": values}.',
             )
-        columns = {str(name): self.column(values, count, repr(name)) for name, values in answer.items()}
+        names, values = [str(name) for name, _ in answer.items()], [values for _, values in answer.items()]
+        # Thousands of outputs are checked together, and one by one only if they are not all plain.
+        if self.may_fail or not all(
+            type(each) is np.ndarray and each.shape == (count,) and each.dtype == float for each in values
+        ):
+            values = [self.column(each, count, repr(name)) for name, each in zip(names, values, strict=True)]
+        table = np.array(values, dtype=float).reshape(len(names), count)
         # An output without a value is infinite from here on, which rules its point out wherever it is fitted.
-        return {name: np.where(np.isnan(values), np.inf, values) for name, values in columns.items()}
+        table[np.isnan(table)] = np.inf
+        return tuple(names), table
+
+    def columns(self, points: Points, outputs: Mapping[str, Array] = _NONE) -> dict[str, Array]:
+        return dict(zip(*self.table(points, outputs), strict=True))
 
     def require_batching(self, probe: Mapping[str, Array], outputs: Mapping[str, Array] = _NONE) -> None:
         """Refuse a function whose answer at one point depends on the others, as after a sum with no axis."""
@@ -200,10 +210,9 @@ class FunctionModel:
         return self.function.fingerprint
 
     def predict(self, points: Points) -> Prediction:
-        columns = self.function.columns(points)
+        names, table = self.function.table(points)
         with located(self.function.origin):
-            order = positions(self.observables, list(columns))
-        return Prediction(self.observables, np.column_stack(list(columns.values()))[:, order])
+            return Prediction(names, table.T).select(self.observables)
 
 
 def as_model(given: Callable[..., Any] | ForwardModel, probe: Mapping[str, Array]) -> ForwardModel:

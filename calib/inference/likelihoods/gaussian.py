@@ -232,7 +232,7 @@ class GaussianLikelihood(DataLikelihood):
     def _residuals(self, prediction: Prediction, points: Points) -> tuple[Array, Mask]:
         """Data minus model, and the points whose prediction is neither missing nor so vast as to rule them out."""
         residuals = self._values - prediction.mean
-        possible = np.asarray((np.abs(residuals) < 1e100).all(axis=1))
+        possible = np.asarray(np.einsum("pi,pi->p", residuals, residuals) < 1e200)
         residuals[~possible] = 0
         return residuals, possible
 

@@ -119,6 +119,14 @@ class LowRank:
         return float(self.whitening.size + rank**3 / 3 + size * rank * (2 if self.stretch is None else rank))
 
     def whiten(self, residuals: Array, model: ModelCovariance, excess: Array) -> Whitened:
+        if not self.basis.size:
+            # An exact model: with thousands of measurements, each pass over them counts.
+            white, volume = self._times(residuals, transposed=True), 0.0
+            if self.stretch is not None:
+                variances = 1 + excess * self.stretch
+                white /= np.sqrt(variances)
+                volume = np.log(variances).sum(axis=1)
+            return Whitened(self.constant - 0.5 * (volume + np.einsum("pi,pi->p", white, white)), white)
         reduced = self._reduce(residuals, model, excess)
         return Whitened(reduced.log_density, reduced.whitened)
 

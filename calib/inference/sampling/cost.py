@@ -16,7 +16,7 @@ _MANY_PARAMETERS = 20
 without any."""
 _COSTLY = 5e5
 """The multiplications at each point beyond which a likelihood is costly. A stand-in takes a tenth of that."""
-_A_MEASUREMENT = 1000
+_A_MEASUREMENT = 500
 """The multiplications in a matrix product that take as long as one prediction takes to make and to compare."""
 
 

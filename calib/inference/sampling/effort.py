@@ -17,7 +17,7 @@ _FOR_FUNCTIONS, _GROWTH, _MOST_GROWTH = 2.5, 3, 25
 the first factor, and by the second for each further parameter, up to the third."""
 _SURVEY_SHARE = 0.05
 """The survey's largest share of `max_evaluations`, by which a study says that its likelihood is not cheap."""
-_SURVEY_WORK = 5e10
+_SURVEY_WORK = 1e11
 """The most multiplications that a survey may take, and as many for its probes: a second or two."""
 
 
@@ -113,12 +113,12 @@ class Effort:
             most_drawn=settings.max_evaluations // 4,
             climbers=climbers,
             probes=probes,
-            examples=stand_in * max(4 * batch, _SHORT_SURVEY),
+            examples=stand_in * max(2 * batch, _SHORT_SURVEY),
             particles=particles,
             most_particles=particles if rough else 8000,
             walkers=8 if rough else 16,
             batch=batch if stand_in else int(max(np.clip(settings.ess, 600, 2000), particles / 2)),
-            surplus=1.1 if sparing else (3 if rough else 5) if costly or is_costly(target, False) else 20,
+            surplus=1.1 if sparing else (2 if rough else 5) if costly or is_costly(target, False) else 20,
             pool=6 if sparing and not rough else 1.5,
             thorough_fits=sparing and not rough,
             shortfall_calls=0 if smooth or rough else batch,

@@ -116,7 +116,7 @@ def fit_mixture(
     """A mixture with as many components as pay, by Akaike's criterion, for points worth `effective` independent ones."""
     size, weights = values.shape[1], np.full(len(values), 1 / len(values)) if weights is None else weights
     each = (size + 1) * (size + 2) // 2
-    if len(values) > (limit := max(6000, 100 * each)):
+    if len(values) > (limit := max(6000, 50 * each)):
         rows, copies = np.unique(resample(weights, limit, rng), return_counts=True)
         values, weights = values[rows], copies / limit
     kept = weights > 1e-6 / len(weights)

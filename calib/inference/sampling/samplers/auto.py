@@ -97,6 +97,9 @@ class Automatic(Stage):
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         return self.stage.so_far(settings, rng)
 
+    def worth(self) -> float:
+        return self.stage.worth()
+
     def progress(self) -> float:
         return self.stage.progress()
 

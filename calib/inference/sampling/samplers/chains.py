@@ -179,6 +179,9 @@ class Chains(Stage):
             problem=problem,
         )
 
+    def worth(self) -> float:
+        return self.kept.log_likelihood.size * self.stride * 5 / self.kernel.pace.autocorrelation_times
+
     def progress(self) -> float:
         return 0.3 if self.warming else 0.3 + 0.7 * self.steps / self.due
 

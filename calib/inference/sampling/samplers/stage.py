@@ -116,6 +116,10 @@ class Stage(ABC):
     def progress(self) -> float:
         """A rough share of the work that is done."""
 
+    def worth(self) -> float:
+        """Roughly, the independent draws that it has so far, whether or not they have converged."""
+        return 0.0
+
     def extended(self, job: Job) -> Job:
         """The job with the covers of tails that this stage has gathered."""
         return job

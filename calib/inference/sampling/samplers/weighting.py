@@ -255,6 +255,9 @@ class Weighting(Stage):
             job, rng, "the draws missed a tail"
         )
 
+    def worth(self) -> float:
+        return weights_ess(self.log_weights) if self.log_weights.size else 0.0
+
     def progress(self) -> float:
         return (
             0.5 + 0.45 * self.log_weights.shape[1] / self.planned

@@ -22,7 +22,7 @@ _WIDEST_UP_TO = 17
 _RESIDUALS_A_PARAMETER, _FEWEST_RESIDUALS = 3, 32
 """How many principal components of the residuals are fitted: for each parameter, and at least. What the
 others add to the sum of squares is fitted with c."""
-_MOST_HINGES, _EXAMPLES_A_HINGE = 200, 16
+_MOST_HINGES, _HINGES_A_PARAMETER, _EXAMPLES_A_HINGE = 200, 12, 16
 _FALL, _VAST, _CONSTANT = 2.0, 1e7, 0.1
 _WALL_RIDGE, _WALL_MARGIN = 0.3, 3.0
 _RIDGE, _RIDGE_OF_POLYNOMIAL = 1e-5, 1e-9
@@ -164,7 +164,9 @@ def fit_regression(
     top = float(sample.log_likelihood.max())
     outputs = np.column_stack([sample.log_likelihood - top + 0.5 * (residuals**2).sum(axis=1), residuals])
 
-    count = int(np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, _MOST_HINGES))
+    count = int(
+        np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, min(_MOST_HINGES, _HINGES_A_PARAMETER * size))
+    )
     hinges = rng.standard_normal((size + 1, count)) / np.sqrt(np.r_[1, np.full(size, size)])[:, None]
     hidden, start = None, None
     if before is not None:

@@ -21,8 +21,8 @@ from calib.inference.sampling.target import Examples, Sample, Target
 
 _WIDE_SHARE = 0.4
 """The share of the draws that come from the stand-in's defensive part."""
-_TRIAL_EVALUATIONS, _POOL_EVALUATIONS = 100, 500
-"""The most evaluations of the stand-in for each effective draw. An early fit is not worth many."""
+_POOL_EVALUATIONS = 500
+"""The most evaluations of the stand-in for each effective draw. A trial gets a tenth of that."""
 _SHORTFALL = 2.0
 """The largest shortfall of a trusted stand-in. With no more than this, it has no heavy weights in store."""
 _MOST_KEPT = 3000
@@ -56,12 +56,7 @@ class Learnt(Source):
         return Target(job.target.parameters, stand_in, batch=1024)
 
     def prepared(self, job: Job, ess: float | None, rng: np.random.Generator) -> Source:
-        if ess is None:
-            return self._fitted(job, rng)._sampled(job, job.effort.batch, _TRIAL_EVALUATIONS, rng)
-        assert self.pool
-        if self.pool.ess.min() >= job.effort.pool * ess and not (self.pool.problem or job.effort.tails):
-            return self
-        return self._sampled(job, job.effort.pool * ess, _POOL_EVALUATIONS, rng)
+        return (self if ess else self._fitted(job, rng))._sampled(job, ess, rng)
 
     def _fitted(self, job: Job, rng: np.random.Generator) -> "Learnt":
         examples = Examples.join([self.examples, self.fresh])
@@ -78,19 +73,20 @@ class Learnt(Source):
         sample = cheap.evaluate(self.surveyed)
         return Survey(sample, len(sample), self.guess)
 
-    def _sampled(self, job: Job, ess: float, evaluations: int, rng: np.random.Generator) -> "Learnt":
-        """The source with a pool of draws that are worth `ess`."""
+    def _sampled(self, job: Job, wanted: float | None, rng: np.random.Generator) -> "Learnt":
+        """The source with a pool from which draws worth `wanted` can be taken. That of a trial need not converge."""
         assert self.regression
-        guess = self.guess if len(self.guess) else self.peaks.draw(2000, rng)
-        final = evaluations == _POOL_EVALUATIONS
-        source = replace(
-            self, knee=StandIn(self.peaks.names, self.regression).defending(guess, _WIDE_SHARE).knee
+        guess, effort = self.guess if len(self.guess) else self.peaks.draw(2000, rng), job.effort
+        knee = StandIn(self.peaks.names, self.regression).defending(guess, _WIDE_SHARE).knee
+        source, ess = (
+            replace(self, guess=guess, knee=knee),
+            int(np.clip(effort.pool * wanted if wanted else effort.batch, 50, 10**6)),
         )
         settings = SamplerSettings(
-            ess=int(np.clip(ess, 50, 1_000_000)),
-            r_hat=job.settings.r_hat if final else 1.1,
-            max_evaluations=int(evaluations * max(ess, 1000)),
-            walkers=job.settings.walkers or 4 * job.effort.walkers,
+            ess=ess,
+            r_hat=job.settings.r_hat if wanted else 1.1,
+            max_evaluations=_POOL_EVALUATIONS * max(ess, 1000) // (1 if wanted else 10),
+            walkers=job.settings.walkers or 4 * effort.walkers,
         )
         target = source.guide(job)
         cheap = Job(
@@ -98,8 +94,9 @@ class Learnt(Source):
         )
         pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
         while isinstance(pool, Stage):
-            pool = pool.advance(cheap, rng) if cheap.evaluations_left > 0 else pool.so_far(settings, rng)
-        if final and job.effort.tails and not pool.problem:
+            enough = cheap.evaluations_left <= 0 or (not wanted and pool.worth() >= ess)
+            pool = pool.so_far(settings, rng) if enough else pool.advance(cheap, rng)
+        if wanted and effort.tails and not pool.problem:
             pool = with_evidence(cheap, pool, rng)
         # Any first part of the pool is then spread evenly along the runs.
         spread = replace(pool, chains=pool.chains[:, _spread(pool.chains.table.shape[1])])
