@@ -22,7 +22,7 @@ _WIDEST_UP_TO = 17
 _RESIDUALS_A_PARAMETER, _FEWEST_RESIDUALS = 3, 32
 """How many principal components of the residuals are fitted: for each parameter, and at least. What the
 others add to the sum of squares is fitted with c."""
-_MOST_HINGES, _EXAMPLES_A_HINGE = 200, 16
+_MOST_HINGES, _HINGES_A_PARAMETER, _EXAMPLES_A_HINGE = 200, 12, 16
 _FALL, _VAST, _CONSTANT = 2.0, 1e7, 0.1
 _WALL_RIDGE, _WALL_MARGIN = 0.3, 3.0
 _RIDGE, _RIDGE_OF_POLYNOMIAL = 1e-5, 1e-9
@@ -141,13 +141,12 @@ def fit_regression(
     unbounded: Reparametrisation,
     examples: Examples,
     before: Regression | None,
-    steps: int,
+    thorough: bool,
     rng: np.random.Generator,
-    seek_residuals: bool = False,
 ) -> Regression:
-    """Weighted least squares, with `steps` of L-BFGS on the hinges. They start from those of the fit `before`.
+    """Weighted least squares, with some steps of L-BFGS on the hinges. They start from those of the fit `before`.
 
-    With `seek_residuals`, c is first fitted as a sum of squares, which takes seconds and saves many examples.
+    If it is `thorough`, c is first fitted as a sum of squares, which takes seconds and saves many examples.
     """
     size = len(unbounded.width)
     coordinates = unbounded.with_warped(np.zeros(size, dtype=bool))
@@ -165,7 +164,9 @@ def fit_regression(
     top = float(sample.log_likelihood.max())
     outputs = np.column_stack([sample.log_likelihood - top + 0.5 * (residuals**2).sum(axis=1), residuals])
 
-    count = int(np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, _MOST_HINGES))
+    count = int(
+        np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, min(_MOST_HINGES, _HINGES_A_PARAMETER * size))
+    )
     hinges = rng.standard_normal((size + 1, count)) / np.sqrt(np.r_[1, np.full(size, size)])[:, None]
     hidden, start = None, None
     if before is not None:
@@ -174,10 +175,10 @@ def fit_regression(
         own = before.hinges.shape[1] - (start.hinges.shape[1] if start else 0)
         kept = mapping @ before.hinges[:, : min(count, own)]
         hinges[:, : kept.shape[1]] = kept
-    if seek_residuals and np.ptp(outputs[:, 0]) > _CONSTANT:
+    if thorough and np.ptp(outputs[:, 0]) > _CONSTANT:
         hidden = fit_squares(inputs, outputs[:, 0], weights / weights.max(), start, rng)
         outputs[:, 0] -= hidden.values(inputs)
-    hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, steps)
+    hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, 30 if thorough else 8)
     if hidden:
         hinges, coefficients = _joined(hinges, coefficients, hidden)
         outputs[:, 0] += hidden.outputs(inputs)[:, 0]
@@ -286,8 +287,8 @@ def _least_squares(
         along *= (root * errors) @ own.T
         return np.log(loss), 2 * (inputs.T @ along).ravel() / loss, np.vstack([plain - shared @ own, own])
 
-    flat = hinges.ravel()
-    if steps:
-        options = {"maxfun": steps, "maxiter": steps}
-        flat = optimize.minimize(lambda x: solve(x)[:2], flat, jac=True, method="L-BFGS-B", options=options).x
+    options = {"maxfun": steps, "maxiter": steps}
+    flat = optimize.minimize(
+        lambda x: solve(x)[:2], hinges.ravel(), jac=True, method="L-BFGS-B", options=options
+    ).x
     return flat.reshape(hinges.shape), solve(flat)[2]
