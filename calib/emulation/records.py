@@ -47,7 +47,7 @@ _FORMAT: dict[str, tuple[Any, str]] = {
         "basis logged form components kernel weighted sampling? linked? mixed? inputs? columns?",
     ),
     "sampling": (Sampling, "seed chains steps"),
-    "networks": (Networks, "first second last with_variance"),
+    "networks": (Networks, "first second last with_variance rates?"),
     "form": (Form, "shape degree warp products?"),
     "block": (Block, "processes loading spread"),
     "processes": (Processes, "unit form hyper noise weights with_variance"),

@@ -22,6 +22,7 @@ from calib.core.settings import parse
 from calib.emulation.gp.training import Targets
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.networks import sampling as network_sampling
+from calib.emulation.networks.ensemble import straightening
 from calib.emulation.networks.sampling import Sampling, sample_networks
 from calib.emulation.selection import search as selection
 
@@ -127,3 +128,16 @@ def test_networks_pass_the_screen_on_ridges_and_not_on_a_smooth_table(monkeypatc
 def test_settings_of_processes_are_refused_with_pinned_networks():
     with pytest.raises(InputError, match="`kernel` does not apply to network = true"):
         parse(EmulatorSettings, {"network": True, "kernel": "rbf"})
+
+
+def test_a_skewed_input_is_straightened_and_the_gradient_follows():
+    x = np.random.default_rng(0).random((200, 3))
+    assert straightening(x) is None
+    x[:, 1] = np.expm1(3 * x[:, 1]) / np.expm1(3)
+    values, none = np.log1p(19 * x[None, :, 1:2]) - 1.5, np.zeros((1, 200))
+    networks = sample_networks(Targets(x, values, none, none), Sampling(0, 1, 200), Workers(1))[0]
+    assert networks.rates.tolist() == [0, 3, 0]
+    at, step = x[:5], np.array([0, 1e-6, 0])
+    up, down = (networks.evaluate(at + sign * step, False)[0][0, :, 0] for sign in (1, -1))
+    gradient = networks.evaluate(at, True)[2](np.ones((1, 5, 1)), np.zeros((1, 5)))
+    assert gradient[:, 1] == pytest.approx((up - down) / 2e-6, rel=1e-4)

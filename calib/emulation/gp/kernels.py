@@ -20,6 +20,11 @@ class Hyperparameters:
 
     vector: Array
 
+    @classmethod
+    def of_warps(cls, rates: Array) -> "Hyperparameters":
+        """With these warps (processes, inputs) and unit lengths."""
+        return cls(np.hstack([0 * rates, rates, np.zeros((len(rates), TREND_GROUPS + 3))]))
+
     @property
     def inputs(self) -> int:
         return int(self.vector.shape[1] - TREND_GROUPS - 3) // 2

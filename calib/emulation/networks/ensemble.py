@@ -5,9 +5,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calib.core.arrays import Array, Indices
+from calib.emulation.gp.kernels import Hyperparameters
 from calib.emulation.gp.processes import Evaluation
 
 _CACHE_CELLS = 24_000
+_RATES = np.array([0, 0.75, -0.75, 1.5, -1.5, 2.25, -2.25, 3, -3])
+
+
+def straightening(unit: Array) -> Array | None:
+    """The rate of each input's warp that leaves the runs least skewed, as a feature often is. None if none needs one."""
+    options = Hyperparameters.of_warps(np.tile(_RATES[:, None], unit.shape[1])).coordinates(unit)[0]
+    centred = options - options.mean(axis=1, keepdims=True)
+    skews = np.abs(np.mean(centred**3, axis=1)) / np.maximum(np.mean(centred**2, axis=1) ** 1.5, 1e-100)
+    # A design that is even by construction is skewed only by chance.
+    rates = np.where(skews[0] > 3 * np.sqrt(2 / len(unit)), _RATES[skews.argmin(axis=0)], 0)
+    return rates if rates.any() else None
+
+
+def warped(unit: Array, rates: Array | None) -> tuple[Array, Array | float]:
+    """The inputs after the warp of the processes, and its slopes."""
+    if rates is None:
+        return unit, 1.0
+    (coordinates,), (slopes,) = Hyperparameters.of_warps(rates[None]).coordinates(unit)
+    return coordinates + 0.5, slopes
 
 
 def network_inputs(unit: Array) -> Array:
@@ -41,13 +61,15 @@ class Networks:
     last: Array
     """The output layer's weights, from the second layer's units, 1 and the inputs."""
     with_variance: int
+    rates: Array | None = None
+    """Of the inputs' warps."""
 
     def take(self, rows: Indices, with_variance: int) -> "Networks":
         return replace(self, last=self.last[:, rows], with_variance=with_variance)
 
     def outputs(self, unit: Array) -> Array:
         """Each network's outputs, (networks, outputs, points)."""
-        return self._forward(unit)[0]
+        return self._forward(warped(unit, self.rates)[0])[0]
 
     def _forward(self, unit: Array) -> tuple[Array, list[tuple[slice, Array, Array]]]:
         inputs, (count, width, _), narrow = network_inputs(unit), self.first.shape, self.second.shape[1]
@@ -65,7 +87,8 @@ class Networks:
 
     def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
         """Means (outputs, points, 1), and variances between the networks (with_variance, points)."""
-        outputs, slopes = self._forward(unit)
+        inputs, stretch = warped(unit, self.rates)
+        outputs, slopes = self._forward(inputs)
         mean, count, narrow = outputs.mean(axis=0), len(outputs), self.second.shape[1]
         deviations = (outputs - mean)[:, : self.with_variance]
 
@@ -78,6 +101,6 @@ class Networks:
                 by_first = self.second[rows, :, :-1].mT @ (by_sources[:, :narrow] * second_slope)
                 by_first *= first_slope
                 gradient += np.sum(self.first[rows].mT @ by_first + by_sources[:, narrow:], axis=0)
-            return np.asarray(np.sqrt(12) * gradient[1:].T)
+            return np.asarray(np.sqrt(12) * gradient[1:].T * stretch)
 
         return mean[:, :, None], np.mean(deviations**2, axis=0), back

@@ -13,7 +13,7 @@ from scipy.linalg import eigh
 
 from calib.core.arrays import Array
 from calib.emulation.gp.training import Targets
-from calib.emulation.networks.ensemble import Networks, activate, network_inputs
+from calib.emulation.networks.ensemble import Networks, activate, network_inputs, straightening, warped
 from calib.emulation.ridge import fit_ridge
 from calib.runtime.parallel import Workers
 
@@ -50,6 +50,8 @@ def sample_networks(targets: Targets, sampling: Sampling, workers: Workers) -> t
 
     The outputs are those mixtures of the targets in which neither the noise nor the networks' scatter is correlated.
     """
+    rates = straightening(targets.unit)
+    targets = replace(targets, unit=warped(targets.unit, rates)[0])
     seeds = np.random.SeedSequence(sampling.seed).spawn(sampling.chains)
     chains = workers.map(partial(_run_chain, targets, sampling), seeds, "Sampling networks")
     first, second, last, noises = (np.concatenate(parts).astype(float) for parts in zip(*chains, strict=True))
@@ -59,7 +61,7 @@ def sample_networks(targets: Targets, sampling: Sampling, workers: Workers) -> t
     mixing = eigh(deviations @ deviations.T, noises.mean(axis=0))[1]
     sizes = (mixing.T @ targets.values[:, :, 0]).std(axis=1)
     mixing /= sizes
-    return replace(networks, last=mixing.T @ last), np.linalg.inv(mixing), sizes**-2.0
+    return replace(networks, last=mixing.T @ last, rates=rates), np.linalg.inv(mixing), sizes**-2.0
 
 
 class _Likelihood:
