@@ -72,7 +72,7 @@ def test_a_stored_emulator_gets_its_features_back_and_knows_them(featured, tmp_p
     assert loaded.predict(THERE).sd == pytest.approx(featured.predict(THERE).sd, rel=1e-5)
     for other in (loaded.refit(loaded.runs.take(np.arange(20))), loaded.fit_afresh(loaded.runs)):
         assert error(other, truth) < 0.1
-    with pytest.raises(InputError, match="features of the function kink.*holds no code"):
+    with pytest.raises(InputError, match=r"features of the function kink.*holds no code"):
         load_emulator(path).predict(THERE)
     with pytest.raises(InputError, match="other values of t"):
         load_emulator(path, features=lambda x0, x1: {"t": np.abs(x0 - x1)})
@@ -108,7 +108,7 @@ def test_a_point_without_a_feature_is_refused(featured):
     def holed(x0, x1):
         return {"t": np.where(x0 == 0.5, np.nan, kink(x0, x1)["t"])}
 
-    with pytest.raises(InputError, match="no finite value at x0 = 0.5, x1 = 0.25"):
+    with pytest.raises(InputError, match=r"no finite value at x0 = 0\.5, x1 = 0\.25"):
         featured.with_features(holed).predict({"x0": 0.5, "x1": 0.25, "x2": 0.5})
 
 

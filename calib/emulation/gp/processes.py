@@ -147,7 +147,11 @@ class _Batch:
         varied = processes.with_variance
         self.mean = self.terms @ processes._coefficients
         self.explained = np.empty((varied, len(unit)))
-        self.trends = processes._trend.matrices(self.terms, processes._terms) if varied else np.empty(0)
+        self.cross = np.empty((varied, len(unit), runs))
+        """The covariances with the runs, which become K^-1 k where gradients are wanted."""
+        if varied:
+            trends = processes._trend.matrices(self.terms, processes._terms).reshape(TREND_GROUPS, -1)
+            np.matmul(processes.hyper.trend[:varied], trends, out=self.cross.reshape(varied, -1))
         self.pieces: list[tuple[slice, Array, Array | None]] = []
         left, size = as_left(self.coordinates), max(1, _CACHE_CELLS // max(1, len(unit) * runs))
         for start, end in ((0, varied), (varied, count)):
@@ -167,8 +171,8 @@ class _Batch:
     def _explain(self, rows: slice, correlation: Array) -> Array | None:
         """Record the variance that the runs explain. For gradients, return K^-1 k."""
         processes = self.processes
-        cross = correlation * processes.hyper.amplitude[rows, None, None]
-        cross += (processes.hyper.trend[rows] @ self.trends.reshape(TREND_GROUPS, -1)).reshape(cross.shape)
+        cross = self.cross[rows]
+        cross += correlation * processes.hyper.amplitude[rows, None, None]
         for whitener, covariance in zip(processes._whiteners[rows], cross, strict=True):
             dtrmm(1.0, whitener, covariance.T, lower=True, overwrite_b=True)
         self.explained[rows] = np.vecdot(cross, cross)
@@ -182,7 +186,6 @@ class _Batch:
         processes, inputs = self.processes, self.unit.shape[1]
         by_explained = -2 * by_variance * processes.hyper.amplitude[: len(by_variance), None]
         sums = np.empty((*self.mean.shape[:2], inputs + 1))
-        by_trends = np.zeros((len(self.unit), TREND_GROUPS, len(processes.unit)))
         for rows, slope, solved in self.pieces:
             weights, right = processes._scaled_weights[rows], processes._right[rows, : inputs + 1]
             if weights.shape[2] == 1:
@@ -191,12 +194,11 @@ class _Batch:
                 sums[rows] = (slope * (by_mean[rows] @ weights.mT)) @ right.mT
             if solved is not None:
                 sums[rows] += by_explained[rows, :, None] * ((slope * solved) @ right.mT)
-                by_trends += (by_variance[rows].T[:, None] * processes.hyper.trend[rows].T) @ solved.swapaxes(
-                    0, 1
-                )
         by_coordinates = sums[:, :, :inputs] - sums[:, :, inputs:] * self.coordinates
         by_terms = np.tensordot(by_mean, processes._coefficients, ([0, 2], [0, 2]))
         by_terms += 2 * self.terms * (by_variance.T @ processes._term_variances[: len(by_variance)])
+        by_groups = by_variance.T[:, None] * processes.hyper.trend[: len(by_variance)].T
+        by_trends = np.ascontiguousarray(by_groups) @ self.cross.swapaxes(0, 1)
         for group, span in enumerate(processes._trend.spans if len(by_variance) else ()):
             by_terms[:, span] -= 2 * by_trends[:, group] @ processes._terms[:, span]
         return np.asarray(

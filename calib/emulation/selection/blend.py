@@ -252,6 +252,10 @@ class CrossValidation:
         correlation, wider = for_joint_regions(
             correlations[0], held_out.mahalanobis, int(self.varied.sum()), share
         )
+        # On the runs that set them, the corrections look better than they are, the more so the fewer the runs.
+        wider = wider * tail_factor(
+            self.values - held_out.mean, (wider * held_out.emulator_sd**2, held_out.noise_sd**2)
+        )
         gains = np.array([wider * found.gains[0], found.gains[1]])
         return Blend(
             members, weights[kept], gains, correlation, correlations[1], held_out, found.scale
