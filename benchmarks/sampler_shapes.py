@@ -12,7 +12,6 @@ from scipy import stats
 
 import calib
 from calib import Normal, ScipyPrior, Uniform
-from calib.checks.wider_search import wider_search
 
 
 def mixed(weights, means, variances):

@@ -50,7 +50,7 @@ def test_a_resumed_run_gives_the_numbers_of_an_unbroken_one(kind, rounds, tmp_pa
     assert partial.names == ("x0", "x1")
     assert not partial.diagnostics.converged
     whole = run(None, settings)
-    monkeypatch.setattr(sample_module, "_begin", None)
+    monkeypatch.setattr(sample_module, "survey", None)
     assert_same(run(path, settings), whole)
 
 

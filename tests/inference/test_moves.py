@@ -8,7 +8,8 @@ from inference.targets import known, linear, normal
 from scipy import stats
 
 from calib import LogNormal, SamplerSettings, Uniform
-from calib.inference.sampling.proposals.mixtures import NormalMixture, Proposal
+from calib.inference.normal_mixture import NormalMixture
+from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.samplers import ensemble, metropolis, moves
 from calib.inference.sampling.samplers.stage import Job
@@ -33,11 +34,11 @@ def stays_exact(move):
 
 def jump(target, current, coordinates, rng):
     means, factors = np.array([[0.0, 0.3], [1.0, -0.5]]), np.array([np.eye(2), [[0.5, 0], [0.3, 0.8]]])
-    warped = NormalMixture(coordinates, np.array([0.3, 0.7]), means, factors)
-    straight = NormalMixture(
-        coordinates.with_warped(np.zeros(2, dtype=bool)), np.ones(1), means[:1], factors[:1]
+    warped = Proposal.of(coordinates, NormalMixture(np.array([0.3, 0.7]), means, factors))
+    straight = Proposal.of(
+        coordinates.with_warped(np.zeros(2, dtype=bool)), NormalMixture(np.ones(1), means[:1], factors[:1])
     )
-    return moves.jump(target, current, Proposal((warped, straight), np.array([0.6, 0.4])), 0.5, rng, 2)[0]
+    return moves.jump(target, current, warped.with_part(straight, 0.4), 0.5, rng, 2)[0]
 
 
 def differential(target, current, coordinates, rng):
@@ -66,7 +67,7 @@ def variance_after(kernel, steps):
     problem, rng = normal(5), np.random.default_rng(0)
     target = Target(problem.parameters, problem.likelihood)
     walkers = target.evaluate(rng.normal(problem.mean, problem.sd, (400, 5)))
-    path = kernel.walk(Job(target, SamplerSettings(), None), walkers, steps, False, rng)[0]
+    path = kernel.walk(Job(target, SamplerSettings(), None, None), walkers, steps, False, rng)[0]
     assert (path.values[:, -1] != walkers.values).mean() > 0.9
     return (((path.values[:, steps // 3 :] - problem.mean) / problem.sd) ** 2).mean()
 

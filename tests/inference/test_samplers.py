@@ -20,7 +20,7 @@ from calib import (
 from calib.core.likelihood import LikelihoodSum
 from calib.core.settings import parse
 from calib.inference.sampling import settings as settings_module, target as target_module
-from calib.inference.sampling.samplers import external, importance
+from calib.inference.sampling.samplers import external, importance, weighting
 from calib.inference.sampling.settings import MOST_DRAWS
 
 
@@ -161,8 +161,8 @@ def test_trajectories_reach_the_ends_of_a_curved_ridge():
 
 @pytest.mark.parametrize("problem", [targets.two_modes(), targets.linear(3)], ids=["no gradient", "gradient"])
 def test_chains_take_over_from_heavy_tailed_weights(problem, monkeypatch):
-    monkeypatch.setattr(importance, "heavy_tail", lambda *_: "the weights have a heavy tail")
-    monkeypatch.setattr(importance, "_MOST_FITS", 0)
+    monkeypatch.setattr(weighting, "heavy_tail", lambda *_: "the weights have a heavy tail")
+    monkeypatch.setattr(importance.Adaptive, "most_attempts", 1)
     posterior = run(problem)
     assert posterior.diagnostics.markov
     assert_right(problem, posterior, 0.07)
@@ -175,8 +175,7 @@ def test_the_tail_diagnostic_catches_a_proposal_that_is_too_narrow():
     def verdict(width):
         draws = width * np.random.default_rng(0).standard_normal((40_000, 6))
         logs = (stats.norm.logpdf(draws) - stats.norm.logpdf(draws, 0, width)).sum(axis=1)
-        shape = importance.pareto_smooth(logs)[1]
-        return bool(importance.heavy_tail(logs, shape, importance._NEGLIGIBLE_DRAW / 2000))
+        return bool(weighting.heavy_tail(logs, 2000))
 
     assert verdict(0.4)
     assert not verdict(1.2)
@@ -333,6 +332,8 @@ def test_bad_settings_and_parameters_are_named():
         parse(SamplerSettings, {"kind": "emce"}, place="sampler")
     with pytest.raises(InputError, match="at least 6 walkers"):
         run(problem, kind="emcee", walkers=5)
+    with pytest.raises(InputError, match="dynesty needs at least 20 walkers"):
+        external.live_points(3, SamplerSettings(kind="dynesty", walkers=3))
     with pytest.raises(InputError, match="no free parameter"):
         sample(Parameters({"x0": Fixed(1)}), problem.likelihood, seed=0)
     with pytest.raises(InputError, match="needs the parameter 'x1'"):

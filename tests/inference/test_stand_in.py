@@ -12,7 +12,7 @@ from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.inference.likelihoods.gaussian import with_residuals
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
-from calib.inference.sampling.standin import learning
+from calib.inference.sampling.standin import source as learning
 from calib.inference.sampling.standin.regression import StandIn, fit_regression
 from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
@@ -101,7 +101,7 @@ def test_a_bare_log_likelihood_is_learnt_as_a_sum_of_squares():
     draws = np.array([a, a**2 / 2 + 0.2 * b, c, c**2 / 2 + 0.2 * d])
 
     def error(seek_residuals):
-        fit = fit_regression(Reparametrisation.unbounded(parameters), examples, None, 30, rng, seek_residuals)
+        fit = fit_regression(Reparametrisation.unbounded(parameters), examples, None, seek_residuals, rng)
         return np.std(fit.evaluate(draws.T, False)[0] - ridges(*draws))
 
     assert 10 * error(True) < error(False)
@@ -116,14 +116,6 @@ def test_the_search_finds_where_a_stand_in_is_too_low_though_none_of_its_draws_l
     assert 10 < seek_shortfall(exact, stand_in, drawn, 256, rng)[1] < 16.9
     drawn = stand_in.with_examples(values)[1]
     assert seek_shortfall(stand_in, stand_in, drawn, 256, rng)[1] == 0
-
-
-@pytest.mark.parametrize(
-    ("suspect", "shortfall", "trusted"),
-    [(False, np.nan, True), (True, np.nan, False), (True, 0.5, True), (False, 10.0, False)],
-)
-def test_a_search_for_a_shortfall_overrules_suspicion_either_way(suspect, shortfall, trusted):
-    assert learning.Learning(*[None] * 4, suspect=suspect, shortfall=shortfall).trusted == trusted
 
 
 def test_the_weights_correct_a_stand_in_that_is_wrong(monkeypatch):
@@ -148,18 +140,19 @@ def test_what_no_stand_in_can_learn_is_sampled_directly():
 
 
 def test_a_tail_that_the_draws_lack_ends_the_shortcut(monkeypatch):
-    def cut(name, draws, logs, *rest):
-        return resampled(name, draws, np.where(draws.values[..., 0] < 1.9, logs, -np.inf), *rest)
+    def cut(*arguments):
+        source, draws, logs = weighted(*arguments)
+        return source, draws, np.where(draws.values[..., 0] < 1.9, logs, -np.inf)
 
-    resampled = learning.resampled_runs
-    monkeypatch.setattr(learning, "resampled_runs", cut)
-    monkeypatch.setattr(learning, "_MOST_ATTEMPTS_IF_FRUGAL", 2)
+    weighted = learning.Learnt.weighted
+    monkeypatch.setattr(learning.Learnt, "weighted", cut)
+    monkeypatch.setattr(learning.Learnt, "most_attempts", 2)
     posterior = sample(PLANE, of_plane(bent), FRUGAL, seed=1)
     assert "missed a tail" in posterior.diagnostics.message
     assert_is_quadrature(posterior, bent)
 
 
-def test_a_solver_is_frugal_unless_told_otherwise():
+def test_a_solver_gets_a_stand_in_unless_told_otherwise():
     solver, settings = of_plane(calib.Pointwise(bent)), SamplerSettings(ess=100)
     assert "stand-in" in sample(PLANE, solver, settings, seed=1).diagnostics.sampler
     assert "stand-in" not in sample(PLANE, of_plane(bent), settings, seed=1).diagnostics.sampler
@@ -232,7 +225,7 @@ def test_the_gradient_of_a_stand_in_matches_its_differences():
         np.random.default_rng(0),
     )
     examples = Target(parameters, of_plane(bent)).with_examples(parameters.draw(500, rng))[1]
-    regression = fit_regression(Reparametrisation.unbounded(parameters), examples, None, 5, rng)
+    regression = fit_regression(Reparametrisation.unbounded(parameters), examples, None, False, rng)
     stand_in = StandIn(parameters.names, replace(regression, radius=1.5, ceiling=0.0), knee=-3.0)
     values = parameters.draw(50, rng)
     for name, step in zip("ab", 3e-3 * np.eye(2), strict=True):
@@ -241,7 +234,7 @@ def test_the_gradient_of_a_stand_in_matches_its_differences():
         assert slopes == pytest.approx((above - below) / 6e-3, rel=0.03, abs=0.05)
 
 
-@pytest.mark.parametrize("rounds", [2, 5, 7])
+@pytest.mark.parametrize("rounds", [2, 3, 4])
 def test_a_frugal_run_resumes_with_the_same_draws(tmp_path, monkeypatch, rounds):
     def interrupting(self, state):
         save(self, state)

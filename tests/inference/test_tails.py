@@ -6,9 +6,9 @@ from scipy import stats
 from calib import Normal, Parameters, SamplerSettings, Uniform, sample
 from calib.inference.checkpoint import Checkpoint
 from calib.inference.likelihoods.function import FunctionLikelihood
-from calib.inference.sampling import sample as sample_module, settings as settings_module, verdict
+from calib.inference.sampling import sample as sample_module, settings as settings_module
+from calib.inference.sampling.audit import review
 from calib.inference.sampling.samplers import external, moves
-from calib.inference.sampling.search.survey import find_peaks, survey
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import BoundFunction
 
@@ -52,7 +52,7 @@ def test_the_neck_of_a_funnel_is_reached():
 
 
 def test_a_run_resumed_after_its_proposal_was_extended_gives_the_same_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "_SD_ERROR", 0)
+    monkeypatch.setattr(review, "_SD_ERROR", 0)
     problem, path, save = targets.normal(2), tmp_path / "checkpoint.nc", Checkpoint.save
 
     def save_and_stop(self, state):
@@ -108,9 +108,9 @@ def test_a_small_island_between_cuts_is_not_taken_for_a_wide_peak():
             small, np.log(100), np.where((np.abs(a - 0.3) < 0.05) & (np.abs(b - 0.3) < 0.05), 0, -np.inf)
         )
 
-    parameters, rng = Parameters({"a": Uniform(0, 1), "b": Uniform(0, 1)}), np.random.default_rng(0)
-    target = Target(parameters, FunctionLikelihood(BoundFunction.bind(islands, parameters.names)))
-    peaks = find_peaks(target, survey(target, 50_000, 100, 0, 50_000, rng), 24, 0)
+    parameters = Parameters({"a": Uniform(0, 1), "b": Uniform(0, 1)})
+    likelihood = FunctionLikelihood(BoundFunction.bind(islands, parameters.names))
+    peaks = sample_module.search(parameters, likelihood, SamplerSettings(), seed=0)
     # The islands hold 0.01 each.
     assert (peaks.tops.values[:, 0] < 0.5).any()
     assert peaks.log_masses.max() < np.log(1)

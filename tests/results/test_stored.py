@@ -77,7 +77,7 @@ def test_report_adds_what_needs_no_sampling(line, monkeypatch):
     line.add(f'{CURVE}\n[derived]\nfunction = "model.py:more"')
     line.edit("ignore", "hold_out")
     line.edit("high = 2 }", 'high = 2, unit = "m" }')
-    monkeypatch.setattr("calib.inference.sampling.sample._begin", None)
+    monkeypatch.setattr("calib.inference.sampling.sample.survey", None)
     assert report(line).returncode == 0
     after, summary = calib.load_result(line.out).posterior, line.summary()
     assert np.array_equal(after["sum"], before["a"] + before["b"])

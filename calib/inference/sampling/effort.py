@@ -60,7 +60,7 @@ class Effort:
         *,
         direct: bool = False,
         wide: bool = False,
-        searched: int = 0,
+        searched: bool = False,
         again: bool = False,
     ) -> Self:
         """Choose the sizes.
@@ -69,7 +69,7 @@ class Effort:
             target, settings: What is to be sampled, and how precisely.
             direct: Rules out a stand-in.
             wide: Asks for a solver's search, though the settings are frugal.
-            searched: The draws of the prior from which the same models have been searched already.
+            searched: Whether the same models have been searched already.
             again: Whether this is one of many fits of the same models.
         """
         size, rough, smooth, automatic = target.size, settings.rough, target.smooth, settings.kind == "auto"
@@ -100,7 +100,7 @@ class Effort:
             )
             survey = int(max(_SURVEY, min(survey * min(_GROWTH ** (size - 1), _MOST_GROWTH), most)))
             probes = survey if sparing else int(min(_FOR_FUNCTIONS * survey, 1.4 * most))
-        if searched >= survey or (again and rough and stand_in):
+        if searched or (again and rough and stand_in):
             # One refit of many cannot afford exact climbs, so they are made on its stand-in.
             survey, climbers, probes = (
                 min(survey, _SHORT_SURVEY // (3 if rough else 1)),

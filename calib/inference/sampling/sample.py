@@ -46,7 +46,7 @@ class Earlier:
     """Fixes the survey."""
     draws: Mapping[str, Array] = field(default_factory=dict)
     peaks: Peaks | None = None
-    """What a `search` has found. If it was as wide as this fit's would be, it is not repeated."""
+    """What a `search` has found, after which a short one will do."""
 
 
 def sample(
@@ -137,7 +137,7 @@ class _Run:
 
     def effort(self, direct: bool) -> Effort:
         if direct not in self._efforts:
-            searched = self.earlier.peaks.surveyed if self.earlier and self.earlier.peaks else 0
+            searched = bool(self.earlier and self.earlier.peaks)
             self._efforts[direct] = Effort.of(
                 self.target,
                 self.settings,

@@ -22,7 +22,7 @@ _WIDENING = 1.5
 @dataclass(frozen=True)
 class Adaptive(Source):
     name = "importance sampling"
-    most_fits, most_attempts, hopeless, growth = 8, 9, 0.02, 1.5
+    most_fits, most_attempts, hopeless, growth = 8, 5, 0.02, 1.5
 
     proposal: Proposal
     wide: Proposal | None

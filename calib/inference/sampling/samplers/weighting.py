@@ -124,7 +124,8 @@ class Weighting(Stage):
 
     @property
     def out_of_fits(self) -> bool:
-        return len(self.efficiencies) > self.source.most_fits
+        """Whether it has had all its fits. Each further attempt brings two more."""
+        return len(self.efficiencies) > self.source.most_fits + 2 * (self.attempts - 1)
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         done, batch = self.log_weights.shape[1], job.effort.batch // RUNS
@@ -166,7 +167,7 @@ class Weighting(Stage):
         if (efficiency < _POOR or pays or self.source.doubt) and not stage.out_of_fits:
             return stage._refitted(job, rng)
         if efficiency < self.source.hopeless or self.source.doubt:
-            return stage._abandoned(rng)
+            return stage._abandoned(job, rng)
         source = self.source.prepared(job, planned * efficiency, rng)
         stage = (
             stage
@@ -183,9 +184,8 @@ class Weighting(Stage):
             normalised(self.log_weights.ravel()),
         )
         heaviness = weights.max() * min(settings.ess, _PLAIN_ESS) / _HEAVIEST
-        if outcome.problem or (
-            heaviness > 1 and weights.max() * len(weights) > _OUTSTANDING and not self.out_of_fits
-        ):
+        outstanding = heaviness > 1 and weights.max() * len(weights) > _OUTSTANDING
+        if outcome.problem or (outstanding and self.attempts < self.source.most_attempts):
             return self._again(job, rng)
         # A heavy tail needs more draws for its sd than the ESS asks for.
         unsettled = job.effort.tails and len(weights) < MOST_DRAWS
@@ -198,8 +198,8 @@ class Weighting(Stage):
         return replace(self, planned=int(min(growth * done + 1, self.source.capacity)))
 
     def _again(self, job: Job, rng: np.random.Generator, cause: str = "") -> Stage:
-        if self.out_of_fits or self.attempts == self.source.most_attempts:
-            return self._abandoned(rng, cause)
+        if self.attempts == self.source.most_attempts:
+            return self._abandoned(job, rng, cause)
         return replace(self, attempts=self.attempts + 1)._refitted(job, rng)
 
     def _refitted(self, job: Job, rng: np.random.Generator) -> "Weighting":
@@ -208,19 +208,17 @@ class Weighting(Stage):
         )
         return Weighting.start(job, source, self.efficiencies, self.attempts)
 
-    def _abandoned(self, rng: np.random.Generator, cause: str = "") -> Abandoned:
-        cause = cause or self.source.fault or self._heavy_tail(0.0) or "the weights stayed too uneven"
+    def _abandoned(self, job: Job, rng: np.random.Generator, cause: str = "") -> Abandoned:
+        cause = (
+            cause
+            or self.source.fault
+            or heavy_tail(self.log_weights.ravel(), job.settings.ess)
+            or "the weights stayed too uneven"
+        )
         return Abandoned(self.picture(rng), cause)
 
     def picture(self, rng: np.random.Generator) -> Sample:
         return self.source.picture(self.draws.reshape(-1), self.log_weights.ravel(), rng)
-
-    def _heavy_tail(self, negligible: float) -> str:
-        logs = self.log_weights.ravel()
-        if not np.isfinite(logs).any() or normalised(logs).max() <= max(negligible, _ORDINARY / len(logs)):
-            return ""
-        shape = pareto_smooth(logs)[1]
-        return "" if shape <= PARETO_LIMIT else f"the weights have a heavy tail (Pareto k {shape:.2f})"
 
     def _outcome(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         name, order = self.source.name, self.source.order(self.log_weights.shape[1])
@@ -238,7 +236,7 @@ class Weighting(Stage):
             Draws.measure(name, Sample(np.array(chains)), markov=False),
             account=f"{len(flat):,} weighted draws, worth {ess:,.0f}, with Pareto k {pareto_smooth(flat)[1]:.2f} "
             f"and at most {100 * normalised(flat).max():.2g}% of the weight on one",
-            problem=self._heavy_tail(_NEGLIGIBLE / max(settings.ess, 200)) or self.source.fault,
+            problem=heavy_tail(flat, settings.ess) or self.source.fault,
             log_evidence=normaliser.log + evidence.log,
             evidence_error=math.hypot(normaliser.error, evidence.error),
         )
@@ -264,6 +262,16 @@ class Weighting(Stage):
             if self.planned
             else 0.5 - 0.2 * 0.7 ** len(self.efficiencies)
         )
+
+
+def heavy_tail(logs: Array, ess: int) -> str:
+    """The fault of weights with a heavy tail, if any. Among nearly equal weights k is often high, and harmless."""
+    if not np.isfinite(logs).any() or normalised(logs).max() <= max(
+        _NEGLIGIBLE / max(ess, 200), _ORDINARY / len(logs)
+    ):
+        return ""
+    shape = pareto_smooth(logs)[1]
+    return "" if shape <= PARETO_LIMIT else f"the weights have a heavy tail (Pareto k {shape:.2f})"
 
 
 def _sd_variance(draws: Sample, weights: Array) -> float:
