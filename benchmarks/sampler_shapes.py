@@ -12,6 +12,7 @@ from scipy import stats
 
 import calib
 from calib import Normal, ScipyPrior, Uniform
+from calib.core.posterior import Diagnostics
 
 
 def mixed(weights, means, variances):
@@ -119,13 +120,9 @@ SHAPES = {
 
 @dataclass(frozen=True)
 class Attempt:
-    fit: calib.Fit
+    diagnostics: Diagnostics
     errors: np.ndarray
     """The error of the worst mean, in sds, and of the worst sd."""
-
-    @property
-    def diagnostics(self):
-        return self.fit.posterior.diagnostics
 
     @property
     def verdict(self):
@@ -134,20 +131,25 @@ class Attempt:
         return "right" if self.errors.max() < 0.1 else "wrong"
 
 
-def attempts(run, shape, seeds, frugal):
+def attempts(run, shape, seeds, frugal, solver=False):
     priors, log_likelihood, (mean, sd) = SHAPES[shape]()
     names = [f"x{index}" for index in range(len(priors))]
     settings = calib.SamplerSettings(frugal=frugal, **run.size({}, {"ess": 100, "max_evaluations": 150_000}))
+
+    def function(**x):
+        logs = log_likelihood(np.column_stack([x[name] for name in names]))
+        return logs[0] if solver else logs
+
     calibration = calib.Study(
         parameters=dict(zip(names, priors, strict=True)),
-        log_likelihood=lambda **x: log_likelihood(np.column_stack([x[name] for name in names])),
+        log_likelihood=calib.Pointwise(function) if solver else function,
         sampler=settings,
     ).calibration()
     for seed in seeds:
         posterior = calib.sample(calibration.parameters, calibration.likelihood, settings, seed=seed)
         draws = posterior.draws
         errors = np.abs([(draws.mean(axis=0) - mean) / sd, draws.std(axis=0) / sd - 1]).max(axis=1)
-        yield Attempt(calib.Fit(calibration, posterior, seed), errors)
+        yield Attempt(posterior.diagnostics, errors)
 
 
 @part()
@@ -165,11 +167,13 @@ def default(run):
 
 @part()
 def frugal_modes(run):
-    found = list(attempts(run, (TWO_MODES, 4), run.seeds(20, 101), frugal=True))
-    wrong = [each.fit for each in found if each.verdict == "wrong"]
+    def missed(frugal, solver):
+        found = attempts(run, (TWO_MODES, 4), run.seeds(20, 101), frugal, solver)
+        return sum(each.verdict == "wrong" for each in found)
+
     yield (
-        f"**With `frugal`, {len(wrong)} of {len(found)} fits miss the narrow one of the two modes, and pass.** The wider "
-        f"search of `calib validate` fails {sum(wider_search(fit).status == 'fail' for fit in wrong)} of those."
+        f"**With `frugal = true`, {missed(True, False)} of {len(run.seeds(20))} fits miss the narrow one of the two modes, "
+        f"and pass.** With a solver's default search, {missed(None, True)} do."
     )
 
 

@@ -14,7 +14,6 @@ from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.standin import source as learning
 from calib.inference.sampling.standin.regression import StandIn, fit_regression
-from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import BoundFunction, FunctionModel
 
@@ -105,17 +104,6 @@ def test_a_bare_log_likelihood_is_learnt_as_a_sum_of_squares():
         return np.std(fit.evaluate(draws.T, False)[0] - ridges(*draws))
 
     assert 10 * error(True) < error(False)
-
-
-def test_the_search_finds_where_a_stand_in_is_too_low_though_none_of_its_draws_lie_there():
-    rng, values = np.random.default_rng(0), np.random.default_rng(1).standard_normal((256, 2))
-    exact = Target(PLANE, of_plane(lambda a, b: -0.5 * (b**2 + np.minimum(a, 1.5) ** 2)))
-    stand_in = Target(PLANE, of_plane(lambda a, b: -0.5 * (b**2 + a**2)))
-    drawn = exact.with_examples(values[values[:, 0] < 1.8])[1]
-    # At the prior's edge the stand-in is too low by (36 - 2.25) / 2.
-    assert 10 < seek_shortfall(exact, stand_in, drawn, 256, rng)[1] < 16.9
-    drawn = stand_in.with_examples(values)[1]
-    assert seek_shortfall(stand_in, stand_in, drawn, 256, rng)[1] == 0
 
 
 def test_the_weights_correct_a_stand_in_that_is_wrong(monkeypatch):

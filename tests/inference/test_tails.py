@@ -47,8 +47,9 @@ def test_the_neck_of_a_funnel_is_reached():
     posterior = run(funnel(8))
     assert posterior.diagnostics.converged
     levels = [0.005, 0.025, 0.5]
-    expected = np.interp(levels, exact / exact[-1], grid)
-    assert np.quantile(posterior["x0"], levels) == pytest.approx(expected, abs=0.3)
+    found = np.interp(np.quantile(posterior["x0"], levels), grid, exact / exact[-1])
+    # The audit lets a tail lack 0.25% of the mass, and three errors.
+    assert found == pytest.approx(levels, abs=0.006, rel=0.03)
 
 
 def test_a_run_resumed_after_its_proposal_was_extended_gives_the_same_numbers(tmp_path, monkeypatch):

@@ -79,6 +79,11 @@ class GaussianLikelihood(DataLikelihood):
         """False for a subclass with a density of its own, which no short cut may bypass."""
         return type(self).log_likelihood is GaussianLikelihood.log_likelihood
 
+    @property
+    def plain(self) -> bool:
+        """Whether it is the normal density, with no error that a parameter sets."""
+        return self._own_density and not (self.nuisance or len(self.errors.sites))
+
     @cached_property
     def _lengths(self) -> bool:
         """Whether a correlation length is sampled. No factorisation can serve every point then."""

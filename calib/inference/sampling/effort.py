@@ -46,8 +46,6 @@ class Effort:
     """The ESS of a stand-in's own draws, over that aimed at. If it is large, no call goes to a repeated draw."""
     thorough_fits: bool
     """Whether a stand-in is fitted with all care, which takes seconds and saves calls."""
-    shortfall_calls: int
-    """The evaluations of each search for where a stand-in is too low."""
     tails: int
     tail_calls: int
     """How many tails are audited, and the exact evaluations for each where a stand-in guides them."""
@@ -121,7 +119,6 @@ class Effort:
             surplus=1.1 if sparing else (2 if rough else 5) if costly or is_costly(target, False) else 20,
             pool=6 if sparing and not rough else 1.5,
             thorough_fits=sparing and not rough,
-            shortfall_calls=0 if smooth or rough else batch,
             tails=0 if rough else 2 if smooth else 4,
             tail_calls=250 if sparing else 1000,
         )

@@ -12,7 +12,7 @@ import numpy as np
 from calib.core.arrays import Array, Mask
 from calib.core.likelihood import DataLikelihood, Likelihood
 from calib.core.parameters import Parameters
-from calib.inference.likelihoods.gaussian import with_residuals
+from calib.inference.likelihoods.gaussian import GaussianLikelihood, with_residuals
 from calib.runtime.parallel import Workers
 
 Item = TypeVar("Item")
@@ -115,6 +115,11 @@ class Target:
         Such terms are quick, and hide no narrow basin.
         """
         return all(term.differentiable for term in self.likelihood.terms)
+
+    @property
+    def sum_of_squares(self) -> bool:
+        """Whether all terms are normal, with errors that no parameter sets, so that their residuals say all."""
+        return all(isinstance(term, GaussianLikelihood) and term.plain for term in self.likelihood.terms)
 
     def evaluate(self, values: Array) -> Sample:
         """Evaluate a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""

@@ -127,7 +127,9 @@ class Reparametrisation:
                 sample, slopes = target.with_gradient(self.from_latent(latent), power, self.step)
                 gradient = self._pull_back(latent, sample.values, slopes)
             else:
-                sample, gradient = self._differences(target, latent, power)
+                sample, gradient = self._differences(
+                    target.evaluate(self.from_latent(self._stencil(latent))), latent, power
+                )
         return sample, np.where(np.isfinite(gradient), gradient, 0.0)
 
     def _pull_back(self, latent: Array, values: Array, slopes: Array) -> Array:
@@ -138,12 +140,27 @@ class Reparametrisation:
         gradient[:, self.logged] += stretch[:, self.logged] / values[:, self.logged]
         return np.asarray(gradient)
 
-    def _differences(self, target: Target, latent: Array, power: float) -> tuple[Sample, Array]:
-        step, size = self.step, latent.shape[1]
-        stencil = (latent[:, None, :] + step * np.eye(size + 1, size, -1)).reshape(-1, size)
-        sample = target.evaluate(self.from_latent(stencil))
-        logs = self.log_density(sample, stencil, power).reshape(-1, size + 1)
-        return sample[:: size + 1], (logs[:, 1:] - logs[:, :1]) / step
+    def _stencil(self, latent: Array) -> Array:
+        size = latent.shape[1]
+        return np.asarray(latent[:, None, :] + self.step * np.eye(size + 1, size, -1)).reshape(-1, size)
+
+    def _differences(self, sample: Sample, latent: Array, power: float) -> tuple[Sample, Array]:
+        logs = self.log_density(sample, self._stencil(latent), power).reshape(len(latent), -1)
+        return sample[:: logs.shape[1]], np.nan_to_num(
+            (logs[:, 1:] - logs[:, :1]) / self.step, nan=0, posinf=0, neginf=0
+        )
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def with_covariance(self, target: Target, latent: Array) -> tuple[Sample, Array, Array]:
+        """As `with_gradient`, and Gauss and Newton's covariance for a sum of squares. The prior's is about one here."""
+        sample, examples = target.with_examples(self.from_latent(self._stencil(latent)))
+        residuals = np.full((len(sample), examples.residuals.shape[1]), np.nan)
+        residuals[np.isfinite(sample.log_prior)] = examples.residuals
+        residuals[~np.isfinite(sample.log_likelihood)] = np.nan
+        stacked = residuals.reshape(len(latent), latent.shape[1] + 1, -1)
+        slopes = np.nan_to_num((stacked[:, 1:] - stacked[:, :1]) / self.step)
+        precisions, axes = np.linalg.eigh(slopes @ slopes.mT)
+        return *self._differences(sample, latent, 1.0), axes / (1 + np.abs(precisions[:, None])) @ axes.mT
 
 
 def best_coordinates(

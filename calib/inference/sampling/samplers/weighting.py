@@ -81,11 +81,6 @@ class Source(ABC):
         return Evidence(0.0, 0.0)
 
     @property
-    def doubt(self) -> str:
-        """A reason to fit it again, which its weights do not show."""
-        return ""
-
-    @property
     def fault(self) -> str:
         """A reason not to accept its draws."""
         return ""
@@ -164,9 +159,9 @@ class Weighting(Stage):
         # The next fit is expected to change the efficiency by as much as the last two did.
         change = abs(math.log(usable / (np.mean(self.efficiencies[-2:]) + 1e-9))) if self.efficiencies else 1
         pays = efficiency < _GOOD and planned * min(1 - efficiency, change) > _PAYS * self.log_weights.size
-        if (efficiency < _POOR or pays or self.source.doubt) and not stage.out_of_fits:
+        if (efficiency < _POOR or pays) and not stage.out_of_fits:
             return stage._refitted(job, rng)
-        if efficiency < self.source.hopeless or self.source.doubt:
+        if efficiency < self.source.hopeless:
             return stage._abandoned(job, rng)
         source = self.source.prepared(job, planned * efficiency, rng)
         stage = (
@@ -188,7 +183,7 @@ class Weighting(Stage):
         if outcome.problem or (outstanding and self.attempts < self.source.most_attempts):
             return self._again(job, rng)
         # A heavy tail needs more draws for its sd than the ESS asks for.
-        unsettled = job.effort.tails and len(weights) < MOST_DRAWS
+        unsettled = job.effort.tails and weights_ess(self.log_weights) < MOST_DRAWS / 2
         lack = max(heaviness, unsettled and _sd_variance(self.draws, weights) * settings.ess / _SD_ERROR**2)
         if outcome.satisfies(settings) and lack <= 1:
             return outcome

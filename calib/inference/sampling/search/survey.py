@@ -218,28 +218,42 @@ def _basin_leaders(parameters: Parameters, sample: Sample, count: int) -> Indice
 
 @np.errstate(over="ignore", invalid="ignore")
 def _climb(target: Target, coordinates: Reparametrisation, start: Sample) -> _Ends:
-    """BFGS from all points in one batch. Steps start short, so that each stays in its basin."""
+    """Climb from all points in one batch. Steps start short, so that each stays in its basin.
+
+    BFGS learns the curvature as it goes. Where differences of residuals give it outright, that takes far fewer calls.
+    """
     latent = coordinates.to_latent(start.values)
     count, size = latent.shape
     tops, heights = start.table.copy(), coordinates.log_density(start, latent)
-    slopes = coordinates.with_gradient(target, latent)[1]
-    inverses, reach = np.tile(np.eye(size), (count, 1, 1)), np.full(count, 0.1)
+    squares, reach = target.sum_of_squares and not target.has_gradients, np.full(count, 0.1)
+    if squares:
+        _, slopes, inverses = coordinates.with_covariance(target, latent)
+    else:
+        slopes, inverses = coordinates.with_gradient(target, latent)[1], np.tile(np.eye(size), (count, 1, 1))
     rows, quiet = np.arange(count), np.zeros(count, dtype=int)
     for _ in range(60 + 10 * size):
         steps = np.einsum("pij,pj->pi", inverses[rows], slopes[rows])
         promise, lengths = (steps * slopes[rows]).sum(axis=1), np.linalg.norm(steps, axis=1)
         quiet[rows] = np.where(promise < 0.01, quiet[rows] + 1, 0)
-        going = (quiet[rows] < 2) & (reach[rows] > 1e-9) & (lengths > 0)
+        going = (quiet[rows] < (1 if squares else 2)) & (reach[rows] > 1e-9) & (lengths > 0)
         if not going.any():
             break
         rows, steps, lengths = rows[going], steps[going], lengths[going]
         taken = np.minimum(lengths, reach[rows])
         steps *= (taken / lengths)[:, None]
-        sample, slope = coordinates.with_gradient(target, latent[rows] + steps)
-        height = coordinates.log_density(sample, latent[rows] + steps)
-        # A step that failed still tells of the curvature.
-        inverses[rows] = _bfgs(inverses[rows], steps, (slopes[rows] - slope) * np.isfinite(height)[:, None])
+        there = latent[rows] + steps
+        sample, slope, *given = (coordinates.with_covariance if squares else coordinates.with_gradient)(
+            target, there
+        )
+        height = coordinates.log_density(sample, there)
         better = height > heights[rows]
+        if squares:
+            inverses[rows[better]] = given[0][better]
+        else:
+            # A step that failed still tells of the curvature.
+            inverses[rows] = _bfgs(
+                inverses[rows], steps, (slopes[rows] - slope) * np.isfinite(height)[:, None]
+            )
         reach[rows] = np.where(better, np.clip(2.5 * taken, reach[rows], 1.0), taken / 3)
         moved = rows[better]
         latent[moved] += steps[better]

@@ -164,9 +164,8 @@ def fit_regression(
     top = float(sample.log_likelihood.max())
     outputs = np.column_stack([sample.log_likelihood - top + 0.5 * (residuals**2).sum(axis=1), residuals])
 
-    count = int(
-        np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, min(_MOST_HINGES, _HINGES_A_PARAMETER * size))
-    )
+    most = _MOST_HINGES if thorough else min(_MOST_HINGES, _HINGES_A_PARAMETER * size)
+    count = int(np.clip(1 / (weights @ weights) / _EXAMPLES_A_HINGE, 8, most))
     hinges = rng.standard_normal((size + 1, count)) / np.sqrt(np.r_[1, np.full(size, size)])[:, None]
     hidden, start = None, None
     if before is not None:

@@ -16,15 +16,12 @@ from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey, find_peaks
 from calib.inference.sampling.settings import RUNS, SamplerSettings
 from calib.inference.sampling.standin.regression import Regression, StandIn, fit_regression
-from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Examples, Sample, Target
 
 _WIDE_SHARE = 0.4
 """The share of the draws that come from the stand-in's defensive part."""
 _POOL_EVALUATIONS = 500
 """The most evaluations of the stand-in for each effective draw. A trial gets a tenth of that."""
-_SHORTFALL = 2.0
-"""The largest shortfall of a trusted stand-in. With no more than this, it has no heavy weights in store."""
 _MOST_KEPT = 3000
 """Of the final draws, so many are kept as examples: those where the stand-in is furthest off."""
 _GOLDEN = (5**0.5 - 1) / 2
@@ -48,7 +45,6 @@ class Learnt(Source):
     """The stand-in's own draws; None until it has been fitted to all examples."""
     tails: tuple[Proposal, ...] = ()
     """Covers of the tails that earlier attempts got wrong."""
-    shortfall: float = 0.0
 
     def guide(self, job: Job) -> Target:
         assert self.regression
@@ -110,12 +106,6 @@ class Learnt(Source):
         offered = self.pool.chains[:, done : done + count].reshape(-1)
         values, copies = np.unique(offered.values, axis=0, return_inverse=True)
         exact, examples = job.target.with_examples(values)
-        source = self
-        if not len(self.fresh.sample) and job.effort.shortfall_calls:
-            examples, shortfall = seek_shortfall(
-                job.target, self.guide(job), examples, job.effort.shortfall_calls, rng
-            )
-            source = replace(self, shortfall=shortfall)
         fresh = Examples.join([self.fresh, examples])
         if len(fresh.sample) > _MOST_KEPT:
             errors = (
@@ -123,7 +113,7 @@ class Learnt(Source):
             )
             fresh = fresh[np.argsort(-np.abs(errors + np.maximum(errors, 0)), kind="stable")[:_MOST_KEPT]]
         logs = exact.log_likelihood[copies] - offered.log_likelihood
-        return replace(source, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
+        return replace(self, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
 
     def refitted(
         self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
@@ -152,11 +142,7 @@ class Learnt(Source):
 
     @property
     def fault(self) -> str:
-        return "the stand-in could not be sampled" if self.pool and self.pool.problem else self.doubt
-
-    @property
-    def doubt(self) -> str:
-        return "the stand-in stayed too low in places" if self.shortfall > _SHORTFALL else ""
+        return "the stand-in could not be sampled" if self.pool and self.pool.problem else ""
 
 
 def _spread(count: int) -> Indices:
