@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from calib.checks.best_fit import best_fit
 from calib.checks.bounds import check_bounds, check_convergence
 from calib.checks.data.fitted_density import check_fitted_density
 from calib.checks.data.influence import influence
@@ -15,6 +16,7 @@ from calib.checks.emulator.extrapolation import check_extrapolation
 from calib.checks.emulator.stability import emulator_stability
 from calib.checks.emulator.validation import check_emulators, check_failed_runs
 from calib.checks.inputs import check_derived, check_failed_calls, check_inputs
+from calib.checks.learning import combinations
 from calib.checks.modes import check_modes
 from calib.checks.robustness.closure import closure
 from calib.checks.robustness.prior_sensitivity import prior_sensitivity
@@ -72,6 +74,7 @@ def _stability(fit: Fit) -> Finding:
 CHECKS = {
     "convergence": CheckEntry(check_convergence),
     "modes": CheckEntry(check_modes, needs_convergence=True),
+    "combinations": CheckEntry(combinations, needs_convergence=True),
     "curves": CheckEntry(curve_bands),
     "predictions": CheckEntry(check_predictions),
     "outside_results": CheckEntry(outside_results, needs_convergence=True),
@@ -86,11 +89,12 @@ CHECKS = {
     "inputs": CheckEntry(check_inputs),
     "derived": CheckEntry(check_derived),
     "failed_calls": CheckEntry(check_failed_calls),
+    "best_fit": CheckEntry(best_fit),
     "emulator_stability": CheckEntry(_stability),
     "wider_search": CheckEntry(wider_search, costly=True, needs_convergence=True),
     "closure": CheckEntry(_refitting(closure), costly=True),
     "prior_sensitivity": CheckEntry(
-        lambda fit: prior_sensitivity(fit.calibration, fit.posterior), True, True
+        lambda fit: prior_sensitivity(fit.calibration, fit.posterior, seed=fit.seed), True, True
     ),
     "influence": CheckEntry(_refitting(influence), costly=True, needs_convergence=True),
     "tension": CheckEntry(_refitting(tension), costly=True, needs_convergence=True),
@@ -104,7 +108,7 @@ CHECKS = {
 
 
 def run_checks(fit: Fit, table: Mapping[str, CheckEntry] = CHECKS) -> dict[str, Finding]:
-    """What each check found, by its name in summary.json. Only a thorough run says which ones did not apply."""
+    """What each check found, by its name in summary.json."""
     for name, entry in table.items():
         if fit.thorough or not entry.costly:
             unconverged = entry.needs_convergence and not fit.posterior.diagnostics.converged
@@ -112,6 +116,6 @@ def run_checks(fit: Fit, table: Mapping[str, CheckEntry] = CHECKS) -> dict[str, 
                 found = Skipped("The posterior did not converge.") if unconverged else entry.run(fit)
             except Exception as error:
                 found = Aborted.of(name, error)
-            if found is not None and (fit.thorough or not isinstance(found, Skipped)):
+            if found is not None:
                 fit = fit.with_findings({name: found})
     return dict(fit.found)

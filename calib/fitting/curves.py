@@ -128,14 +128,15 @@ class CurveBands:
     """For an observable, which `x` lie beyond the fitted data."""
     outside: Mapping[str, Array] = field(default_factory=dict)
     """By name, the samples of each outside result that lies along it, shaped (draws, 2)."""
+    prior_draws: Array | None = None
+    """Some of the prior's curves, for bands at other levels."""
 
     @classmethod
     def of(cls, bound: BoundCurve, posterior: Points, prior: Points, seed: int = 0) -> "CurveBands":
         curve, rng = bound.curve, np.random.default_rng([seed, 4])
-        draws = bound.values(posterior, rng)
-        bands = cls(
-            np.asarray(curve.x), draws, bands_of(draws), bands_of(bound.values(prior, rng)), data=bound.data
-        )
+        draws, before = bound.values(posterior, rng), bound.values(prior, rng)
+        bands = cls(np.asarray(curve.x), draws, bands_of(draws), bands_of(before), data=bound.data)
+        bands = replace(bands, prior_draws=before[:1000])
         return replace(
             bands, **{key: getattr(curve, key) for key in ("label", "unit", "x_label", "x_unit", "log")}
         )
@@ -176,9 +177,9 @@ class CurveBands:
         }
 
 
-def bands_of(draws: Array) -> Array:
+def bands_of(draws: Array, quantiles: Sequence[float] = QUANTILES) -> Array:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        bands = np.nanquantile(draws, QUANTILES, axis=0)
+        bands = np.nanquantile(draws, quantiles, axis=0)
     return np.where(np.isfinite(draws).mean(axis=0) >= _MOSTLY_DEFINED, bands, np.nan)
 
 

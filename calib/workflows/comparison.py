@@ -121,7 +121,7 @@ def comparison_table(results: Mapping[str, Result], *, same_data: bool = False) 
     import pandas as pd
 
     shown, factors = (
-        ["mean", "sd", "median", "mode", "central68_low", "central68_high"],
+        ["mean", "sd", "median", "mode", "central68_low", "central68_high", "learned"],
         _bayes_factors(results, same_data),
     )
     tables = {(name, result.status): result.parameters[shown] for name, result in results.items()}

@@ -37,6 +37,7 @@ from calib.study.sources import Runs, built
 
 _REPEATED = (
     "modes",
+    "combinations",
     "predictions",
     "error_budget",
     "curves",
@@ -44,7 +45,9 @@ _REPEATED = (
     "failed_runs",
     "extrapolation",
     "inputs",
+    "bounds",
     "derived",
+    "best_fit",
 )
 """The checks that depend on what a study may change without changing its posterior. All others are kept."""
 _AS_SAMPLED = " (as sampled)"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,10 @@ def write_samples(posterior: Posterior, path: str | Path) -> None:
 
 
 def write_latex_table(
-    posterior: Posterior, path: str | Path, marginals: Mapping[str, Marginal] | None = None
+    posterior: Posterior,
+    path: str | Path,
+    marginals: Mapping[str, Marginal] | None = None,
+    unmeasured: Collection[str] = (),
 ) -> None:
     """Write a LaTeX tabular that needs no package, with a row for each separate mode.
 
@@ -34,6 +37,7 @@ def write_latex_table(
         posterior: The draws, with their labels and units.
         path: The file to write.
         marginals: Their summaries by name, which saves working them out again.
+        unmeasured: The names whose prior the data hardly change. Their rows say so, and give no mode or mean.
     """
     lines = [
         r"{\renewcommand{\arraystretch}{1.4}%",
@@ -56,6 +60,8 @@ def write_latex_table(
                 label += latex_text(f" (mode with {percentage(part.weight)})")
             # The braces keep a leading [ or * from being read as part of the line break before it.
             cells = [f"{{{label}}}", latex_text(quantity.unit), *(f"${number}$" for number in numbers)]
+            if name in unmeasured:
+                cells[2:] = [rf"\multicolumn{{3}}{{c}}{{not measured (mostly its prior: ${numbers[1]}$)}}"]
             lines.append(" & ".join(cells) + r" \\")
     write_text(path, "\n".join([*lines, r"\hline", r"\end{tabular}}", ""]))
 
