@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from calib.checks.learning import Learning
 from calib.core.checks import Check
 from calib.core.errors import listing
 from calib.fitting.calibration import Calibration
@@ -9,6 +10,9 @@ from calib.fitting.fit import Fit
 
 AGAINST_BOUND = 0.5
 """The density at a bound, as a share of its peak. Above it, the bound cuts a central 68% interval's tail off."""
+_RULED_OUT = 0.25
+"""The share of the prior that a 95% limit must exclude to be the data's. A normal prior then supplies under a third of
+the precision."""
 _AT_THE_EDGE = 0.05
 """The distance from the last run, as a share of the design's range, within which a prior's bound was set by
 the design."""
@@ -20,7 +24,8 @@ def check_convergence(fit: Fit) -> Check:
 
 
 def check_bounds(fit: Fit) -> Check:
-    calibration, posterior, findings, flat = fit.calibration, fit.posterior, [], []
+    calibration, posterior = fit.calibration, fit.posterior
+    findings, unmeasured, flat, limits = [], [], [], False
     for name, prior in calibration.parameters.priors.items():
         if name in calibration.added:
             continue
@@ -30,24 +35,29 @@ def check_bounds(fit: Fit) -> Check:
             for side in (0, -1)
             if grid[side] == prior.bounds[side] and heights[side] > AGAINST_BOUND * heights.max()
         ]
-        if len(pressed) == 2:
+        if pressed and not Learning.of(posterior[name], fit.prior_draws[name]).learned:
+            unmeasured.append(name)
+        elif len(pressed) == 2:
             flat.append(name)
         elif pressed:
             bound, lower = prior.bounds[pressed[0]], pressed[0] == 0
             limit = np.quantile(posterior[name], 0.95 if lower else 0.05)
-            findings.append(
-                f"{name} lies against {_kind_of_bound(calibration, name, bound)} {bound:g}: "
-                f"{name} {'<' if lower else '>'} {limit:.4g} at 95%."
-            )
+            text = f"{name} lies against {_kind_of_bound(calibration, name, bound)} {bound:g}"
+            if np.mean((fit.prior_draws[name] > limit) == lower) > _RULED_OUT:
+                findings.append(f"{text}: {name} {'<' if lower else '>'} {limit:.4g} at 95%.")
+                limits = True
+            else:
+                findings.append(f"{text}, and a limit on its other side would be mostly the prior's.")
     if flat:
         findings.append(
             f"The posterior of {listing(flat)} reaches both bounds, so the prior's range sets the interval."
         )
+    if unmeasured:
+        findings.append(f"The prior's bounds, and not the data, limit {listing(unmeasured, 20)}.")
     if not findings:
         return Check("bounds", "pass", "No parameter lies against a bound.")
-    remedy = (
-        "Quote a one-sided limit, or move the bound if it is not physical; a design's edge needs new runs."
-    )
+    remedy = "Quote a one-sided limit only where one is given here." if limits else "Quote no limit."
+    remedy += " Move a bound that is not physical; a design's edge needs new runs."
     return Check("bounds", "warn", " ".join(findings), remedy)
 
 

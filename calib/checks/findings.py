@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from calib.checks.data.repeated_data import all_measurements
+from calib.checks.learning import Learning, learning_of
 from calib.core.arrays import Array
-from calib.core.checks import Aborted, Check, Finding, Status, worst
+from calib.core.checks import Aborted, Check, Finding, Skipped, Status, worst
 from calib.core.marginals import Marginal
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
@@ -35,6 +38,21 @@ class Findings:
     @property
     def checks(self) -> tuple[Check, ...]:
         return tuple(check for finding in self.extras.values() for check in finding.verdicts())
+
+    @cached_property
+    def learning(self) -> Mapping[str, Learning]:
+        """How far each quantity has left its prior, where that is known."""
+        return learning_of(self.posterior.points, self.prior_draws)
+
+    @property
+    def unmeasured(self) -> dict[str, Learning]:
+        """The quantities whose prior the data hardly change."""
+        return {name: found for name, found in self.learning.items() if not found.learned}
+
+    def entry(self, name: str) -> Any:
+        """A finding as summary.json has it, which a stored result knows too. None if it is absent or was skipped."""
+        found = self.extras.get(name)
+        return None if found is None or isinstance(found, Skipped) else found.summary()
 
     @property
     def curves(self) -> Mapping[str, CurveBands]:

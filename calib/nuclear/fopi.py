@@ -15,6 +15,7 @@ from calib.core.checks import Check, Finding
 from calib.core.errors import listing
 from calib.core.prediction import ForwardModel
 from calib.core.runs import RunTable
+from calib.emulation.surrogate import Surrogate
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.formats.numbers import with_errors
@@ -61,6 +62,7 @@ class V2n:
 
     def draws(self, model: ForwardModel, points: Points) -> Array:
         """One value at each point, drawn with the emulator's uncertainty."""
+        model = model.select(self.parts) if isinstance(model, Surrogate) else model
         return self.of(model.predict(points).select(self.parts).draw(np.random.default_rng(0)))
 
     def of_runs(self, runs: RunTable) -> tuple[Array, Array]:
@@ -140,21 +142,24 @@ class PredictedCurve:
     declared: Agreement
     """The agreement without the model error."""
 
+    @property
+    def outcome(self) -> str:
+        if self.agreement.in_tension:
+            return "missed"
+        return "met only within the model error" if self.declared.in_tension else "predicted"
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOutCurves(Finding):
     curves: dict[str, PredictedCurve]
 
     def verdicts(self) -> list[Check]:
-        missed = [name for name, curve in self.curves.items() if curve.agreement.in_tension]
-        met = [name for name in self.curves if name not in missed]
-        parts = [
-            f"{label}: {listing(names)}."
-            for label, names in (("Predicted", met), ("Missed", missed))
-            if names
-        ]
+        outcomes: dict[str, list[str]] = {}
+        for name, curve in self.curves.items():
+            outcomes.setdefault(curve.outcome, []).append(name)
+        parts = [f"{outcome.capitalize()}: {listing(names)}." for outcome, names in outcomes.items()]
         remedy = "Do not use the model to predict what it misses."
-        return [Check("fopi_curves", "warn" if missed else "pass", " ".join(parts), remedy)]
+        return [Check("fopi_curves", "warn" if "missed" in outcomes else "pass", " ".join(parts), remedy)]
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from unicodedata import combining
 
 from markupsafe import Markup, escape
@@ -19,6 +19,10 @@ _SYMBOL = re.compile(r"(\\[A-Za-z]+)\s*")
 _SCRIPT = re.compile(r"([_^])(?:\{([^{}]*)\}|([^{}&]))")
 _ACCENT = re.compile(r"([\u0300-\u036f\u20d0-\u20ff])(?:\{([^\W_])\}|([^\W_]))")
 _GROUP = re.compile(r"(?<![_^])\{([^{}]*)\}")
+_NAME, _BRACKETED = (
+    re.compile(rf"({start})(.+?)({end}*|\^[\d.]+)") for start, end in (("", "[.,;:]"), (r"\(?", "[.,;:)]"))
+)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[AI]|[\d.]+")
 
 
 def labels_of(posterior: Posterior, terms: Iterable[Term] = ()) -> dict[str, str]:
@@ -29,6 +33,20 @@ def labels_of(posterior: Posterior, terms: Iterable[Term] = ()) -> dict[str, str
     uses = Counter(text for pair in pairs for text in set(pair))
     units = {quantity.unit: quantity.unit for quantity in quantities.values()}
     return units | {name: label for name, label in pairs if uses[name] == uses[label] == 1}
+
+
+def labelled(text: str, labels: Mapping[str, Markup]) -> Markup:
+    """A sentence as HTML, with labels in place of the names in it. A name that may be a word of the sentence stays."""
+
+    def shown(word: str) -> Markup:
+        for found in (_NAME.fullmatch(word), _BRACKETED.fullmatch(word)):
+            if found and (name := found[2]) in labels and labels[name] != name and not _WORD.fullmatch(name):
+                return Markup('{}<span class="name" title="{}">{}</span>{}').format(
+                    found[1], name, labels[name], found[3]
+                )
+        return escape(word)
+
+    return Markup("").join(map(shown, re.split(r"(ln [BZ]\b|\s+)", text))) if labels else escape(text)
 
 
 def as_html(label: str) -> Markup | None:

@@ -38,6 +38,9 @@ def _paired(line: tuple[tuple[float, ...], ...]) -> tuple[tuple[float, ...], ...
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Levels = Annotated[
+    tuple[Annotated[float, Field(gt=0, le=0.995)], ...], BeforeValidator(_listed), Field(min_length=1)
+]
 Range = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
@@ -58,9 +61,10 @@ class FigureOptions(Settings):
 class CornerOptions(FigureOptions):
     parameters: Names = ()
     truths: dict[str, float] = Field(default_factory=dict)
-    levels: Annotated[tuple[Annotated[float, Field(gt=0, le=0.995)], ...], BeforeValidator(_listed)] = Field(
-        default=(0.68, 0.95), min_length=1
-    )
+    truth_label: str = "truth"
+    levels: Levels = (0.68, 0.95)
+    log: Names | None = None
+    """The quantities on logarithmic axes; by default, those that span decades."""
     filled: bool | None = None
     """Whether to fill the contours; by default, only for a single result."""
     prior: bool = True
@@ -68,7 +72,7 @@ class CornerOptions(FigureOptions):
     @property
     def names(self) -> list[str]:
         """All the names that the options mention."""
-        return [*self.parameters, *self.ranges, *self.labels, *self.truths]
+        return [*self.parameters, *self.ranges, *self.labels, *self.truths, *(self.log or ())]
 
     def among(self, names: Collection[str]) -> "CornerOptions":
         """The options without those of any other name."""
@@ -76,6 +80,7 @@ class CornerOptions(FigureOptions):
             key: {name: value for name, value in getattr(self, key).items() if name in names}
             for key in ("ranges", "labels", "truths")
         }
+        kept["log"] = self.log and tuple(name for name in self.log if name in names)
         return self.model_copy(
             update=kept | {"parameters": tuple(name for name in self.parameters if name in names)}
         )
@@ -83,7 +88,10 @@ class CornerOptions(FigureOptions):
 
 class BandOptions(FigureOptions):
     curves: Names = ()
-    log: Names = ()
+    levels: Levels | None = None
+    """The probability inside each band; by default 68% and 95%, and for many results 68% alone."""
+    log: Names | None = None
+    truth_label: str = "truth"
     truths: dict[str, Annotated[tuple[tuple[float, ...], tuple[float, ...]], AfterValidator(_paired)]] = (
         Field(default_factory=dict)
     )
@@ -94,13 +102,14 @@ class BandOptions(FigureOptions):
 
     @property
     def names(self) -> list[str]:
-        return [*self.curves, *self.ranges, *self.labels, *self.truths, *self.log]
+        return [*self.curves, *self.ranges, *self.labels, *self.truths, *(self.log or ())]
 
 
 class PredictionOptions(FigureOptions):
     observables: Names = ()
     """The observables to show: names, groups or patterns."""
-    log: Names = ()
+    log: Names | None = None
+    truth_label: str = "truth"
     truths: dict[str, float] = Field(default_factory=dict)
     """The true values, by observable."""
     x_label: str | dict[str, str] = "x"

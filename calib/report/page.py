@@ -1,6 +1,7 @@
 """Writing sections as one self-contained HTML page, with each figure saved beside it."""
 
 import base64
+import gc
 import io
 import re
 import warnings
@@ -10,12 +11,13 @@ from pathlib import Path
 
 import jinja2
 import matplotlib.style
-from matplotlib.figure import Figure
 
 from calib.core.checks import Check, Status
 from calib.report.blocks import Block, Picture, Plot, Section
-from calib.report.labels import as_html
+from calib.report.labels import as_html, labelled
+from calib.report.layout import ReportFigure
 from calib.report.style import SETTINGS
+from calib.report.verdicts import warnings_of
 from calib.runtime.progress import progress
 
 SUFFIXES = (".png", ".pdf")
@@ -37,6 +39,8 @@ class Page:
     headlines: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     """The label for each name, which a table's cell shows in its place."""
+    unchecked: Sequence[tuple[str, str]] = ()
+    """The checks that were skipped, with the reason."""
 
 
 def file_stem(name: str, taken: set[str]) -> str:
@@ -51,15 +55,23 @@ def file_stem(name: str, taken: set[str]) -> str:
 
 
 def save_plot(plot: Plot, *paths: Path | io.BytesIO) -> None:
+    # A figure is a tangle of young objects, and collecting as it grows would take a sixth of the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        _save(plot, paths)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _save(plot: Plot, paths: Sequence[Path | io.BytesIO]) -> None:
     # The user's own matplotlib settings, such as LaTeX text, must not change or break a report.
     with matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        figure = Figure(plot.size, dpi=_DOTS_PER_INCH, layout="constrained")
+        figure = ReportFigure(plot.size, dpi=_DOTS_PER_INCH, layout="constrained")
         plot.draw(figure)
-        # Laid out once, and not again for each format.
-        if engine := figure.get_layout_engine():
-            engine.execute(figure)
-        figure.set_layout_engine(None)
+        figure.settle()
         for path in paths:
             figure.savefig(path)
 
@@ -107,10 +119,13 @@ def _render(template: str, page: Page) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("calib.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
+    labels = {name: html for name, label in page.labels.items() if (html := as_html(label))}
     return environment.get_template(template).render(
         page=page,
         verdict=_VERDICTS[page.status],
-        labels={name: html for name, label in page.labels.items() if (html := as_html(label))},
+        labels=labels,
+        labelled=lambda text: labelled(str(text), labels),
+        warnings=warnings_of(page.checks),
         kind=lambda block: type(block).__name__,
         image=lambda picture: base64.b64encode(picture.files[".png"]).decode(),
     )

@@ -17,7 +17,7 @@ from calib.checks.mixture.findings import MixtureFindings
 from calib.checks.mixture.sensitivity import ConstraintInfluence, MixtureChanges
 from calib.checks.robustness.closure import Closure
 from calib.checks.robustness.prior_sensitivity import PriorSensitivity
-from calib.core.checks import ByExperiment, Finding, Skipped
+from calib.core.checks import ByExperiment, Finding
 from calib.fitting.budget import ErrorBudget
 from calib.fitting.curves import Curves
 from calib.fitting.settling.verdicts import ModelError
@@ -25,14 +25,14 @@ from calib.planning.gain import Gain
 from calib.planning.history import HistoryMatch
 from calib.planning.more_simulation import Advice
 from calib.planning.sobol import Sobol
-from calib.report.blocks import Block, Plot, Section, Table
+from calib.report.blocks import Block, Plot, Section
 from calib.report.parts import drivers, mixture
 from calib.report.parts.average import weight_blocks
 from calib.report.parts.closure import closure_blocks
 from calib.report.parts.curves import curve_blocks
 from calib.report.parts.emulator import emulator_blocks
 from calib.report.parts.history import history_blocks
-from calib.report.parts.model_error import budget_blocks, model_error_blocks
+from calib.report.parts.model_error import budget_blocks, fitted_error_blocks, model_error_blocks
 from calib.report.parts.more_simulation import more_simulation_blocks
 from calib.report.parts.outside import outside_blocks
 from calib.report.parts.predictions import prediction_blocks
@@ -41,11 +41,11 @@ from calib.report.style import titled
 
 _MOCK_MIXTURES = "Each fit draws a population from the prior, and constraints from that population."
 
-SECTIONS: dict[type[Finding], dict[str, Callable[..., Iterable[Block]]]] = {
+SECTIONS: dict[type[Finding], Mapping[str, Callable[..., Iterable[Block]]]] = {
     ModelWeights: {"Weights": weight_blocks},
     ModelError: {"Model error": model_error_blocks},
     Curves: {"Curves": curve_blocks},
-    Predictions: {"Predictions and data": prediction_blocks},
+    Predictions: {"Predictions and data": prediction_blocks, "The fitted model error": fitted_error_blocks},
     OutsideResults: {"Outside results": outside_blocks},
     ErrorBudget: {"Error budget": budget_blocks},
     EmulatorValidation: {"Emulator": emulator_blocks},
@@ -86,8 +86,6 @@ def sections_of(
             for title, blocks_of in SECTIONS.get(type(part), {}).items():
                 if blocks := [_of_experiment(block, experiment) for block in blocks_of(part, **given)]:
                     yield Section(titled(title, experiment), blocks, name)
-    if skipped := [(name, found.reason) for name, found in findings.items() if isinstance(found, Skipped)]:
-        yield Section("Skipped checks", [Table(("check", "why it does not apply"), skipped)])
 
 
 def _of_experiment(block: Block, experiment: str) -> Block:

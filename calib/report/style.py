@@ -1,14 +1,18 @@
 """The look of the figures, and text that is safe to put in them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.mathtext import MathTextParser
+from matplotlib.transforms import ScaledTranslation
 
 from calib.core.arrays import Array
 from calib.core.errors import InputError, listing
@@ -22,6 +26,8 @@ SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK, GREY)
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
+    # A title at a fixed height is not measured against every tick.
+    "axes.titley": 1.0,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.limits": (-4, 5),
@@ -74,6 +80,12 @@ def grid_size(count: int, columns: int, width: float, height: float) -> tuple[fl
     return max(width * min(columns, count), 5.5), height * math.ceil(count / columns) + 0.4
 
 
+def draw_boxes(axes: Axes, left: Array, right: Array, bottom: Array, top: Array, **style: Any) -> None:
+    """Rectangles as one artist, which is far quicker than a bar for each."""
+    corners = np.transpose([(left, bottom), (right, bottom), (right, top), (left, top)], (2, 0, 1))
+    axes.add_collection(PolyCollection(list(corners), linewidth=0, **style))
+
+
 def frame(shown: Array, prior: Array, log: bool = False) -> tuple[float, float] | None:
     """Limits that hold all that is `shown`, and of the prior only as much as does not flatten it."""
     with np.errstate(all="ignore"):
@@ -84,6 +96,19 @@ def frame(shown: Array, prior: Array, log: bool = False) -> tuple[float, float] 
     low = max(prior.min(initial=shown.min()), shown.min() - 0.5 * span) - 0.05 * span
     high = min(prior.max(initial=shown.max()), shown.max() + 0.5 * span) + 0.05 * span
     return (np.exp(low), np.exp(high)) if log else (low, high)
+
+
+def spans_decades(values: Array) -> bool:
+    """Whether a linear axis would squash most of these values against zero."""
+    if not len(values := values[np.isfinite(values)]) or values.min() <= 0:
+        return False
+    low, middle, high = np.quantile(values, [0.025, 0.5, 0.975])
+    return bool(high > 100 * low and high > 10 * middle)
+
+
+def is_logarithmic(name: str, chosen: Collection[str] | None, values: Array) -> bool:
+    """As the user has chosen, or else as the values need."""
+    return spans_decades(values) if chosen is None else name in chosen
 
 
 def chosen_panels(figure: Figure, axes: Any, names: Sequence[str], columns: int) -> list[Axes]:
@@ -110,14 +135,41 @@ def legend_entries(axes: Sequence[Axes]) -> dict[str, Any]:
 
 
 def shared_legend(figure: Figure, axes: Sequence[Axes], inside: bool = False) -> None:
-    """Above the panels, or `inside` the first, which leaves the rest of a user's figure alone."""
-    entries = legend_entries(axes)
+    """Above the panels; or, `inside` a user's figure, above the first alone."""
     if inside:
-        axes[0].legend(entries.values(), entries, frameon=False)
-    elif entries:
+        legend_above(axes[0], legend_entries(axes))
+    elif entries := legend_entries(axes):
         figure.legends.clear()
-        columns = min(len(entries), 4)
+        columns = _legend_columns(entries, figure.bbox.width / figure.dpi)
         figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns, frameon=False)
+
+
+def legend_above(axes: Axes, entries: dict[str, Any]) -> None:
+    """Over the panel and its title, where it covers nothing."""
+    figure, lift = axes.figure, 0.25 * bool(axes.get_title())
+    axes.legend(
+        entries.values(),
+        entries,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        bbox_transform=axes.transAxes + ScaledTranslation(0, lift, figure.dpi_scale_trans),
+        ncols=_legend_columns(entries, axes.bbox.width / figure.dpi),
+        columnspacing=1.2,
+        frameon=False,
+    )
+
+
+def _legend_columns(labels: Collection[str], inches: float) -> int:
+    """As many as fit, with the rows filled evenly."""
+    column = 0.5 + 0.0075 * FontProperties(size=rcParams["legend.fontsize"]).get_size() * max(
+        map(len, labels), default=0
+    )
+    rows = math.ceil(len(labels) / max(int(inches / column), 1))
+    return math.ceil(len(labels) / rows) if rows else 1
+
+
+def percentages(levels: Collection[float]) -> str:
+    return " and ".join(f"{100 * level:g}%" for level in sorted(set(levels)))
 
 
 def titled(title: str, experiment: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from calib.checks.average import ModelWeights, by_evidence, by_stacking
 from calib.checks.findings import Findings
+from calib.checks.learning import PRIOR_DRAWS
 from calib.core.arrays import Array, positions
 from calib.core.checks import Check, Finding
 from calib.core.errors import InputError, did_you_mean, listing
@@ -80,7 +81,15 @@ def average(
             }
         )
     marginals = {name: posterior.marginal(name) for name in names}
-    findings = Findings(first.findings.name, f"average by {method}", posterior, marginals, {}, extras)
+    priors = [result.findings.prior_draws for result in results.values()]
+    prior_draws = {
+        name: mixed_draws([each[name][:PRIOR_DRAWS] for each in priors], weights)
+        for name in names
+        if all(name in each for each in priors)
+    }
+    findings = Findings(
+        first.findings.name, f"average by {method}", posterior, marginals, prior_draws, extras
+    )
     return Result(findings, "", ReportSettings(), Provenance(), first.seed, {"total": 0.0})
 
 
@@ -166,4 +175,10 @@ def _curve(name: str, bands: Mapping[str, CurveBands], weights: Array) -> CurveB
     _require_one_unit(f"the curve {name}", {label: own.unit for label, own in bands.items()})
     _require_one_unit(f"the x of the curve {name}", {label: own.x_unit for label, own in bands.items()})
     draws = mixed_draws([own.draws for own in bands.values()], weights)
-    return replace(first, draws=draws, posterior=bands_of(draws), prior=np.full_like(first.prior, np.nan))
+    return replace(
+        first,
+        draws=draws,
+        posterior=bands_of(draws),
+        prior=np.full_like(first.prior, np.nan),
+        prior_draws=None,
+    )

@@ -18,7 +18,15 @@ from calib.core.settings import parse
 from calib.emulation.surrogate import Surrogate
 from calib.report.options import BandOptions, CornerOptions, FigureOptions, PredictionOptions
 from calib.report.parts import curves as curve_figure
-from calib.report.parts.corner import corner_names, corner_size, draw_corner, drawn_grid, given_grid, new_grid
+from calib.report.parts.corner import (
+    Context,
+    corner_names,
+    corner_size,
+    draw_corner,
+    drawn_grid,
+    given_grid,
+    new_grid,
+)
 from calib.report.parts.emulator import HeldOutRuns, draw_emulator, emulator_size
 from calib.report.parts.predictions import (
     draw_predictions,
@@ -44,7 +52,9 @@ def corner(
     colors: Any = None,
     labels: Mapping[str, str] | None = None,
     truths: Mapping[str, float] | None = None,
+    truth_label: str = "truth",
     levels: Sequence[float] = (0.68, 0.95),
+    log: Sequence[str] | None = None,
     filled: bool | None = None,
     prior: bool = True,
     legend: bool = True,
@@ -60,7 +70,9 @@ def corner(
         parameters: Which to show, in order. By default all, derived quantities included.
         ranges, labels, truths: Each by parameter.
         colors: One for each result.
+        truth_label: What the legend calls the `truths`, such as the source of published values.
         levels: The probability inside each contour.
+        log: The parameters to put on a logarithmic scale. By default, those that span decades.
         filled: Whether to fill the contours; by default, only of a single result.
         prior, legend: Whether to draw them. The prior is the first result's, unless a figure is drawn over.
         weights: The tables' column of weights: by default `weight` or `weights`; "" for none.
@@ -76,8 +88,11 @@ def corner(
     opened = _opened(results, earlier or options.parameters, weights)
     posteriors = {label: findings.posterior for label, findings in opened.items()}
     names = corner_names(posteriors, options, earlier)
-    priors = {} if grid else next((found.prior_draws for found in opened.values() if found.prior_draws), {})
-    outside = {} if grid else drawn(next(iter(opened.values())).extras.get("outside_results"))
+    first = next(iter(opened.values()))
+    priors = next((found.prior_draws for found in opened.values() if found.prior_draws), {})
+    context = (
+        Context() if grid else Context(priors, first.learning, drawn(first.extras.get("outside_results")))
+    )
     if axes is not None:
         grid = given_grid(axes, names)
     elif not grid:
@@ -87,7 +102,7 @@ def corner(
                 "the figure is neither empty nor a corner plot", remedy="Give its panels as `axes`."
             )
         grid = new_grid(figure, names)
-    draw_corner(grid, posteriors, priors, _with_legend_if_failed(options, opened), outside)
+    draw_corner(grid, posteriors, context, _with_legend_if_failed(options, opened))
     return _figure(figure, list(grid.values()), (0, 0))
 
 
@@ -99,7 +114,9 @@ def bands(
     colors: Any = None,
     labels: Mapping[str, str] | None = None,
     truths: Mapping[str, tuple[ArrayLike, ArrayLike]] | None = None,
-    log: Sequence[str] = (),
+    truth_label: str = "truth",
+    levels: Sequence[float] | None = None,
+    log: Sequence[str] | None = None,
     draws: int = 0,
     swap_axes: bool = False,
     prior: bool = True,
@@ -107,7 +124,7 @@ def bands(
     figure: Figure | None = None,
     axes: Any = None,
 ) -> Figure:
-    """The median and the central 68% and 95% bands of a study's curves, a panel for each.
+    """The median and the central bands of a study's curves, a panel for each.
 
     Args:
         results: A `Result` or a results folder; or several, by label.
@@ -115,7 +132,9 @@ def bands(
         ranges, labels: Of the values, by curve.
         colors: One for each result.
         truths: By curve, the x and y values of a line.
-        log: The curves to put on a logarithmic scale.
+        truth_label: What the legend calls those lines.
+        levels: The probability inside each band. By default 68% and 95%; for over three results, 68% alone.
+        log: The curves to put on a logarithmic scale. By default, those that span decades.
         draws: How many single posterior curves to add.
         swap_axes: Whether x runs upwards, as the mass does in a mass-radius diagram.
         prior, legend: Whether to draw them. The prior is the first result's.
@@ -148,7 +167,8 @@ def plot_predictions(
     labels: Mapping[str, str] | None = None,
     truths: Mapping[str, float] | None = None,
     x_label: str | Mapping[str, str] = "x",
-    log: Sequence[str] = (),
+    truth_label: str = "truth",
+    log: Sequence[str] | None = None,
     pulls: bool = True,
     prior: bool = True,
     legend: bool = True,
@@ -165,7 +185,8 @@ def plot_predictions(
         colors: One for each result.
         truths: By observable.
         x_label: For all panels, or by title.
-        log: The panels to put on a logarithmic scale.
+        truth_label: What the legend calls the `truths`.
+        log: The panels to put on a logarithmic scale. By default, those that span decades.
         pulls, prior, legend: Whether to draw them. Axes that exist already get no pulls.
         figure, axes: Where to draw. Axes may hold anything already.
 
@@ -183,7 +204,7 @@ def plot_predictions(
         first |= {point.name: point for point in points if point.name not in first}
     require_predicted(list(first.values()), options)
     groups = prediction_panels(list(first.values()), options)
-    figure = _figure(figure, axes, predictions_size(len(groups)))
+    figure = _figure(figure, axes, predictions_size(groups))
     draw_predictions(figure, axes, groups, found, _with_legend_if_failed(options, opened))
     return figure
 

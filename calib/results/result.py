@@ -23,10 +23,18 @@ from calib.formats.tables.reader import write_csv
 from calib.report.blocks import Section, Text
 from calib.report.labels import labels_of
 from calib.report.page import Page, notebook_html, write_page
-from calib.report.parts.parameters import parameter_section, published_section, sampling_section
+from calib.report.parts.corner import MOST_PARAMETERS, corner_size
+from calib.report.parts.parameters import (
+    parameter_section,
+    published_section,
+    sampling_section,
+    unmeasured_headline,
+)
+from calib.report.parts.runs import runs_section
 from calib.report.provenance import Provenance, provenance_section, versions
 from calib.report.sections import sections_of
 from calib.report.settings import ReportSettings
+from calib.report.verdicts import unchecked
 from calib.results.publishing import publishing, require_room
 from calib.results.stored import SavedResult, prediction_draws, read_folder, write_findings
 from calib.results.styling import styled
@@ -35,6 +43,7 @@ from calib.runtime.parallel import cpu_seconds
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+_SMALL_CORNER = 4
 _MAIN_FILES = ("posterior.nc", "samples.csv", "summary.json", "report.html", "findings.nc")
 """Whatever bears these names is taken for the result, so the new ones cannot go beside a user's."""
 
@@ -74,11 +83,24 @@ class Result:
 
     @property
     def parameters(self) -> "DataFrame":
-        """A row for each parameter and derived quantity: mean, sd, median, mode and the ends of the intervals."""
+        """A row for each parameter and derived quantity: mean, sd, median, mode, intervals and `learned`."""
         from pandas import DataFrame
 
-        rows = {name: marginal.flat() for name, marginal in self.marginals.items()}
+        rows = {
+            name: marginal.flat() | {"learned": self._learned(name)}
+            for name, marginal in self.marginals.items()
+        }
         return DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
+
+    def _learned(self, name: str) -> bool | None:
+        """None where the prior is not known, as in a folder without findings.nc."""
+        found = self.findings.learning.get(name)
+        return found.learned if found else None
+
+    @property
+    def best_fit(self) -> dict[str, float]:
+        """The free parameters at the joint peak of the posterior. Empty for a mixture or an average."""
+        return dict(self.findings.entry("best_fit") or {})
 
     @property
     def verdicts(self) -> "DataFrame":
@@ -125,9 +147,11 @@ class Result:
             "parameters": {
                 name: marginal.summary()
                 | {"ess": diagnostics.ess.get(name), "r_hat": diagnostics.r_hat.get(name)}
+                | {"learned": self._learned(name)}
                 | ({"error_budget": shares[name]} if name in shares else {})
                 for name, marginal in self.marginals.items()
             },
+            "best_fit": None,
             "emulator": None,
             "checks": [
                 asdict(check) | ({"remedy": ""} if check.status == "pass" else {}) for check in self.checks
@@ -157,7 +181,12 @@ class Result:
             if draws := prediction_draws(self.findings.extras.get("predictions")):
                 write_csv(staging / "predictions.csv", draws)
             write_samples(self.posterior, staging / "samples.csv")
-            write_latex_table(self.posterior, staging / "parameters.tex", self.marginals)
+            write_latex_table(
+                self.posterior,
+                staging / "parameters.tex",
+                self.marginals,
+                unmeasured=self.findings.unmeasured,
+            )
             write_getdist(self.posterior, staging / "getdist" / "chains")
             sections, fault = self._write_report(staging)
             write_findings(staging, self.findings, self.description, sections)
@@ -195,12 +224,18 @@ class Result:
             return self.stored.sections
         findings = self.findings
         corner, keywords = styled(findings, self.report, self.provenance.folder)
-        sections = [parameter_section(findings, corner)]
+        # A large corner plot would push the curves, which are what most readers want, far down the page.
+        large = corner.size > corner_size(_SMALL_CORNER if findings.curves else MOST_PARAMETERS - 1)
+        found = list(sections_of(findings.extras, keywords))
+        sections = [parameter_section(findings, None if large else corner)]
+        sections += [section for section in found if section.finding == "curves"]
+        sections += [Section("Correlations", [corner])] * large
         if self.report.published:
             sections.append(published_section(findings, self.report.published))
         for name, plugin in self.report.plugins().items():
             sections += plugin(findings, self.report.sections[name], self.provenance.folder)
-        sections += sections_of(findings.extras, keywords)
+        sections += [section for section in found if section.finding != "curves"]
+        sections += filter(None, [runs_section(findings)])
         if findings.calibration:
             sections.append(sampling_section(self.posterior, findings.calibration.parameters.names))
         sections.append(provenance_section(self.provenance, self.seed, findings.calibration))
@@ -210,7 +245,17 @@ class Result:
         findings = self.findings
         title = f"{findings.name}: {findings.variant}" if findings.variant else findings.name
         labels = labels_of(self.posterior, findings.calibration.terms if findings.calibration else ())
-        return Page(title, self.description, self.status, self.checks, sections, findings.headlines, labels)
+        headlines = [*unmeasured_headline(findings), *findings.headlines]
+        return Page(
+            title,
+            self.description,
+            self.status,
+            self.checks,
+            sections,
+            headlines,
+            labels,
+            unchecked(findings),
+        )
 
 
 def load_result(folder: str | Path) -> Result:

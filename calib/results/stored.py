@@ -13,6 +13,7 @@ from calib.checks.data.outside import OutsideResults
 from calib.checks.data.predictive import AllPredictions, Predictions
 from calib.checks.emulator.validation import EmulatorValidation
 from calib.checks.findings import Findings
+from calib.checks.learning import PRIOR_DRAWS
 from calib.core.arrays import Array
 from calib.core.checks import SEVERITY, ByExperiment, Check, ExperimentCheck, Finding, Skipped, Status, worst
 from calib.core.data import Data
@@ -33,7 +34,6 @@ from calib.report.parts.predictions import PredictedPoint, predicted_points
 from calib.results.origin import MEASUREMENTS, Origin, by_experiment, origin_of_result
 
 FILE, _KIND, _VERSION = "findings.nc", "findings", 2
-PRIOR_DRAWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,7 +243,7 @@ _CODEC = Codec(
         "Curves": (Curves, "parts"),
         "CurveBands": (
             CurveBands,
-            "x draws posterior prior label unit x_label x_unit log data model beyond outside",
+            "x draws posterior prior label unit x_label x_unit log data model beyond outside prior_draws?",
         ),
         "Data": (
             Data,

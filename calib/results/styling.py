@@ -10,11 +10,14 @@ from calib.checks.findings import Findings
 from calib.core.arrays import positions
 from calib.core.checks import Finding
 from calib.core.errors import InputError, collected, raise_together
+from calib.fitting.budget import ErrorBudget
 from calib.fitting.calibration import Calibration
 from calib.fitting.curves import Curves
+from calib.fitting.settling.verdicts import ModelError
 from calib.report.blocks import Plot
+from calib.report.labels import labels_of
 from calib.report.options import BandOptions, CornerOptions, PredictionOptions
-from calib.report.parts.corner import corner_plot
+from calib.report.parts.corner import MOST_PARAMETERS, Context, best_measured, corner_plot
 from calib.report.parts.predictions import PredictedPoint, measured_points, require_predicted
 from calib.report.settings import ReportSettings
 from calib.results.overlays import open_overlays
@@ -71,12 +74,16 @@ def styled(
     )
     posteriors = {"this study" if others else "posterior": findings.posterior}
     posteriors |= {label: other.posterior for label, other in others.items()}
+    shown = options.parameters or tuple(best_measured(names, findings.learning, MOST_PARAMETERS))
     if others and not options.parameters:
-        options = options.model_copy(update={"parameters": names})
+        options = options.model_copy(update={"parameters": shown})
     curves = {label: other.curves for label, other in others.items()}
     outside = drawn(findings.extras.get("outside_results"))
-    return corner_plot(posteriors, findings.prior_draws, options=options, outside=outside), {
+    context = Context(findings.prior_draws, findings.learning, outside, report.published)
+    return corner_plot(posteriors, context, options=options), {
         Curves: {"options": report.bands, "others": curves},
-        OutsideResults: {"shown": options.parameters or names},
+        OutsideResults: {"shown": shown},
+        ErrorBudget: {"labels": labels_of(findings.posterior)},
+        ModelError: {"unmeasured": findings.unmeasured},
         Predictions: {"options": report.predictions},
     }

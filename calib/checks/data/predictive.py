@@ -1,6 +1,7 @@
 """Predictions against measurements: goodness of fit, held-out observables, and the model's range."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from calib.fitting.conditioning import Conditioning, unmeasured_places, with_hel
 from calib.fitting.curves import QUANTILES
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
-from calib.fitting.truth import beyond_the_data, true_values
+from calib.fitting.truth import beyond_the_data, has_model_error, true_values
 from calib.inference.likelihoods.gaussian import GaussianLikelihood
 from calib.inference.likelihoods.sites import Sites
 
@@ -93,6 +94,10 @@ class Predictions(Finding):
     """Where the observables without a measurement lie."""
     beyond: Mask
     """Which observables lie beyond the range of the fitted ones."""
+    error_sd: Array | None = None
+    """Of the true value less the bare model, if the study has a model error or a discrepancy."""
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    """The columns over which that error is smooth, at each observable."""
 
     def summary(self) -> dict[str, dict[str, Any]]:
         measured = {
@@ -172,7 +177,19 @@ def compare(fit: Fit, term: Term) -> Predictions:
             draws[:, len(term.data) :],
             places,
             np.concatenate([np.zeros(len(term.data), dtype=bool), *further]),
+            replace(truth, means=truth.means - after.mean).sd if has_model_error(term) else None,
+            _inputs(term, places),
         )
+
+
+def _inputs(term: Term, places: Data) -> dict[str, Array]:
+    names = next((each.inputs for each in term.errors.discrepancies if each.inputs), ())
+    rows = [
+        {**data.kept.get(observable, {}), "x": x}
+        for data in (term.data, term.held_out, places)
+        for observable, x in zip(data.observables, data.x, strict=True)
+    ]
+    return {name: np.array([row.get(name, np.nan) for row in rows], dtype=float) for name in names}
 
 
 def _bands(draws: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from calib.checks.learning import Learning
 from calib.core.arrays import Array
 from calib.core.checks import Check, Finding, Skipped
 from calib.core.errors import listing
@@ -20,8 +21,6 @@ SMALL_WIDENING = 0.25
 """As much as the prior's own width is changed: a result that follows it in full is the prior's."""
 RESCALING = 1.25
 """Of a normal prior's width. If that prior is right, this moves a mean by SMALL_SHIFT in under 3% of studies."""
-LITTLE_GAIN, LITTLE_NARROWING = 0.3, 0.7
-"""In bits, and as a ratio of widths, at which a normal prior supplies half of the precision."""
 _CENTRAL = (0.16, 0.84)
 _DRAWS_PER_STEP, _MOST_STEPS = 40, 100
 
@@ -62,12 +61,14 @@ class PriorSensitivity(Finding):
         return {"gain_bits": self.gains, "width_ratio": self.width_ratios, "changes": changes}
 
 
-def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSensitivity | Skipped:
+def prior_sensitivity(
+    calibration: Calibration, posterior: Posterior, *, seed: int = 0
+) -> PriorSensitivity | Skipped:
     """Reweight the `posterior` of the `calibration` to neighbouring priors, and measure what the data add."""
     if not calibration.likelihood.terms:
         return NOTHING_FITTED
     priors, draws = calibration.parameters.priors, calibration.free_draws(posterior)
-    fit = Fit(calibration, posterior)
+    fit = Fit(calibration, posterior, seed)
     sizes = {name for term in calibration.terms for name in term.nuisance}
     changes, gains, ratios = [], {}, {}
     for (name, prior), values in zip(priors.items(), draws.T, strict=True):
@@ -89,7 +90,7 @@ def prior_sensitivity(calibration: Calibration, posterior: Posterior) -> PriorSe
             if len(dependence.names) > 1:
                 changes.append(_reweighted(fit, name, label, (power - 1) * logs, None))
     names = calibration.parameters.names
-    little = tuple(name for name in names if gains[name] < LITTLE_GAIN and ratios[name] > LITTLE_NARROWING)
+    little = tuple(name for name in names if not Learning.of(posterior[name], fit.prior_draws[name]).learned)
     check = _verdict(names, changes, gains, little)
     return PriorSensitivity(names, tuple(changes), gains, ratios, little, check)
 

@@ -13,7 +13,6 @@ from calib.fitting.calibration import Calibration
 from calib.fitting.changes import SMALL_SHIFT, Change, largest_change
 from calib.fitting.settling.settlement import Settlement, Settler, size_name, tested_terms
 from calib.fitting.term import Term
-from calib.formats.numbers import quoted
 from calib.inference.likelihoods.shapes import Shape
 
 SHIFT, WIDENING = 0.25, 0.15
@@ -114,7 +113,7 @@ def model_error_finding(
     most = np.argsort(-np.abs(change.shift) - np.log1p(change.widening))[:_MOST_SHOWN]
     changed = tuple(declared.parameters.names[column] for column in sorted(most))
     asking = [term for term in terms if term.name in sizes]
-    statement = _statement(asking, tests, without, changed) if matters else ""
+    statement = _statement(asking, tests) if matters else ""
     return ModelError(
         tests,
         without,
@@ -167,9 +166,7 @@ def _verdict(
     return Check("model_error", "warn", f"{asked} The result allows for it.", remedy)
 
 
-def _statement(
-    asking: list[Term], tests: Mapping[str, TermTest], declared: Posterior, changed: tuple[str, ...]
-) -> str:
+def _statement(asking: list[Term], tests: Mapping[str, TermTest]) -> str:
     def sizes(terms: list[Term]) -> str:
         found = [(term.name, size[1]) for term in terms if (size := tests[term.name].size)]
         return " and ".join(
@@ -179,10 +176,8 @@ def _statement(
 
     sentences = []
     if free := [term for term in asking if not term.pinned]:
-        fit = listing(f"{name} = {quoted(declared.marginal(name))}" for name in changed)
         sentences.append(
-            f"The model misses the data by about {sizes(free)}, so this result allows for a model error of fitted size. "
-            f"The declared errors alone give {fit}."
+            f"The model misses the data by about {sizes(free)}, so this result allows for a model error."
         )
     if pinned := [term for term in asking if term.pinned]:
         sentences.append(

@@ -1,9 +1,11 @@
 """The whole design of runs, drawn against FOPI's measurements."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from calib.core.arrays import Array
@@ -18,7 +20,6 @@ from calib.report.style import (
     GREY,
     INK,
     ORANGE,
-    RED,
     grid_size,
     panels,
     plain,
@@ -69,7 +70,7 @@ def held_out_blocks(held_out: HeldOutCurves) -> list[Block]:
                 f" The {name} is {with_errors(data.values[0], data.errors[0])}, "
                 f"and the model gives {with_errors(curve.predicted[0], curve.sd[0])}."
             )
-        rows.append([*row, "missed" if curve.agreement.in_tension else "predicted"])
+        rows.append([*row, curve.outcome])
     header = "curve", "points", "pulls", "χ²", "pulls with model error", "χ² with it", "verdict"
     return [Text(text), Table(header, rows, "A pull is measured minus predicted, over their joint error.")]
 
@@ -112,7 +113,9 @@ def _flow_plot(
 def _runs_panel(axes: Axes, stem: str, bins: dict[float, Array]) -> None:
     values = np.array(list(bins.values()))
     shown = values[:, :: -(-values.shape[1] // _MOST_RUNS)]
-    axes.plot(list(bins), shown, color=GREY, lw=0.4, alpha=0.25)[0].set_label("one run")
+    lines = [np.column_stack([list(bins), run]) for run in shown.T]
+    axes.add_collection(LineCollection(lines, color=GREY, lw=0.4, alpha=0.25, label="one run"))
+    axes.autoscale_view()
     cut = re.search(r"_ut([\d.]+)", stem)
     axes.set(xlabel="$y_0$" if cut else "$u_{t0}$", ylabel="$v_1$" if "v1" in stem else "$v_2$")
     axes.set_title(f"$u_{{t0}} > {cut[1]}$" if cut else "midrapidity")
@@ -120,12 +123,11 @@ def _runs_panel(axes: Axes, stem: str, bins: dict[float, Array]) -> None:
 
 
 def _draw_curve(axes: Axes, term: Term, curve: PredictedCurve) -> None:
-    assert term.surrogate
     data = curve.declared.data
     x = np.array([float(found["x"]) for name in data.observables if (found := _BIN.fullmatch(name))])
     order = np.argsort(x)
     x, mean, sd = x[order], curve.predicted[order], curve.sd[order]
-    smooth = term.surrogate.predict(term.surrogate.runs.points).select(data.observables).mean[:, order]
+    smooth = _without_noise(term, data.observables)[:, order]
     span = smooth.min(axis=0), smooth.max(axis=0)
     axes.fill_between(x, *span, color=ORANGE, alpha=0.3, lw=0, label="their range without noise", zorder=2.5)
     axes.fill_between(x, mean - sd, mean + sd, color=BLUE, alpha=0.4, lw=0, zorder=3)
@@ -149,32 +151,34 @@ def _draw_coefficient(axes: Axes, stem: str, measured: dict[str, Estimate]) -> N
 
 
 def _coverage_plot(term: Term, measured: dict[str, Estimate]) -> Plot:
+    names, labels = list(measured), {**term.held_out.labels, **term.data.labels}
+
     def draw(figure: Figure) -> None:
-        every = panels(figure, len(measured), 4)
-        for axes, (name, estimate) in zip(every, measured.items(), strict=True):
-            _coverage_panel(axes, term, name, estimate)
-        shared_legend(figure, every)
+        assert term.surrogate
+        axes, rows, smooth = figure.subplots(), np.arange(len(names)), _without_noise(term, names)
+        low, width = smooth.min(axis=0), np.maximum(np.ptp(smooth, axis=0), 1e-300)
+        raw = (term.surrogate.runs.select(names).outputs - low) / width
+        axes.hlines(rows, np.nanmin(raw, axis=0), np.nanmax(raw, axis=0), GREY, lw=1, label="runs")
+        axes.hlines(rows, 0, 1, ORANGE, lw=7, alpha=0.5, label="their range without noise")
+        values, errors = np.array([(each.value, each.error or 0) for each in measured.values()]).T
+        axes.errorbar(
+            (values - low) / width, rows, xerr=errors / width, fmt="o", color=INK, ms=3.5, label="FOPI"
+        )
+        axes.set_yticks(
+            rows, [typeset(labels[name]) if name in labels else plain(name) for name in names], size="small"
+        )
+        axes.set_xticks([0, 1], ["the model's least", "its most"])
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        shared_legend(figure, [axes])
 
     caption = (
         "Each measurement against the spread of the runs. Noise widens that spread, so the model's true range "
         "is the narrower one of the emulator at the same points."
     )
-    return Plot(titled("range of the runs", term.name), caption, draw, grid_size(len(measured), 4, 2.4, 1.7))
+    return Plot(titled("range of the runs", term.name), caption, draw, (7.5, 0.9 + 0.22 * len(names)))
 
 
-def _coverage_panel(axes: Axes, term: Term, name: str, estimate: Estimate) -> None:
+def _without_noise(term: Term, names: Sequence[str]) -> Array:
+    """What the emulator gives at the runs' points."""
     assert term.surrogate
-    runs = term.surrogate.runs
-    raw, smooth = runs.select([name]).outputs[:, 0], term.surrogate.predict(runs.points)[name]
-    edges = list(np.histogram_bin_edges(np.append(raw[np.isfinite(raw)], smooth), 20))
-    axes.hist(raw[np.isfinite(raw)], edges, color=RED, alpha=0.35, label="runs")
-    axes.hist(smooth, edges, histtype="step", color=BLUE, label="emulator")
-    error = estimate.error or 0
-    axes.axvspan(
-        estimate.value - error, estimate.value + error, color=INK, alpha=0.45, lw=0, label="FOPI, 1σ"
-    )
-    label = term.data.labels.get(name) or term.held_out.labels.get(name)
-    axes.set_title(typeset(label) if label else plain(name), size=8)
-    axes.set_yticks([])
-    axes.spines["left"].set_visible(False)
-    axes.locator_params(axis="x", nbins=4)
+    return term.surrogate.select(names).predict(term.surrogate.runs.points).select(names).mean

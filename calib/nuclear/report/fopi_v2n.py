@@ -183,9 +183,9 @@ class V2nStudy:
         axes.plot(runs.points[name], v2n.of_runs(runs)[0], ".", ms=2, color=GREY, label="runs")
         along = np.linspace(*self._emulator.box[name], _CURVE_POINTS)
         points = {key: np.median(values) for key, values in self._points.items()} | {name: along}
-        parts = self._emulator.predict(points).select(v2n.parts)
+        parts = self._emulator.select(v2n.parts).predict(points).select(v2n.parts)
         rng = np.random.default_rng(0)
-        draws = [v2n.of(parts.draw(rng)) for _ in range(400)]
+        draws = [v2n.of(parts.draw(rng)) for _ in range(200)]
         axes.fill_between(along, *np.quantile(draws, [0.16, 0.84], axis=0), color=BLUE, alpha=0.25, lw=0)
         axes.plot(along, v2n.of(parts.mean), color=BLUE, label="emulator")
         (left, x, right), (low, y, high) = (

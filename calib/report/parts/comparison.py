@@ -6,17 +6,20 @@ from calib.checks.findings import Findings
 from calib.formats.numbers import quoted, with_errors
 from calib.inference.evidence import BayesFactor
 from calib.report.blocks import Section, Table
-from calib.report.parts.corner import corner_plot
-from calib.report.parts.parameters import central_estimates, interval_plot
+from calib.report.parts.corner import Context, corner_plot
+from calib.report.parts.parameters import central_estimates, interval_plot, marked
 
 
 def comparison_section(results: Mapping[str, Findings], factors: Mapping[str, BayesFactor]) -> Section:
     described_by = {name: result.posterior for result in results.values() for name in result.marginals}
-    estimates = {label: central_estimates(result.marginals) for label, result in results.items()}
+    estimates = {label: central_estimates(result) for label, result in results.items()}
     rows = [
         (
             label,
-            *(quoted(result.marginals[name]) if name in result.marginals else "–" for name in described_by),
+            *(
+                marked(result, name, quoted(result.marginals[name])) if name in result.marginals else "–"
+                for name in described_by
+            ),
             f"{with_errors(factors[label].log, factors[label].error)}: {factors[label].verdict}"
             if label in factors
             else "–",
@@ -32,6 +35,10 @@ def comparison_section(results: Mapping[str, Findings], factors: Mapping[str, Ba
         [
             Table(("", *described_by, "ln Bayes factor"), rows, caption),
             interval_plot("intervals", "Medians and central 68% intervals.", described_by, estimates),
-            corner_plot({label: result.posterior for label, result in results.items()}, name="overlay"),
+            corner_plot(
+                {label: result.posterior for label, result in results.items()},
+                Context(learning=next(iter(results.values())).learning),
+                "overlay",
+            ),
         ],
     )

@@ -9,7 +9,7 @@ from calib.checks.data.outside import OutsideResults
 from calib.core.errors import listing
 from calib.core.posterior import Diagnostics, Posterior
 from calib.report.blocks import Block, Table, Text
-from calib.report.parts.corner import corner_plot
+from calib.report.parts.corner import Context, corner_plot
 
 
 def outside_blocks(found: OutsideResults, shown: tuple[str, ...] = ()) -> Iterator[Block]:
@@ -36,5 +36,7 @@ def outside_blocks(found: OutsideResults, shown: tuple[str, ...] = ()) -> Iterat
             draws = np.column_stack(list(result.fitted.values()))[None]
             posterior = Posterior(tuple(result.fitted), draws, Diagnostics("", True, "", {}, {}))
             yield corner_plot(
-                {"posterior": posterior}, name=f"outside_{result.name}", outside={result.name: result.samples}
+                {"posterior": posterior},
+                Context(outside={result.name: result.samples}),
+                f"outside_{result.name}",
             )

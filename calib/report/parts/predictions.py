@@ -19,10 +19,23 @@ from calib.core.patterns import matches
 from calib.formats.numbers import with_errors, with_interval
 from calib.report.blocks import Block, Plot, Table
 from calib.report.options import PredictionOptions
-from calib.report.style import GREY, INK, RED, chosen_panels, frame, grid_size, plain, shared_legend, typeset
+from calib.report.style import (
+    GREY,
+    INK,
+    RED,
+    chosen_panels,
+    draw_boxes,
+    frame,
+    grid_size,
+    is_logarithmic,
+    plain,
+    shared_legend,
+    typeset,
+)
 
-_MOST_PANELS, _MOST_NAMED, _LONGEST_NAME = 36, 12, 40
-_CROWD = 40
+_MOST_PANELS, _MOST_NAMED, _LONGEST_NAME = 24, 12, 40
+_FEW, _CROWD, _MANY = 7, 40, 100
+"""Counts of points: up to which each pull is written out, above which marks shrink, and above which residuals are drawn."""
 _ROLES = (("fitted", INK, "o"), ("held out", RED, "s"))
 _SIGNS = {"upper": "< ", "lower": "> ", "": ""}
 
@@ -114,20 +127,23 @@ def predicted_points(comparison: Predictions) -> list[PredictedPoint]:
 def prediction_blocks(comparison: Predictions, options: PredictionOptions | None = None) -> list[Block]:
     points, chosen = predicted_points(comparison), options or PredictionOptions()
     groups = prediction_panels(points, chosen)
-    shown = dict(list(groups.items())[:_MOST_PANELS])
+    worst = sorted(groups, key=lambda title: -max(np.nan_to_num(abs(point.pull)) for point in groups[title]))
+    shown = {title: members for title, members in groups.items() if title in worst[:_MOST_PANELS]}
     bare = any(point.model for point in points)
     caption = (
         f"Predictions of the true values ({'prior: 95%; ' * chosen.prior}posterior: 68% and 95%) against the data."
         + " They are the model plus its error, given the fitted data; the dashes are the bare model." * bare
-        + " Hatching marks what lies beyond the fitted data, where nothing has tested them."
+        + " Hatching, or a note in the title, marks what lies beyond the fitted data."
         * any(point.beyond and np.isfinite(point.x) for point in points)
     )
     if any(point.limit for point in points):
         caption += " An arrow is a one-sided limit."
     if chosen.pulls:
-        caption += " Below each panel, the pulls: measured minus predicted, in units of the total error."
+        caption += " The pulls, below a panel or over each point, are measured minus predicted, in units of the total error."
     if len(shown) < len(groups):
-        caption += f" The first {len(shown)} of {len(groups)} groups are drawn; the table has all."
+        caption += (
+            f" These {len(shown)} of the {len(groups)} groups have the largest pulls; the table has all."
+        )
     rows = [
         (
             point.name,
@@ -145,8 +161,38 @@ def prediction_blocks(comparison: Predictions, options: PredictionOptions | None
         draw_predictions(figure, None, shown, {"posterior": points}, chosen)
 
     header = ("observable", "unit", "role", "measured", "predicted, 68%", *["bare model"] * bare, "pull")
-    plots = [Plot("predictions", caption, draw, predictions_size(len(shown)))] if shown else []
+    plots = [Plot("predictions", caption, draw, predictions_size(shown))] if shown else []
+    if chosen.pulls and len(groups) > 1 and sum(np.isfinite(point.pull) for point in points) > _MANY:
+        plots.insert(0, _pull_plot(groups))
     return [*plots, Table(header, rows, "Each observable's prediction.")]
+
+
+def _pull_plot(groups: Panels) -> Plot:
+    def draw(figure: Figure) -> None:
+        axes, points = figure.subplots(), [point for members in groups.values() for point in members]
+        axes.axhspan(-2, 2, color=GREY, alpha=0.2, linewidth=0)
+        for role, ink, marker in _ROLES:
+            if rows := [row for row, point in enumerate(points) if point.role == role]:
+                pulls = [points[row].pull for row in rows]
+                axes.plot(
+                    rows, pulls, marker, color=ink, ms=4 * mark_size(len(points)), label=f"data, {role}"
+                )
+        name_groups(axes, groups)
+        axes.set_ylabel("pull")
+        shared_legend(figure, [axes])
+
+    caption = "Every measurement's pull. If errors are honest and independent, 95% lie in the band."
+    return Plot("pulls", caption, draw, (9.5, 3.6))
+
+
+def name_groups(axes: Axes, groups: Panels) -> None:
+    """Label an axis along which the points of all groups follow each other, one step apart."""
+    ends, step = np.cumsum([0, *map(len, groups.values())]) - 0.5, -(-len(groups) // (3 * _MOST_NAMED))
+    if step == 1:
+        axes.vlines(ends[1:-1], 0, 1, GREY, linewidth=0.5, transform=axes.get_xaxis_transform())
+    names = [plain(title[:_LONGEST_NAME]) for title in groups][::step]
+    axes.set_xticks(((ends[1:] + ends[:-1]) / 2)[::step], names, rotation=40, ha="right", size="small")
+    axes.set_xlim(ends[0], ends[-1])
 
 
 def _measured(point: PredictedPoint) -> str:
@@ -167,11 +213,19 @@ def prediction_panels(points: Sequence[PredictedPoint], options: PredictionOptio
     }
     for name, point in chosen.items():
         groups.setdefault(titles[name], []).append(point)
+    guessed = len({(point.group, point.unit) for point in chosen.values()}) == 1
+    if guessed and len(groups) > _MOST_PANELS and len(chosen) > _MANY:
+        # Names such as Z50N82 tell no groups apart.
+        return {"all": sorted(chosen.values(), key=lambda point: _natural(point.name))}
     if len(groups) > _MOST_NAMED and all(len(members) == 1 for members in groups.values()):
         alone = [point for (point,) in groups.values()]
         starts = range(0, len(alone), _MOST_NAMED)
         return {f"from {alone[start].name}": alone[start : start + _MOST_NAMED] for start in starts}
     return groups
+
+
+def _natural(name: str) -> list[int | str]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def require_predicted(points: Sequence[PredictedPoint], options: PredictionOptions) -> None:
@@ -184,7 +238,7 @@ def require_predicted(points: Sequence[PredictedPoint], options: PredictionOptio
             )
     titles += prediction_panels(points, options)
     across = () if isinstance(options.x_label, str) else options.x_label
-    positions([*options.ranges, *options.labels, *options.log, *across], titles, "panel")
+    positions([*options.ranges, *options.labels, *(options.log or ()), *across], titles, "panel")
     positions(list(options.truths), names)
 
 
@@ -202,7 +256,7 @@ def _titles(points: Sequence[PredictedPoint]) -> dict[str, str]:
     return titles
 
 
-def _weight(count: int) -> float:
+def mark_size(count: int) -> float:
     """The size of marks, which must not hide the bands where they crowd."""
     return float(np.clip((_CROWD / count) ** 0.5, 0.2, 1))
 
@@ -211,7 +265,9 @@ def _columns(count: int) -> int:
     return min(count, 2 if count == 4 else 3)
 
 
-def predictions_size(count: int) -> tuple[float, float]:
+def predictions_size(groups: Panels) -> tuple[float, float]:
+    if (count := len(groups)) == 1 and len(next(iter(groups.values()))) > _MANY:
+        return 10.0, 5.0
     return grid_size(count, _columns(count), 3.4 if count > 2 else 4.6, 3.2)
 
 
@@ -228,8 +284,12 @@ def draw_predictions(
     if own and options.pulls:
         rows, tops = -(-len(groups) // columns), []
         grid = figure.add_gridspec(2 * rows, columns, height_ratios=[3, 1] * rows)
-        for index in range(len(groups)):
+        for index, points in enumerate(groups.values()):
             row, column = divmod(index, columns)
+            written = len(points) <= _FEW and len(results) == 1 and not runs_along_x(points)
+            if written or not any(np.isfinite(point.pull) for point in points):
+                tops.append(figure.add_subplot(grid[2 * row : 2 * row + 2, column]))
+                continue
             tops.append(top := figure.add_subplot(grid[2 * row, column]))
             top.tick_params(labelbottom=False)
             bottoms[index] = figure.add_subplot(
@@ -237,11 +297,38 @@ def draw_predictions(
             )
     else:
         tops = chosen_panels(figure, axes, list(groups), columns)
+        options = options.model_copy(update={"pulls": False})
     by_name = {label: {point.name: point for point in points} for label, points in results.items()}
     for top, bottom, (title, points) in zip(tops, bottoms, groups.items(), strict=True):
         _panel(top, bottom, title, points, by_name, options)
     if options.legend:
         shared_legend(figure, tops, inside=not own)
+
+
+def runs_along_x(points: Sequence[PredictedPoint]) -> bool:
+    x = [point.x for point in points]
+    return bool(len(x) > 1 and np.isfinite(x).all() and len(set(x)) == len(x))
+
+
+def scale_x(axes: Axes, x: Array) -> None:
+    """A logarithmic axis, if that spreads the sorted `x` more evenly."""
+    if x[0] > 0 and x[-1] > 12 * x[0] and _unevenness(np.log(x)) < _unevenness(x):
+        axes.set_xscale("log")
+
+
+def _less(point: PredictedPoint, base: float) -> PredictedPoint:
+    prior, posterior = (tuple(np.subtract(each, base)) for each in (point.prior, point.posterior))
+    model = point.model and (point.model[0] - base, point.model[1])
+    return replace(point, prior=prior, posterior=posterior, model=model, value=point.value - base)
+
+
+def _baselines(points: Sequence[PredictedPoint]) -> dict[str, float]:
+    """The model's value of each point, if their errors would be too small to see; else nothing."""
+    bands = np.array([point.posterior for point in points])
+    widths = np.fmax(bands[:, 4] - bands[:, 0], [point.below + point.above for point in points])
+    if np.median(widths) >= 0.02 * np.ptp(bands[:, 2]):
+        return {}
+    return {point.name: point.model[0] if point.model else point.posterior[2] for point in points}
 
 
 def _panel(
@@ -252,27 +339,34 @@ def _panel(
     results: Mapping[str, Mapping[str, PredictedPoint]],
     options: PredictionOptions,
 ) -> None:
-    x = np.array([point.x for point in points])
-    along_x = bool(len(x) > 1 and np.isfinite(x).all() and len(set(x)) == len(x))
-    if along_x:
-        points, x = [points[row] for row in np.argsort(x)], np.sort(x)
-        if x[0] > 0 and x[-1] > 12 * x[0] and _unevenness(np.log(x)) < _unevenness(x):
-            top.set_xscale("log")
+    if along_x := runs_along_x(points):
+        points = sorted(points, key=lambda point: point.x)
+        scale_x(top, x := np.array([point.x for point in points]))
     else:
         x = np.arange(len(points), dtype=float)
     _name_axes(top, bottom or top, title, points, along_x, options)
+    centres = np.ravel([(point.posterior[2], point.value) for point in points])
+    log = is_logarithmic(
+        title, options.log, np.zeros(1) if options.ranges.get(title, (1, 1))[0] <= 0 else centres
+    )
+    crowded = max(map(len, results.values())) > _MANY and not (log and (along_x or options.log))
+    bases = _baselines(points) if crowded and title not in options.ranges else {}
+    if bases:
+        points, log = [_less(point, bases[point.name]) for point in points], False
+        top.set_ylabel(f"{top.get_ylabel() or 'value'} − model")
 
     def band(at: Array, low: Array, high: Array, width: float, **style: Any) -> None:
         if along_x:
             top.fill_between(at, low, high, linewidth=0, **style)
         else:
-            top.bar(at, high - low, width, low, linewidth=0, **style)
+            draw_boxes(top, at - width / 2, at + width / 2, low, high, **style)
 
-    shown, pulls, width = [], [2.8], 0.7 / len(results)
+    shown, pulls, width = [], [2.8], (0.7 if len(x) <= _MANY else 1) / len(results)
     for index, (label, found) in enumerate(results.items()):
         if not (rows := [row for row, point in enumerate(points) if point.name in found]):
             continue
         own, color = [found[points[row].name] for row in rows], options.line(index)["color"]
+        own = [_less(point, bases[point.name]) for point in own] if bases else own
         at = x[rows] + (0 if along_x else width * (index - (len(results) - 1) / 2))
         posterior = np.array([point.posterior for point in own]).T
         band(at, posterior[0], posterior[4], width, color=color, alpha=0.25, zorder=2, label=typeset(label))
@@ -280,37 +374,59 @@ def _panel(
         shown += [posterior[0], posterior[4]]
         if all(point.model for point in own):
             shown.append(bare := np.array([point.model[0] for point in own]))
+            form = "--" if along_x or bases else "_"
             top.plot(
-                at, bare, "--" if along_x else "_", color=color, lw=1, ms=10, zorder=2.5, label="bare model"
+                at, bare, form, color=color, lw=1, ms=10 * mark_size(len(x)), zorder=2.5, label="bare model"
             )
         for role, ink, marker in _ROLES:
             pull = np.array([point.pull if point.role == role else np.nan for point in own])
             pulls += np.abs(pull).tolist()
             if bottom:
                 bottom.plot(
-                    at, pull, marker, color=color if len(results) > 1 else ink, ms=3 * _weight(len(x))
+                    at, pull, marker, color=color if len(results) > 1 else ink, ms=3 * mark_size(len(x))
                 )
-    if along_x:
-        hatch_beyond(top, x, np.array([point.beyond for point in points]))
+            elif options.pulls:
+                _write_pulls(top, at, pull, ink)
+    if along_x and (beyond := np.array([point.beyond for point in points])).all():
+        top.set_title(f"{top.get_title()} (beyond the fitted data)")
+    elif along_x:
+        hatch_beyond(top, x, beyond)
     prior = np.array([point.prior for point in points]).T
-    if options.prior:
+    if with_prior := options.prior and not bases:
         band(x, prior[0], prior[4], 0.7, color=GREY, alpha=0.25, zorder=1, label="prior")
     if bottom:
         bottom.axhspan(-2, 2, color=GREY, alpha=0.2, linewidth=0)
         bottom.set_ylim(-1.15 * np.nanmax(pulls), 1.15 * np.nanmax(pulls))
-    if np.isfinite(truths := np.array([options.truths.get(point.name, np.nan) for point in points])).any():
-        top.plot(x, truths, "x", color=INK, ms=5, zorder=4, label="truth")
+    truths = np.array([options.truths.get(point.name, np.nan) - bases.get(point.name, 0) for point in points])
+    if np.isfinite(truths).any():
+        top.plot(x, truths, "x", color=INK, ms=5, zorder=4, label=typeset(options.truth_label))
     for role, ink, marker in _ROLES:
         if rows := [row for row, point in enumerate(points) if point.role == role]:
             draw_measurements(top, x[rows], [points[row] for row in rows], f"data, {role}", ink, marker)
     bars = [(point.value - point.below, point.value + point.above) for point in points]
     ends = np.concatenate([*shown, truths, np.ravel(bars)])
-    if title in options.log:
+    if log:
         top.set_yscale("log")
-    if limits := options.ranges.get(title) or frame(
-        ends, prior if options.prior else ends, title in options.log
-    ):
+    top.autoscale_view(scalex=False)
+    if limits := options.ranges.get(title) or frame(ends, prior if with_prior else ends, log):
         top.set_ylim(limits)
+
+
+def _write_pulls(axes: Axes, x: Array, pulls: Array, color: str) -> None:
+    """In a line between the panel and its title."""
+    for at, pull in zip(x[np.isfinite(pulls)], pulls[np.isfinite(pulls)], strict=True):
+        text = f"{pull:+z.1f}σ".replace("-", "−")
+        axes.text(
+            at,
+            1.01,
+            text,
+            transform=axes.get_xaxis_transform(),
+            color=color,
+            ha="center",
+            va="bottom",
+            size="small",
+        )
+        axes.set_title(axes.get_title(), pad=15)
 
 
 def hatch_beyond(axes: Axes, x: Array, beyond: Mask, swap: bool = False) -> None:
@@ -345,7 +461,7 @@ def draw_measurements(
     if exact.any():
         bars: dict[str, Any] = {"xerr" if swap else "yerr": np.array([below, above])[:, exact]}
         across, up = (x[exact], value[exact])[order]
-        weight = _weight(len(x))
+        weight = mark_size(len(x))
         bars |= {"ms": 3 * weight, "lw": weight, "ecolor": to_rgba(color, weight**2)}
         axes.errorbar(across, up, fmt=marker, color=color, label=label, **bars)
     for row in np.flatnonzero(~exact).tolist():
