@@ -65,7 +65,9 @@ def _refitting(check: Callable[..., Finding]) -> Callable[[Fit], Finding]:
     return lambda fit: check(fit.calibration, fit.posterior, seed=fit.seed, workers=fit.workers)
 
 
-def _stability(fit: Fit) -> Finding:
+def _stability(fit: Fit) -> Finding | None:
+    if not (fit.thorough or fit.calibration.surrogates):
+        return None
     return emulator_stability(
         fit.calibration, fit.posterior, seed=fit.seed, workers=fit.workers, thorough=fit.thorough
     )

@@ -180,7 +180,7 @@ K0_AND_F = "[parameters]\nK0 = { low = 180, high = 380 }\nF = { low = 0.6, high 
 
 
 @follows("start.md")
-@takes("start.md", "amplitude =", "def predict")
+@takes("start.md", "amplitude = {", "def predict")
 def test_start(follow, taken):
     result = follow()["result"]
     assert follow.done[1].stderr == block("start.md", "text")
@@ -559,6 +559,17 @@ def test_urqmd(follow, monkeypatch):
     edit("campaign.toml", "test_runs = 20", "")
     follow()
     assert pd.read_csv("out/runs.csv")[["K0", "events"]].values.tolist() == [[180, 20]]
+
+
+@follows("../simulations/smash/README.md")
+def test_smash(follow, monkeypatch):
+    shutil.copytree(ROOT / "simulations/smash", ".", dirs_exist_ok=True)
+    script("build/smash", f'exec python "{ROOT}/tests/nuclear/events/mock_smash.py" "$@"')
+    monkeypatch.setenv("SMASH", str(Path("build").resolve()))
+    edit("campaign.toml", r"^(events\w*) = \d+", r"\1 = 4")
+    edit("campaign.toml", "runs = 60\ntest_runs = 10", "runs = 2")
+    follow()
+    assert pd.read_csv("out/runs.csv")["v11_b0.25-0.45_ut0.4"].notna().tolist() == [True, True]
 
 
 @takes("study-file.md", "scipy.gamma", "experiments.low", "report.published")
