@@ -31,6 +31,24 @@ def make_event(rng, nucleons=394, impact=4.5, truth=TRUTH, fluctuation=0.0):
     return Event(GOLD, impact, position, momentum, np.arange(nucleons) % 5 < 2)
 
 
+def like_fopi(rng, ring, m_star, F):
+    """Protons in one of four rings of b0, with FOPI's flow at m* = 0.75 and F = 0.85 and hardly any noise. K0 has no effect.
+
+    Each bin has a slow and a fast pair, whose two angles give its v1 and v2.
+    """
+    impact = [1.2, 2.7, 4.7, 6.7][ring]
+    v11 = np.array([[0.17, 0.29], [0.33, 0.33], [0.33, 0.45], [0.40, 0.46]][ring]) * (1 + F - 0.85)
+    v20 = np.array([[-0.02, -0.041], [-0.02, -0.041], [-0.033, -0.075], [-0.05, -0.111]][ring])
+    y0, fast, side = (each.ravel() for each in np.meshgrid(np.arange(-0.95, 1, 0.1), [0, 1], [-1, 1]))
+    v1 = v11[fast] * y0.clip(-0.6, 0.6) + rng.normal(0, 0.003, len(y0))
+    v2 = v20[fast] * (1 - 2 * (m_star - 0.75)) + 0.1 * y0**2
+    cosine = v1 + side * np.sqrt((1 + v2) / 2 - v1**2)
+    pt = MASS * GOLD.u_p * np.array([0.6, 1.08])[fast]
+    py = pt * np.sqrt(1 - cosine**2) * rng.choice([-1, 1], len(y0))
+    momentum = np.column_stack([pt * cosine, py, np.hypot(pt, MASS) * np.sinh(y0 * GOLD.y_p)])
+    return Event(GOLD, impact, 300 * momentum, momentum, np.ones(len(y0), dtype=bool))
+
+
 def fortran(number, width=16, digits=8):
     mantissa, exponent = f"{abs(number):.{digits - 1}e}".split("e")
     power = int(exponent) + 1 if number else 0

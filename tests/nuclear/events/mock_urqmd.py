@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from made_up import f14, make_event
+from made_up import f14, like_fopi, make_event
 
 KEYWORDS = {
     "pro",
@@ -36,10 +36,15 @@ def main():
             print("undefined input", line[:3])
             sys.exit(0)
         given[line[:3]] = line[3:].split()
+        given[line[:6]] = line[6:].split()
     assert Path(os.environ["URQMD_TAB"]).is_file()
     rng = np.random.default_rng(int(*given["rsd"]))
     impacts = np.linspace(*map(float, given["IMP"]), int(*given["nev"]) + 1)[:-1]
-    text = f14(make_event(rng, 200, impact) for impact in impacts).replace("0.4000E+00", *given["elb"])
+    events = (make_event(rng, 200, impact) for impact in impacts)
+    if "ctp 93" in given:
+        m_star, F = (float(*given[f"ctp {number}"]) for number in (92, 93))
+        events = (like_fopi(rng, number % 4, m_star, F) for number in range(len(impacts)))
+    text = f14(events).replace("0.4000E+00", *given["elb"])
     if "f14" not in given:
         Path(os.environ["ftn14"]).write_text(text)  # noqa: SIM112
 
