@@ -47,7 +47,8 @@ def cells(result, energy=""):
     for name, marginal in result.marginals.items():
         if not any(other in name for other in ENERGIES if energy and other != energy):
             kind = next(kind for kind in found if name.startswith(kind))
-            found[kind].append(with_interval(marginal.median, marginal.central68))
+            text = with_interval(marginal.median, marginal.central68)
+            found[kind].append(text + " (not measured)" * (name in result.findings.unmeasured))
     return ["; ".join(cell) or "–" for cell in found.values()]
 
 

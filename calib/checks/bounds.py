@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calib.checks.learning import Learning
+from calib.checks.learning import Update
 from calib.core.checks import Check
 from calib.core.errors import listing
 from calib.fitting.calibration import Calibration
@@ -35,7 +35,7 @@ def check_bounds(fit: Fit) -> Check:
             for side in (0, -1)
             if grid[side] == prior.bounds[side] and heights[side] > AGAINST_BOUND * heights.max()
         ]
-        if pressed and not Learning.of(posterior[name], fit.prior_draws[name]).learned:
+        if pressed and not Update.of(posterior[name], fit.prior_draws[name]).learned:
             unmeasured.append(name)
         elif len(pressed) == 2:
             flat.append(name)

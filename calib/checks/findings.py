@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from calib.checks.data.repeated_data import all_measurements
-from calib.checks.learning import Learning, learning_of
+from calib.checks.learning import Update, learning_of
 from calib.core.arrays import Array
 from calib.core.checks import Aborted, Check, Finding, Skipped, Status, worst
 from calib.core.marginals import Marginal
@@ -40,12 +40,13 @@ class Findings:
         return tuple(check for finding in self.extras.values() for check in finding.verdicts())
 
     @cached_property
-    def learning(self) -> Mapping[str, Learning]:
+    def learning(self) -> Mapping[str, Update]:
         """How far each quantity has left its prior, where that is known."""
-        return learning_of(self.posterior.points, self.prior_draws)
+        # A mixture's draws are of the next estimate. Their spread does not shrink, however well it is measured.
+        return {} if "mixture" in self.extras else learning_of(self.posterior.points, self.prior_draws)
 
     @property
-    def unmeasured(self) -> dict[str, Learning]:
+    def unmeasured(self) -> dict[str, Update]:
         """The quantities whose prior the data hardly change."""
         return {name: found for name, found in self.learning.items() if not found.learned}
 

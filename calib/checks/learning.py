@@ -25,7 +25,7 @@ _MOST_PARTNERS, _WORTHWHILE = 3, 0.85
 
 
 @dataclass(frozen=True)
-class Learning:
+class Update:
     """A quantity's posterior against its prior. Neither number depends on its unit, or on taking its logarithm."""
 
     bits: float
@@ -42,7 +42,7 @@ class Learning:
         return self.bits >= LITTLE_GAIN or self.width <= LITTLE_NARROWING
 
     @classmethod
-    def of(cls, draws: Array, prior: Array) -> "Learning":
+    def of(cls, draws: Array, prior: Array) -> "Update":
         ordered = np.sort(prior[:PRIOR_DRAWS])
         after, before = _prior_shares(draws, ordered), _prior_shares(ordered, ordered)
         # One more draw in each bin keeps the ratio finite where a quantity has few values.
@@ -61,9 +61,9 @@ def _prior_shares(values: Array, ordered: Array) -> Array:
     return np.asarray((ranks + 1) / (2 * len(ordered) + 2))
 
 
-def learning_of(draws: Mapping[str, Array], priors: Mapping[str, Array]) -> dict[str, Learning]:
+def learning_of(draws: Mapping[str, Array], priors: Mapping[str, Array]) -> dict[str, Update]:
     """For each quantity whose prior has been drawn."""
-    return {name: Learning.of(values, priors[name]) for name, values in draws.items() if name in priors}
+    return {name: Update.of(values, priors[name]) for name, values in draws.items() if name in priors}
 
 
 @dataclass(frozen=True)

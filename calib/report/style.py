@@ -6,11 +6,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
 from matplotlib.mathtext import MathTextParser
 from matplotlib.transforms import ScaledTranslation
 
@@ -23,6 +21,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e0
 GREY, INK = "#9aa0a6", "#202124"
 SERIES = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY, INK, GREY)
 
+_LEGEND_POINTS = 8
 SETTINGS: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -32,7 +31,7 @@ SETTINGS: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.formatter.limits": (-4, 5),
     "legend.frameon": False,
-    "legend.fontsize": 8,
+    "legend.fontsize": _LEGEND_POINTS,
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
 }
@@ -141,7 +140,14 @@ def shared_legend(figure: Figure, axes: Sequence[Axes], inside: bool = False) ->
     elif entries := legend_entries(axes):
         figure.legends.clear()
         columns = _legend_columns(entries, figure.bbox.width / figure.dpi)
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns, frameon=False)
+        figure.legend(
+            entries.values(),
+            entries,
+            loc="outside upper center",
+            ncols=columns,
+            fontsize=_LEGEND_POINTS,
+            frameon=False,
+        )
 
 
 def legend_above(axes: Axes, entries: dict[str, Any]) -> None:
@@ -153,17 +159,17 @@ def legend_above(axes: Axes, entries: dict[str, Any]) -> None:
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
         bbox_transform=axes.transAxes + ScaledTranslation(0, lift, figure.dpi_scale_trans),
-        ncols=_legend_columns(entries, axes.bbox.width / figure.dpi),
-        columnspacing=1.2,
+        ncols=_legend_columns(entries, 1.15 * axes.bbox.width / figure.dpi),
+        fontsize=_LEGEND_POINTS,
+        columnspacing=1.0,
+        handlelength=1.5,
         frameon=False,
     )
 
 
 def _legend_columns(labels: Collection[str], inches: float) -> int:
     """As many as fit, with the rows filled evenly."""
-    column = 0.5 + 0.0075 * FontProperties(size=rcParams["legend.fontsize"]).get_size() * max(
-        map(len, labels), default=0
-    )
+    column = 0.5 + 0.0075 * _LEGEND_POINTS * max(map(len, labels), default=0)
     rows = math.ceil(len(labels) / max(int(inches / column), 1))
     return math.ceil(len(labels) / rows) if rows else 1
 

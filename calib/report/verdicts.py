@@ -26,7 +26,7 @@ def unchecked(findings: Findings) -> list[tuple[str, str]]:
         if isinstance(found, Skipped):
             by_reason.setdefault(found.reason, []).append(name)
     if findings.prior_draws and not {"closure", "average"} & findings.extras.keys():
-        by_reason["Only `calib validate` runs these and the other costly checks."] = [
+        by_reason["`calib validate` runs these and more."] = [
             "closure",
             "prior_sensitivity",
             "influence",

@@ -19,7 +19,7 @@ from calib.emulation.surrogate import Surrogate
 from calib.report.options import BandOptions, CornerOptions, FigureOptions, PredictionOptions
 from calib.report.parts import curves as curve_figure
 from calib.report.parts.corner import (
-    Context,
+    Backdrop,
     corner_names,
     corner_size,
     draw_corner,
@@ -90,8 +90,8 @@ def corner(
     names = corner_names(posteriors, options, earlier)
     first = next(iter(opened.values()))
     priors = next((found.prior_draws for found in opened.values() if found.prior_draws), {})
-    context = (
-        Context() if grid else Context(priors, first.learning, drawn(first.extras.get("outside_results")))
+    backdrop = (
+        Backdrop() if grid else Backdrop(priors, first.learning, drawn(first.extras.get("outside_results")))
     )
     if axes is not None:
         grid = given_grid(axes, names)
@@ -102,7 +102,7 @@ def corner(
                 "the figure is neither empty nor a corner plot", remedy="Give its panels as `axes`."
             )
         grid = new_grid(figure, names)
-    draw_corner(grid, posteriors, context, _with_legend_if_failed(options, opened))
+    draw_corner(grid, posteriors, backdrop, _with_legend_if_failed(options, opened))
     return _figure(figure, list(grid.values()), (0, 0))
 
 

@@ -93,7 +93,7 @@ class Result:
         return DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
 
     def _learned(self, name: str) -> bool | None:
-        """None where the prior is not known, as in a folder without findings.nc."""
+        """None for a mixture, and in a folder without findings.nc."""
         found = self.findings.learning.get(name)
         return found.learned if found else None
 

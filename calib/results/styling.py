@@ -17,7 +17,7 @@ from calib.fitting.settling.verdicts import ModelError
 from calib.report.blocks import Plot
 from calib.report.labels import labels_of
 from calib.report.options import BandOptions, CornerOptions, PredictionOptions
-from calib.report.parts.corner import MOST_PARAMETERS, Context, best_measured, corner_plot
+from calib.report.parts.corner import MOST_PARAMETERS, Backdrop, best_measured, corner_plot
 from calib.report.parts.predictions import PredictedPoint, measured_points, require_predicted
 from calib.report.settings import ReportSettings
 from calib.results.overlays import open_overlays
@@ -79,8 +79,8 @@ def styled(
         options = options.model_copy(update={"parameters": shown})
     curves = {label: other.curves for label, other in others.items()}
     outside = drawn(findings.extras.get("outside_results"))
-    context = Context(findings.prior_draws, findings.learning, outside, report.published)
-    return corner_plot(posteriors, context, options=options), {
+    backdrop = Backdrop(findings.prior_draws, findings.learning, outside, report.published)
+    return corner_plot(posteriors, backdrop, options=options), {
         Curves: {"options": report.bands, "others": curves},
         OutsideResults: {"shown": shown},
         ErrorBudget: {"labels": labels_of(findings.posterior)},

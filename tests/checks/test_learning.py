@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special
 
 import calib
-from calib.checks.learning import Learning
+from calib.checks.learning import Update
 from calib.report import page
 
 RNG = np.random.default_rng
@@ -20,12 +20,13 @@ def fitted(parameters, log_likelihood, **more):
 
 
 @pytest.mark.parametrize(
-    ("mean", "sd", "learned"), [(0, 1, False), (0.3, 0.9, False), (0, 0.6, True), (1, 1, True), (0, 1e-4, True)]
+    ("mean", "sd", "learned"),
+    [(0, 1, False), (0.3, 0.9, False), (0, 0.6, True), (1, 1, True), (0, 1e-4, True)],
 )
 def test_learning_is_that_of_two_normals_on_any_scale(mean, sd, learned):
     draws, prior = RNG(0).normal(mean, sd, 20_000), RNG(1).normal(size=20_000)
     for scale in (np.asarray, np.exp, special.ndtr):
-        found = Learning.of(scale(draws), scale(prior))
+        found = Update.of(scale(draws), scale(prior))
         assert found.learned == learned
         assert found.width == pytest.approx(sd, abs=0.03)
         if sd > 0.1:
@@ -34,9 +35,9 @@ def test_learning_is_that_of_two_normals_on_any_scale(mean, sd, learned):
 
 def test_a_flag_or_a_constant_is_judged_too():
     prior = 1.0 * (RNG(0).random(1000) < 0.5)
-    assert not Learning.of(1.0 * (RNG(1).random(4000) < 0.55), prior).learned
-    assert Learning.of(np.ones(4000), prior).learned
-    assert not Learning.of(np.ones(4000), np.ones(1000)).learned
+    assert not Update.of(1.0 * (RNG(1).random(4000) < 0.55), prior).learned
+    assert Update.of(np.ones(4000), prior).learned
+    assert not Update.of(np.ones(4000), np.ones(1000)).learned
 
 
 def test_a_prior_is_never_shown_as_a_measurement(line, monkeypatch):
@@ -44,10 +45,16 @@ def test_a_prior_is_never_shown_as_a_measurement(line, monkeypatch):
     line.edit("def predict(a, b)", "def predict(a, b, c_0)", "model.py")
     line.edit("b * t for", "b * t + 1e-3 * c_0 for", "model.py")
     line.edit("[model]", 'c_0 = { prior = "normal", mean = 0, sd = 1, low = 0, label = "$c_0$" }\n[model]')
-    line.add('[sampler]\ness = 1000\n[[report.published]]\nsource = "Theirs"\nvalues.c_0 = { value = 1, plus = 0.1 }')
+    line.add(
+        '[sampler]\ness = 1000\n[[report.published]]\nsource = "Theirs"\nvalues.c_0 = { value = 1, plus = 0.1 }'
+    )
     printed = line.run("--jobs", 1).stderr
     summary = line.summary()
-    assert {name: each["learned"] for name, each in summary["parameters"].items()} == {"a": True, "b": True, "c_0": False}
+    assert {name: each["learned"] for name, each in summary["parameters"].items()} == {
+        "a": True,
+        "b": True,
+        "c_0": False,
+    }
     assert "c_0  not measured" in printed
     assert printed.count("not measured") == 1
     assert "at 95%" not in printed
@@ -80,7 +87,10 @@ def test_the_best_fit_lies_on_a_curved_ridge_where_the_medians_do_not():
 
     priors = {"a": calib.Uniform(-3, 3), "b": calib.Normal(1, 2), "c": calib.Uniform(0, 9)}
     exact = optimize.minimize(
-        lambda x: (x[1] - 1) ** 2 / 8 - log_likelihood(*x), [0.5, 0.3, 0.1], bounds=[(-3, 3), (None, None), (0, 9)], tol=1e-12
+        lambda x: (x[1] - 1) ** 2 / 8 - log_likelihood(*x),
+        [0.5, 0.3, 0.1],
+        bounds=[(-3, 3), (None, None), (0, 9)],
+        tol=1e-12,
     )
     result = fitted(priors, log_likelihood)
     assert list(result.summary()["best_fit"].values()) == pytest.approx(exact.x, abs=0.01)

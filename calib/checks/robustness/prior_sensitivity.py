@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calib.checks.learning import Learning
+from calib.checks.learning import Update
 from calib.core.arrays import Array
 from calib.core.checks import Check, Finding, Skipped
 from calib.core.errors import listing
@@ -90,7 +90,7 @@ def prior_sensitivity(
             if len(dependence.names) > 1:
                 changes.append(_reweighted(fit, name, label, (power - 1) * logs, None))
     names = calibration.parameters.names
-    little = tuple(name for name in names if not Learning.of(posterior[name], fit.prior_draws[name]).learned)
+    little = tuple(name for name in names if not Update.of(posterior[name], fit.prior_draws[name]).learned)
     check = _verdict(names, changes, gains, little)
     return PriorSensitivity(names, tuple(changes), gains, ratios, little, check)
 

@@ -6,7 +6,7 @@ from calib.checks.findings import Findings
 from calib.formats.numbers import quoted, with_errors
 from calib.inference.evidence import BayesFactor
 from calib.report.blocks import Section, Table
-from calib.report.parts.corner import Context, corner_plot
+from calib.report.parts.corner import Backdrop, corner_plot
 from calib.report.parts.parameters import central_estimates, interval_plot, marked
 
 
@@ -37,7 +37,7 @@ def comparison_section(results: Mapping[str, Findings], factors: Mapping[str, Ba
             interval_plot("intervals", "Medians and central 68% intervals.", described_by, estimates),
             corner_plot(
                 {label: result.posterior for label, result in results.items()},
-                Context(learning=next(iter(results.values())).learning),
+                Backdrop(learning=next(iter(results.values())).learning),
                 "overlay",
             ),
         ],

@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
-from calib.checks.learning import Learning
+from calib.checks.learning import Update
 from calib.core.arrays import Array, positions
 from calib.core.errors import InputError, listing
 from calib.core.marginals import Interval, density
@@ -42,33 +42,33 @@ Outside = Mapping[str, Mapping[str, Array]]
 
 
 @dataclass(frozen=True)
-class Context:
+class Backdrop:
     """What a corner plot shows beside the posteriors. All of it belongs to the first."""
 
     prior_draws: Mapping[str, Array] = field(default_factory=dict)
-    learning: Mapping[str, Learning] = field(default_factory=dict)
+    learning: Mapping[str, Update] = field(default_factory=dict)
     outside: Outside = field(default_factory=dict)
     published: Sequence[Published] = ()
 
 
-def by_narrowing(names: Sequence[str], learning: Mapping[str, Learning]) -> list[str]:
+def by_narrowing(names: Sequence[str], learning: Mapping[str, Update]) -> list[str]:
     """From the one that the data narrow most. The size of a model error comes last."""
     widths = {name: learning[name].width if name in learning else 0.0 for name in names}
     return sorted(names, key=lambda name: (name.startswith("model_error"), widths[name]))
 
 
-def best_measured(names: Sequence[str], learning: Mapping[str, Learning], count: int) -> list[str]:
+def best_measured(names: Sequence[str], learning: Mapping[str, Update], count: int) -> list[str]:
     """In their own order."""
     return sorted(by_narrowing(names, learning)[:count], key=names.index)
 
 
 def corner_plot(
     posteriors: Mapping[str, Posterior],
-    context: Context | None = None,
+    backdrop: Backdrop | None = None,
     name: str = "corner",
     options: CornerOptions | None = None,
 ) -> Plot:
-    chosen, beside = options or CornerOptions(), context or Context()
+    chosen, beside = options or CornerOptions(), backdrop or Backdrop()
     every = corner_names(posteriors, chosen)
     names = every if chosen.parameters else best_measured(every, beside.learning, MOST_PARAMETERS)
     caption = f"Marginal densities on the diagonal; the contours hold {percentages(chosen.levels)} of the posterior."
@@ -149,7 +149,7 @@ def drawn_grid(figure: Figure) -> Grid:
 
 
 def draw_corner(
-    grid: Grid, posteriors: Mapping[str, Posterior], context: Context, options: CornerOptions
+    grid: Grid, posteriors: Mapping[str, Posterior], backdrop: Backdrop, options: CornerOptions
 ) -> None:
     names = [x for x, y in grid if x == y]
     diagonal = [grid[name, name] for name in names]
@@ -159,7 +159,7 @@ def draw_corner(
     filled = len(posteriors) == 1 and not earlier if options.filled is None else options.filled
     logs = [name for name in names if _is_logarithmic(name, grid[name, name], posteriors, options)]
     ranges = {
-        name: _range(name, grid[name, name], posteriors, options, context, name in logs) for name in names
+        name: _range(name, grid[name, name], posteriors, options, backdrop, name in logs) for name in names
     }
     for index, (label, posterior) in enumerate(posteriors.items()):
         line = options.line(index if options.colors else earlier + index)
@@ -173,13 +173,13 @@ def draw_corner(
                 )
                 if filled:
                     axes.fill_between(*curve, color=line["color"], alpha=0.2, linewidth=0)
-                if not index and x in context.learning and not context.learning[x].learned:
+                if not index and x in backdrop.learning and not backdrop.learning[x].learned:
                     axes.text(
                         0.98, 0.98, "not measured", transform=axes.transAxes, color=line["color"], **_NOTE
                     )
             elif x in posterior.names and y in posterior.names:
                 draw_contours(axes, x, y, posterior, line, options.levels, filled, logs)
-    for index, (label, samples) in enumerate(context.outside.items()):
+    for index, (label, samples) in enumerate(backdrop.outside.items()):
         style = outside_style(options, earlier + len(posteriors), index)
         for (x, y), axes in grid.items():
             if x == y and x in samples:
@@ -187,14 +187,14 @@ def draw_corner(
                 axes.plot(*curve, linewidth=1.3, label=plain(label), gid=_OUTSIDE, **style)
             elif x in samples and y in samples:
                 draw_outside(axes, samples[x], samples[y], options.levels, style, (x in logs, y in logs))
-    for index, paper in enumerate(context.published):
-        color = options.line(earlier + len(posteriors) + len(context.outside) + index)["color"]
-        _published(grid, paper, color, 0.08 + 0.3 * index / len(context.published))
+    for index, paper in enumerate(backdrop.published):
+        color = options.line(earlier + len(posteriors) + len(backdrop.outside) + index)["color"]
+        _published(grid, paper, color, 0.08 + 0.3 * index / len(backdrop.published))
     for (x, y), axes in grid.items():
         if x in logs:
             axes.set_xscale("log")
         if x == y:
-            prior = context.prior_draws.get(x) if options.prior else None
+            prior = backdrop.prior_draws.get(x) if options.prior else None
             _finish_diagonal(axes, x, posteriors, prior, x in logs)
         else:
             axes.set(ylim=ranges[y], **({"yscale": "log"} if y in logs else {}))
@@ -311,7 +311,7 @@ def _range(
     diagonal: Axes,
     posteriors: Mapping[str, Posterior],
     options: CornerOptions,
-    context: Context,
+    backdrop: Backdrop,
     log: bool,
 ) -> Interval:
     if name in options.ranges:
@@ -329,9 +329,9 @@ def _range(
             [(each.low, each.high) for each in (posterior.quantity(name) for posterior in holders)]
         )
         ends += [max(low - margin, bounds.min()), min(high + margin, bounds.max())]
-        others = [np.quantile(own[name], [0.01, 0.99]) for own in context.outside.values() if name in own]
+        others = [np.quantile(own[name], [0.01, 0.99]) for own in backdrop.outside.values() if name in own]
         others += [
-            np.array(paper.values[name].interval) for paper in context.published if name in paper.values
+            np.array(paper.values[name].interval) for paper in backdrop.published if name in paper.values
         ]
         # A vague result must not squeeze the posterior into a line.
         ends += along(others).clip(2 * low - high, 2 * high - low).ravel().tolist()

@@ -9,7 +9,7 @@ from calib.checks.data.outside import OutsideResults
 from calib.core.errors import listing
 from calib.core.posterior import Diagnostics, Posterior
 from calib.report.blocks import Block, Table, Text
-from calib.report.parts.corner import Context, corner_plot
+from calib.report.parts.corner import Backdrop, corner_plot
 
 
 def outside_blocks(found: OutsideResults, shown: tuple[str, ...] = ()) -> Iterator[Block]:
@@ -37,6 +37,6 @@ def outside_blocks(found: OutsideResults, shown: tuple[str, ...] = ()) -> Iterat
             posterior = Posterior(tuple(result.fitted), draws, Diagnostics("", True, "", {}, {}))
             yield corner_plot(
                 {"posterior": posterior},
-                Context(outside={result.name: result.samples}),
+                Backdrop(outside={result.name: result.samples}),
                 f"outside_{result.name}",
             )

@@ -136,16 +136,16 @@ def _modes_table(found: Modes) -> Table:
     return Table(("weight", *found.modes[0].marginals), rows, caption)
 
 
-class Estimate(NamedTuple):
+class Quote(NamedTuple):
     centre: float
     interval: Interval
     measured: bool = True
 
 
-def central_estimates(findings: Findings) -> dict[str, list[Estimate]]:
+def central_estimates(findings: Findings) -> dict[str, list[Quote]]:
     unmeasured = findings.unmeasured
     return {
-        name: [Estimate(part.median, part.central68, name not in unmeasured) for part in marginal.parts]
+        name: [Quote(part.median, part.central68, name not in unmeasured) for part in marginal.parts]
         for name, marginal in findings.marginals.items()
     }
 
@@ -153,11 +153,10 @@ def central_estimates(findings: Findings) -> dict[str, list[Estimate]]:
 def published_section(findings: Findings, published: Sequence[Published]) -> Section:
     names = [name for name in findings.marginals if any(name in paper.values for paper in published)]
     priors = {
-        name: [Estimate(found.prior_median, found.prior_central68)]
-        for name, found in findings.learning.items()
+        name: [Quote(found.prior_median, found.prior_central68)] for name, found in findings.learning.items()
     }
     others = ({_PRIOR: priors} if priors else {}) | {
-        paper.source: {name: [Estimate(given.value, given.interval)] for name, given in paper.values.items()}
+        paper.source: {name: [Quote(given.value, given.interval)] for name, given in paper.values.items()}
         for paper in published
     }
     rows = [
@@ -190,7 +189,7 @@ def interval_plot(
     name: str,
     caption: str,
     described_by: Mapping[str, Posterior],
-    estimates: Mapping[str, Mapping[str, Sequence[Estimate]]],
+    estimates: Mapping[str, Mapping[str, Sequence[Quote]]],
 ) -> Plot:
     """A panel a parameter and a row a source; the first source stands out."""
     columns = 4
