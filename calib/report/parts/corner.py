@@ -52,9 +52,9 @@ class Backdrop:
 
 
 def by_narrowing(names: Sequence[str], learning: Mapping[str, Update]) -> list[str]:
-    """From the one that the data narrow most. The size of a model error comes last."""
-    widths = {name: learning[name].width if name in learning else 0.0 for name in names}
-    return sorted(names, key=lambda name: (name.startswith("model_error"), widths[name]))
+    """The measured ones first, from the one that the data narrow most. The size of a model error comes last."""
+    ranks = {name: (not found.learned, found.width) for name, found in learning.items()}
+    return sorted(names, key=lambda name: (name.startswith("model_error"), ranks.get(name, (False, 0.0))))
 
 
 def best_measured(names: Sequence[str], learning: Mapping[str, Update], count: int) -> list[str]:
