@@ -270,7 +270,7 @@ def transfer(run):
     cheap = fitted(source.take(np.arange(run.size(len(source), 30))), viscosities)[0]
 
     def cell(count, features, cheap):
-        subsets = [np.random.default_rng(seed).permutation(len(whole))[:count] for seed in run.seeds(3)]
+        subsets = [np.random.default_rng(seed).permutation(len(whole))[:count] for seed in run.seeds(8)]
         found = [by_us(*fitted(whole.take(rows), features, cheap), test) for rows in subsets]
         nrmse, _, coverage, *_ = np.mean([figures(whole, test, *each) for each in found], axis=0)
         return f"{nrmse:.3f} ({coverage:.3f})"

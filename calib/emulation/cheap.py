@@ -27,6 +27,7 @@ _LEAST_OVERLAP = 0.25
 """The share of a parameter's range that the cheap runs must cover to be taken at the same values."""
 _DECISIVE = 3.0
 """The gain in log evidence for which a range is mapped although the two overlap."""
+_RESCALED = 0.999
 _TYPICAL_RUNS, _ERROR_DIRECTIONS = 500, 100
 
 
@@ -137,10 +138,17 @@ class CheapModel:
         return mean, variance
 
     @cached_property
+    def _overlap(self) -> Overlap | None:
+        """With the cheap runs first. Among the many values of the longer table, some would match by chance."""
+        cheap, own = self.emulator.design, Design(self.runs, self.cube)
+        if len(cheap.runs) >= len(own.runs):
+            return Overlap.of(cheap, own)
+        return (found := Overlap.of(own, cheap)) and Overlap(found.columns, found.second, found.first)
+
+    @cached_property
     def _telling(self) -> Indices:
         """The columns of the cheap cube by which a twin is known. One design is often reused with a column changed."""
-        cheap, own = self.emulator.design, Design(self.runs, self.cube)
-        overlap = Overlap.of(*sorted((cheap, own), key=lambda design: -len(design.runs)))
+        cheap, overlap = self.emulator.design, self._overlap
         mapped = {name for name, _, _ in self.mapping}
         for names in (
             overlap.columns if overlap else (),
@@ -183,7 +191,22 @@ class CheapModel:
                 for a, b in ((ours, theirs), (theirs, ours))
             ):
                 factor, shared = (last - first) / (high - low), min(high, last) - max(low, first)
-                yield (name, first - factor * low, factor), shared < _LEAST_OVERLAP * (high - low)
+                shift = first - factor * low
+                if overlap := self._overlap:
+                    # A design that was reused with this column rescaled gives the map itself.
+                    here, there = (
+                        self.runs.points[name][overlap.second],
+                        theirs.runs.points[name][overlap.first],
+                    )
+                    if np.ptp(here) and np.ptp(there) and np.corrcoef(here, there)[0, 1] > _RESCALED:
+                        factor, shift = np.polyfit(here, there, 1).tolist()
+                if not np.allclose(
+                    [shift + factor * low, shift + factor * high],
+                    [low, high],
+                    rtol=0,
+                    atol=1e-3 * (high - low),
+                ):
+                    yield (name, shift, factor), shared < _LEAST_OVERLAP * (high - low)
 
     def _misfit(self, sample: TrainingSet) -> float:
         plain = np.zeros(len(self.namesakes), dtype=bool)
