@@ -19,8 +19,12 @@ Seed = Annotated[int | None, typer.Option(metavar="N", help="In place of the stu
 Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoint of an interrupted run.")]
 
 
+def say(message: object) -> None:
+    typer.echo(str(message), err=True)
+
+
 def finish(status: "Status", message: str) -> None:
-    typer.echo(message, err=True)
+    say(message)
     if status == "fail":
         raise typer.Exit(3)
 
@@ -75,8 +79,8 @@ def run(
     """Calibrate, check, and write the posterior and its report."""
     from calib.study.file.loading import load_study
 
-    result = load_study(study, variant).run(out, seed=seed, jobs=jobs, restart=restart)
-    finish(result.status, f"{result}\nReport: {out / 'report.html'}")
+    result = load_study(study, variant).run(out, seed=seed, jobs=jobs, restart=restart, on_result=say)
+    finish(result.status, f"Report: {out / 'report.html'}")
 
 
 def validate(
@@ -92,8 +96,10 @@ def validate(
     from calib.study.file.loading import load_study
 
     loaded = load_study(study, variant)
-    result = loaded.run(out, seed=seed, validate=True, jobs=jobs, scheduler=scheduler, restart=restart)
-    finish(result.status, f"{result}\nReport: {out / 'report.html'}")
+    result = loaded.run(
+        out, seed=seed, validate=True, jobs=jobs, scheduler=scheduler, restart=restart, on_result=say
+    )
+    finish(result.status, f"Report: {out / 'report.html'}")
 
 
 def report(

@@ -185,12 +185,14 @@ class Parameters:
         slopes = np.column_stack([prior.slope(column) for column, prior in pairs])
         for dependence in self.dependences:
             unit = self.to_unit(values, dependence)
-            for name, axis in zip(dependence.names, np.eye(unit.shape[1]), strict=True):
-                step = np.maximum(1e-5 * np.minimum(unit, 1 - unit), 1e-15) * axis
-                rise = dependence.log_density(unit + step) - dependence.log_density(unit - step)
+            steps = np.maximum(1e-5 * np.minimum(unit, 1 - unit), 1e-15)
+            shifts = steps * np.eye(unit.shape[1])[:, None]
+            above, below = dependence.log_density(np.vstack([*(unit + shifts), *(unit - shifts)])).reshape(
+                2, -1, len(unit)
+            )
+            for name, slope in zip(dependence.names, (above - below) / (2 * steps.T), strict=True):
                 column = self.names.index(name)
-                density = np.exp(self.priors[name].log_density(values[:, column]))
-                slopes[:, column] += density * rise / (2 * step.sum(axis=1))
+                slopes[:, column] += np.exp(self.priors[name].log_density(values[:, column])) * slope
         return slopes
 
     def to_unit(self, values: Array, dependence: Dependence) -> Array:

@@ -37,13 +37,18 @@ class Fit:
     """Whether the costly checks are wanted."""
     found: Mapping[str, Finding] = field(default_factory=dict)
     """What the checks that have run so far have found."""
+    _drawn: list[tuple[dict[str, Array], dict[str, Array]]] = field(
+        default_factory=list, init=False, repr=False
+    )
 
-    @cached_property
+    @property
     def _draws(self) -> tuple[dict[str, Array], dict[str, Array]]:
-        parameters, rng = self.calibration.parameters, np.random.default_rng([self.seed, 1])
-        prior, posterior = parameters.draw(_PRIOR_DRAWS, rng), self.calibration.free_draws(self.posterior)
-        chosen = rng.choice(len(posterior), min(_PREDICTED_DRAWS, len(posterior)), replace=False)
-        return parameters.points(prior), parameters.points(posterior[chosen])
+        if not self._drawn:
+            parameters, rng = self.calibration.parameters, np.random.default_rng([self.seed, 1])
+            prior, posterior = parameters.draw(_PRIOR_DRAWS, rng), self.calibration.free_draws(self.posterior)
+            chosen = rng.choice(len(posterior), min(_PREDICTED_DRAWS, len(posterior)), replace=False)
+            self._drawn.append((parameters.points(prior), parameters.points(posterior[chosen])))
+        return self._drawn[0]
 
     @property
     def prior_draws(self) -> dict[str, Array]:
@@ -64,7 +69,7 @@ class Fit:
 
     def with_findings(self, found: Mapping[str, Finding]) -> "Fit":
         """The same fit, with further findings."""
-        # A copy keeps the draws from the prior, which a constraint can make costly.
+        # Copies share the draws from the prior, which a constraint can make costly.
         fit = copy(self)
         object.__setattr__(fit, "found", {**self.found, **found})
         return fit

@@ -4,9 +4,11 @@ import base64
 import gc
 import io
 import re
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import jinja2
@@ -18,6 +20,8 @@ from calib.report.labels import as_html, labelled
 from calib.report.layout import ReportFigure
 from calib.report.style import SETTINGS
 from calib.report.verdicts import warnings_of
+from calib.runtime.forked import with_a_copy
+from calib.runtime.parallel import Workers
 from calib.runtime.progress import progress
 
 SUFFIXES = (".png", ".pdf")
@@ -76,28 +80,37 @@ def _save(plot: Plot, paths: Sequence[Path | io.BytesIO]) -> None:
             figure.savefig(path)
 
 
-def write_page(page: Page, folder: Path, name: str = "report.html") -> list[Section]:
+def _files(plot: Plot) -> dict[str, bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        save_plot(plot, *(paths := [Path(folder, f"figure{suffix}") for suffix in SUFFIXES]))
+        return {path.suffix: path.read_bytes() for path in paths}
+
+
+def write_page(
+    page: Page, folder: Path, name: str = "report.html", workers: Workers | None = None
+) -> list[Section]:
     """Write the page. Returns the sections with each plot as a picture, named as its files are."""
     figures, taken = folder / "figures", set[str]()
     figures.mkdir(parents=True, exist_ok=True)
-    count = sum(isinstance(block, Plot | Picture) for section in page.sections for block in section.blocks)
-    with progress("Drawing figures", count) as show:
+    plots = [block for section in page.sections for block in section.blocks if isinstance(block, Plot)]
+    # The largest first, so that both cores finish together.
+    plots.sort(key=lambda plot: -plot.size[0] * plot.size[1])
+    drawn: dict[int, dict[str, bytes]] = {}
+    with progress("Drawing figures", len(plots)) as show:
+        for index, files in with_a_copy([partial(_files, plot) for plot in plots], workers or Workers(1)):
+            drawn[id(plots[index])] = files
+            show(len(drawn))
 
-        def saved(block: Block) -> Block:
-            if not isinstance(block, Plot | Picture):
-                return block
-            stem = file_stem(block.name, taken)
-            paths = {suffix: figures / f"{stem}{suffix}" for suffix in SUFFIXES}
-            if isinstance(block, Plot):
-                save_plot(block, *paths.values())
-            else:
-                for suffix, content in block.files.items():
-                    paths[suffix].write_bytes(content)
-            show(len(taken))
-            files = {suffix: path.read_bytes() for suffix, path in paths.items() if path.exists()}
-            return Picture(stem, block.caption, block.size, files)
+    def saved(block: Block) -> Block:
+        if not isinstance(block, Plot | Picture):
+            return block
+        files = drawn[id(block)] if isinstance(block, Plot) else block.files
+        picture = Picture(file_stem(block.name, taken), block.caption, block.size, files)
+        for suffix, content in files.items():
+            (figures / f"{picture.name}{suffix}").write_bytes(content)
+        return picture
 
-        sections = [replace(section, blocks=list(map(saved, section.blocks))) for section in page.sections]
+    sections = [replace(section, blocks=list(map(saved, section.blocks))) for section in page.sections]
     (folder / name).write_text(_render("page.html", replace(page, sections=sections)), encoding="utf-8")
     return sections
 

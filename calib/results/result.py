@@ -38,7 +38,7 @@ from calib.report.verdicts import unchecked
 from calib.results.publishing import publishing, require_room
 from calib.results.stored import SavedResult, prediction_draws, read_folder, write_findings
 from calib.results.styling import styled
-from calib.runtime.parallel import cpu_seconds
+from calib.runtime.parallel import Workers, cpu_seconds
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -171,7 +171,7 @@ class Result:
             summary = {**self.stored.summary, "status": summary["status"], "checks": summary["checks"]}
         return _as_json(summary)  # type: ignore[no-any-return]
 
-    def save(self, folder: str | Path) -> Path:
+    def save(self, folder: str | Path, *, jobs: int | None = None) -> Path:
         """Write all outputs, and return the report's path. Other results there move to `earlier/`."""
         start = cpu_seconds()
         with publishing(Path(folder), marker="samples.csv") as staging:
@@ -188,7 +188,7 @@ class Result:
                 unmeasured=self.findings.unmeasured,
             )
             write_getdist(self.posterior, staging / "getdist" / "chains")
-            sections, fault = self._write_report(staging)
+            sections, fault = self._write_report(staging, jobs)
             write_findings(staging, self.findings, self.description, sections)
             summary = self.summary()
             summary["cpu_seconds"]["total"] += cpu_seconds() - start
@@ -211,10 +211,14 @@ class Result:
         save_posterior(self.posterior, path, observations)
         return fault
 
-    def _write_report(self, folder: Path) -> tuple[list[Section], Exception | None]:
+    def _write_report(self, folder: Path, jobs: int | None) -> tuple[list[Section], Exception | None]:
         """A fault in drawing must not cost the posterior, so it is returned, and the page says so."""
+        # A figure may call a solver, whose host cannot serve two processes.
+        alone = self.findings.calibration and self.findings.calibration.solvers
         try:
-            return write_page(self._page(self._sections()), folder), None
+            return write_page(
+                self._page(self._sections()), folder, workers=Workers(1 if alone else jobs)
+            ), None
         except Exception as fault:
             sections = [Section("The report could not be drawn", [Text(_described(fault))])]
             return write_page(self._page(sections), folder), fault

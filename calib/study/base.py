@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -106,6 +106,7 @@ class BaseStudy(ABC):
         jobs: int | None = None,
         scheduler: str | None = None,
         restart: bool = False,
+        on_result: Callable[[Result], None] | None = None,
     ) -> Result:
         """Calibrate and check.
 
@@ -116,6 +117,7 @@ class BaseStudy(ABC):
             jobs: Local processes; by default one per core.
             scheduler: The address of a dask scheduler to work on.
             restart: Discard the checkpoint of an interrupted run.
+            on_result: Called as soon as the result is known and checked, before it is drawn and saved.
 
         Returns:
             The posterior with its checks.
@@ -126,8 +128,13 @@ class BaseStudy(ABC):
             require_room_for_result(folder, self.provenance)
         with occupying(folder) if folder else nullcontext():
             result = self._result(context, restart)
-            if folder:
-                result.save(folder)
+            try:
+                if on_result:
+                    on_result(result)
+            finally:
+                # A closed pipe, as behind `head`, must not cost the result.
+                if folder:
+                    result.save(folder, jobs=jobs)
             with located(self.provenance.file):
                 result.findings.raise_if_aborted()
             context.remove_checkpoints()

@@ -20,6 +20,7 @@ from calib.results.origin import MEASUREMENTS, aspects_of
 from calib.results.overlays import marked
 from calib.results.publishing import publishing, require_room
 from calib.results.result import Result, require_room_for_result
+from calib.runtime.reuse import reusing
 from calib.study.base import BaseStudy
 from calib.study.file.loading import load_study, variant_names
 
@@ -65,10 +66,11 @@ def run_variants(
     for summary in sorted(out.glob("*/summary.json")):
         if summary.parent not in (*folders.values(), out / "average"):
             print(f"note: {summary.parent} is from an earlier run, and is not compared", file=sys.stderr)
-    return {
-        name: study.run(folders[name], seed=seed, jobs=jobs, restart=restart)
-        for name, study in studies.items()
-    }
+    with reusing():
+        return {
+            name: study.run(folders[name], seed=seed, jobs=jobs, restart=restart)
+            for name, study in studies.items()
+        }
 
 
 def save_comparison(results: Mapping[str, Result], folder: str | Path, *, same_data: bool = False) -> Path:

@@ -110,7 +110,7 @@ def _redrawn(study: BaseStudy, folder: Path, jobs: int | None) -> Result:
     result = Result(
         findings, study.description, study.report, provenance, context.seed, dict(sorted(seconds.items()))
     )
-    result.save(folder)
+    result.save(folder, jobs=jobs)
     return result
 
 

@@ -1,7 +1,8 @@
 """Fitting a study: a first fit settles its errors, and the problem with those errors is then sampled."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,14 @@ from calib.fitting.settling.settlement import (
     with_sizes,
 )
 from calib.fitting.settling.verdicts import model_error_finding, scale_finding
+from calib.inference.identity import Identity
 from calib.inference.sampling.sample import Earlier, sample, search
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.target import Target
+from calib.inference.sampling.verdict import quantities
 from calib.runtime.parallel import Workers
+from calib.runtime.reuse import reused
 
 _PILOT_ESS, _COMPARED_ESS = 200, 490
 """Effective draws for a first fit, and for a fit that the report sets beside the result. Both count as rough."""
@@ -90,23 +95,66 @@ class Fitter:
             "evidence": False,
             "max_evaluations": min(own.max_evaluations, 10**6),
         }
-        return sample(
-            problem.parameters,
-            problem.likelihood,
-            SamplerSettings(frugal=own.frugal).model_copy(update=changes),
-            seed=seed_for(self.seed, task),
-            earlier=Earlier(self.seed, earlier.points if earlier else {}, self.peaks),
+        settings = SamplerSettings(frugal=own.frugal).model_copy(update=changes)
+        return self._sample(
+            problem,
+            settings,
+            task,
+            seed_for(self.seed, task),
+            Earlier(self.seed, earlier.points if earlier else {}, self.peaks),
         )
 
     def fully(self, problem: Calibration, earlier: Posterior | None = None, task: str = "") -> Posterior:
-        return sample(
-            problem.parameters,
-            problem.likelihood,
+        return self._sample(
+            problem,
             problem.sampler,
-            seed=self.seed,
-            workers=fit_workers(problem, self.workers),
-            checkpoint=self._checkpoint(problem, task),
-            earlier=Earlier(self.seed, earlier.points, self.peaks) if earlier else None,
+            task,
+            self.seed,
+            Earlier(self.seed, earlier.points, self.peaks) if earlier else None,
+        )
+
+    def _sample(
+        self, problem: Calibration, settings: SamplerSettings, task: str, seed: int, earlier: Earlier | None
+    ) -> Posterior:
+        """Sample, unless another variant has made the very same fit."""
+        parameters, likelihood = problem.parameters, problem.likelihood
+        checkpoint = None if task and settings.rough else self._checkpoint(problem, task)
+
+        def key() -> str:
+            probes = Target(parameters, likelihood).evaluate(_some(problem, None)[:32]).table
+            described = {name: asdict(each) for name, each in quantities(parameters).items()}
+            return content_hash(
+                likelihood.fingerprint,
+                described,
+                probes,
+                settings.model_dump_json(),
+                seed,
+                *(earlier.draws.values() if earlier else ()),
+            )
+
+        def holds(posterior: Posterior) -> bool:
+            assert posterior.log_prior is not None and posterior.log_likelihood is not None
+            stated = np.column_stack(
+                [posterior.draws, posterior.log_prior.ravel(), posterior.log_likelihood.ravel()]
+            )
+            return not Identity({}, stated[:: 1 + len(stated) // 32]).changed_densities(
+                parameters, likelihood
+            )
+
+        workers = fit_workers(problem, self.workers)
+        return reused(
+            key,
+            partial(
+                sample,
+                parameters,
+                likelihood,
+                settings,
+                seed=seed,
+                workers=workers,
+                checkpoint=checkpoint,
+                earlier=earlier,
+            ),
+            holds,
         )
 
     @staticmethod

@@ -107,7 +107,7 @@ class Effort:
             )
         return cls(
             survey=max(survey, 2 * batch * stand_in),
-            allowed=0 if smooth or rough or sparing else survey // 50,
+            allowed=0 if rough or sparing else survey // 2 if smooth else survey // 50,
             most_drawn=settings.max_evaluations // 4,
             climbers=climbers,
             probes=probes,
