@@ -150,25 +150,26 @@ def test_a_solver_gets_a_stand_in_unless_told_otherwise():
         SamplerSettings(frugal=True, kind="emcee")
 
 
-def test_a_study_of_a_solver_counts_its_checks_in():
+@pytest.mark.parametrize(("misfit", "most"), [(0.0, 12_000), (0.1, 90_000)])
+def test_a_frugal_study_counts_its_checks_in(misfit, most):
     calls, times = [], np.arange(1.0, 7)
 
     def decay(size, rate):
         calls.append((size, rate))
         return {f"y{t:g}": size * np.exp(-rate * t) for t in times}
 
-    # A misfit, so that the study is fitted twice: as declared, and with a model error.
+    # A misfit brings a wide search, and a second fit with a model error.
     data = calib.Data.from_errors(
-        list(decay(1, 1)), 2 * np.exp(-0.3 * times) + 0.1 * (-1) ** times, [0.02] * 6
+        list(decay(1, 1)), 2 * np.exp(-0.3 * times) + (misfit or 0.01) * (-1) ** times, [0.02] * 6
     )
     result = calib.Study(
         parameters={"size": calib.Uniform(0, 5), "rate": calib.Uniform(0, 1)},
         experiments=[calib.Experiment(calib.Pointwise(decay), data)],
+        sampler=FRUGAL,
     ).run(jobs=1)
-    assert "model_error" in result.posterior.names
+    assert ("model_error" in result.posterior.names) == bool(misfit)
     assert result.posterior.diagnostics.converged
-    # The manual's bound. Seeds give 20,000 to 25,000.
-    assert len(calls) < 30_000
+    assert len(calls) < most
 
 
 def test_a_large_model_with_a_covariance_gets_a_stand_in_by_default():

@@ -20,12 +20,15 @@ from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
 from calib.fitting.calibration import Calibration
 from calib.fitting.term import Term
+from calib.inference.likelihoods.following import scatter
 from calib.runtime.composition import Composed
 from calib.runtime.parallel import Workers
 from calib.runtime.renaming import Renaming
 
 _RUNS_PER_STEP, _MOST_STEPS = 20, 5
 _FEWEST_VALUES = 10
+_SMOOTH = 0.1
+"""Points whose variance about a curve is below this share of what they declare digitise a band."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +46,9 @@ class Mock:
 
 
 def _follows(term: Term) -> bool:
-    """Whether mock data need errors of their own."""
-    return not term.distribution and (
-        term.errors.follows(term.data) or any(each.matters for each in term.errors.following)
-    )
+    """Whether mock data need errors of their own. Those of a smooth band were not computed from fluctuating values."""
+    measured = any(each.matters for each in term.errors.following) and scatter(term.data) > _SMOOTH
+    return not term.distribution and (term.errors.follows(term.data) or measured)
 
 
 def _at_truth(term: Term, true: Array) -> Term:

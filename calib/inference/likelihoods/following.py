@@ -117,17 +117,22 @@ def independent_weight(data: Data, following: tuple[Following, ...]) -> float:
     Points that fluctuate low get small errors, and so weigh more. That lowers the fit by 2 sqrt(sum (u / y)^2) of its
     standard deviation, if the points scatter as much as their errors say.
     """
-    own, values = own_errors(data), np.abs(data.values)
-    counted = (values > own) & ~np.isin(data.observables, list(data.limits))
+    own, values, counted = own_errors(data), np.abs(data.values), _counted(data)
     pairs = zip(data.parts, following, strict=True)
     moving = sum(each.powers(data) * part.sizes**2 for part, each in pairs if part.correlation is None)
     shares = (moving / np.maximum(own * values, 1e-300))[counted]
-    return float(np.clip(2 * np.linalg.norm(shares) * _scatter(data, own, counted) / _HARMLESS - 1, 0, 1))
+    return float(np.clip(2 * np.linalg.norm(shares) * scatter(data) / _HARMLESS - 1, 0, 1))
 
 
-def _scatter(data: Data, own: Array, rows: Mask) -> float:
+def _counted(data: Data) -> Mask:
+    return np.asarray(
+        (np.abs(data.values) > own_errors(data)) & ~np.isin(data.observables, list(data.limits))
+    )
+
+
+def scatter(data: Data) -> float:
     """The variance of the points about a smooth curve in x, over that which they declare: at most about one."""
-    groups = np.unique(data.groups, return_inverse=True)[1]
+    own, rows, groups = own_errors(data), _counted(data), np.unique(data.groups, return_inverse=True)[1]
     order = np.lexsort((data.x, groups))
     order = order[(rows & np.isfinite(data.x))[order]]
     inside = groups[order[2:]] == groups[order[:-2]]

@@ -94,7 +94,7 @@ def sample(
                     state, stage=following, rounds=state.rounds + 1, evaluations=target.evaluations
                 )
             run.save(state, last=isinstance(following, Draws))
-        return conclude(run.job(state), stage, state.preface, _generator(seed, state.rounds))
+        return conclude(run.job(state), stage, state.preface)
 
 
 def search(

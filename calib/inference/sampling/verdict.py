@@ -1,4 +1,4 @@
-"""From a sampler's outcome to a posterior: the evidence, the check on modes, and the verdict in words."""
+"""From a sampler's outcome to a posterior: the verdict in words."""
 
 from collections.abc import Mapping
 
@@ -7,36 +7,21 @@ import numpy as np
 from calib.core.errors import listing
 from calib.core.parameters import Parameters
 from calib.core.posterior import Diagnostics, Evidence, Posterior, Quantity
-from calib.inference.sampling.audit.regions import in_peaks, undersampled_peak
-from calib.inference.sampling.audit.review import with_evidence
 from calib.inference.sampling.samplers.stage import Draws, Job
 from calib.inference.sampling.settings import ROUGH_BELOW, RUNS, SamplerSettings
 
 _REPEATABLE = 0.1
 """The most by which a log-likelihood may differ between calls. A solver's rounding stays far below it, and
 noise of this size moves no interval."""
-_IN_ONE_PEAK = 0.3
-"""The share of the draws that a lone peak's 90% ellipsoid must hold, or the peak may not be where they are."""
 
 
-def conclude(job: Job, outcome: Draws, preface: str, rng: np.random.Generator) -> Posterior:
+def conclude(job: Job, outcome: Draws, preface: str) -> Posterior:
     target, settings = job.target, job.settings
     faults = _faults(outcome, target.parameters.names, settings)
-    remedy = _remedy(job, outcome)
+    remedy = outcome.remedy or _remedy(job, outcome)
     if job.effort.tails and (scatter := _scatter(job, outcome)) > _REPEATABLE:
         faults.append(f"the log-likelihood changes by up to {scatter:.2g} between calls at the same point")
         remedy = "Take the random numbers out of the function, or tabulate its runs and emulate them."
-    if not faults:
-        shares = in_peaks(job, outcome.chains.reshape(-1)[::4]).mean(axis=1)
-        doubtful = len(shares) > 1 or (shares < _IN_ONE_PEAK).any()
-        outcome = with_evidence(job, outcome, rng) if settings.evidence or doubtful else outcome
-        if doubtful and (missed := undersampled_peak(job, outcome, shares, rng)):
-            faults, remedy = (
-                [missed],
-                "Sample each mode under a prior of its own, and weigh them by their evidences.",
-            )
-            if settings.kind != "auto":
-                remedy = 'Use kind = "auto" under [sampler], which jumps between modes.'
 
     done = f"{outcome.sampler[0].upper()}{outcome.sampler[1:]}" if " " in outcome.sampler else outcome.sampler
     done += f" ({outcome.account}; " if outcome.account else " ("

@@ -1,26 +1,44 @@
-"""The audit of the tails of draws that have converged. Where one is wrong, the sampler goes on or the fit fails."""
+"""The audit of draws that have converged. Where a peak or a tail is wrong, the sampler goes on or the fit fails."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from calib.inference.evidence import bridge
-from calib.inference.sampling.audit.regions import weigh_tail
+from calib.inference.sampling.audit.regions import in_peaks, undersampled_peak, weigh_tail
 from calib.inference.sampling.audit.tails import follow, ranked_tails
 from calib.inference.sampling.proposals.mixtures import fit_mixture
 from calib.inference.sampling.proposals.reparametrisation import best_coordinates
-from calib.inference.sampling.samplers.stage import Draws, Job, Stage
+from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Stage
 from calib.inference.sampling.settings import RUNS
 
 _SD_ERROR = 0.02
 """The tolerated relative error of an sd. Five times this is the 10% by which none may be off."""
+_IN_ONE_PEAK = 0.3
+"""The share of the draws that a lone peak's 90% ellipsoid must hold, or the peak may not be where they are."""
 
 
 def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
-    """Weigh the heaviest tail and the worst-sampled ones. If one is wrong, the proposal is extended to all."""
-    if not (job.effort.tails and outcome.satisfies(job.settings)):
+    if not outcome.satisfies(job.settings):
         return outcome
-    outcome, job, guide = with_evidence(job, outcome, rng), stage.extended(job), stage.guide(job)
+    shares = in_peaks(job, outcome.chains.reshape(-1)[::4]).mean(axis=1)
+    doubtful = len(shares) > 1 or (shares < _IN_ONE_PEAK).any()
+    outcome = (
+        with_evidence(job, outcome, rng) if job.settings.evidence or job.effort.tails or doubtful else outcome
+    )
+    if doubtful and (missed := undersampled_peak(job, outcome, shares, rng)):
+        if stage.guide(job):
+            return Abandoned(outcome.chains.reshape(-1), "a stand-in could not learn all its modes")
+        remedy = "Sample each mode under a prior of its own, and weigh them by their evidences."
+        if job.settings.kind != "auto":
+            remedy = 'Use kind = "auto" under [sampler], which jumps between modes.'
+        return replace(outcome, problem=missed, remedy=remedy)
+    return _with_tails_weighed(stage.extended(job), stage, outcome, rng) if job.effort.tails else outcome
+
+
+def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
+    """Weigh the heaviest tail and the worst-sampled ones. If one is wrong, the proposal is extended to all."""
+    guide = stage.guide(job)
     target, draws = job.target, outcome.chains.reshape(-1)
     coordinates, weighed, notes = best_coordinates(job.coordinates, draws.values[::8]), 0, []
     starts = guide.evaluate(draws.values) if guide else draws

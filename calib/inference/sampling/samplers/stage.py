@@ -76,7 +76,8 @@ class Draws:
     markov: bool
     account: str = ""
     problem: str = ""
-    """A fault that only this sampler can see."""
+    remedy: str = ""
+    """A fault that only this sampler or the audit can see, and any remedy of its own."""
     log_evidence: float = math.nan
     evidence_error: float = math.nan
     tails: str = ""

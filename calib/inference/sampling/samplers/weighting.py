@@ -30,7 +30,7 @@ second a draw marks a region that the source neglects."""
 _SD_ERROR = 1.1
 """The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
 _PLAIN_ESS = 2000
-"""Beyond this request, the limits on a weight stay as they are."""
+"""Beyond this request, the limits on a weight and on a sd stay as they are."""
 _BATCHES_A_ROUND = 10
 
 
@@ -178,13 +178,14 @@ class Weighting(Stage):
             self._outcome(job.settings, rng),
             normalised(self.log_weights.ravel()),
         )
-        heaviness = weights.max() * min(settings.ess, _PLAIN_ESS) / _HEAVIEST
+        ess = min(settings.ess, _PLAIN_ESS)
+        heaviness = weights.max() * ess / _HEAVIEST
         outstanding = heaviness > 1 and weights.max() * len(weights) > _OUTSTANDING
         if outcome.problem or (outstanding and self.attempts < self.source.most_attempts):
             return self._again(job, rng)
         # A heavy tail needs more draws for its sd than the ESS asks for.
         unsettled = job.effort.tails and weights_ess(self.log_weights) < MOST_DRAWS / 2
-        lack = max(heaviness, unsettled and _sd_variance(self.draws, weights) * settings.ess / _SD_ERROR**2)
+        lack = max(heaviness, unsettled and _sd_variance(self.draws, weights) * ess / _SD_ERROR**2)
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
         if (done := self.log_weights.shape[1]) >= self.source.capacity:

@@ -90,7 +90,7 @@ class Learnt(Source):
         )
         pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
         while isinstance(pool, Stage):
-            enough = cheap.evaluations_left <= 0 or (not wanted and pool.worth() >= ess)
+            enough = cheap.evaluations_left <= 0 or (not wanted and pool.worth() >= ess / 2)
             pool = pool.so_far(settings, rng) if enough else pool.advance(cheap, rng)
         if wanted and effort.tails and not pool.problem:
             pool = with_evidence(cheap, pool, rng)
