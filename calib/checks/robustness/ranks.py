@@ -102,11 +102,8 @@ class Recoveries:
             "bias_error": named(self.parameters, self.bias_error),
         }
 
-    def worst_flaw(self, narrowness: float = 1.0, bias: float = 0.0, region: float = 0.0) -> Flaw:
-        """Errors `narrowness` times those stated, and this bias, count as sound. With neither, ranks must be uniform.
-
-        However many the parameters, the joint 95% region must hold the truth with the chance `region`.
-        """
+    def worst_flaw(self, narrowness: float = 1.0, bias: float = 0.0) -> Flaw:
+        """Errors `narrowness` times those stated, and this bias, count as sound. With neither, ranks must be uniform."""
         count = len(self.parameters)
         flaws = [flaw for index in range(count) for flaw in self._undercoverage(index, 1, narrowness)]
         flaws += self._biases(bias)
@@ -114,10 +111,6 @@ class Recoveries:
             flaws += self._unevenness()
         families = [flaws]
         if self.joint is not None:
-            if region:
-                narrowness = min(
-                    narrowness, np.sqrt(special.chdtri(count, 0.05) / special.chdtri(count, 1 - region))
-                )
             # The region has half of the false alarms to itself, so that many parameters cannot drown it.
             families.append(list(self._undercoverage(count, count, narrowness)))
         return min(
