@@ -31,6 +31,10 @@ def predict(**given):
     return {{name: value * (given.get("norm", 1) if ROWS[name][2] else 1) for name, value in decay.items()}}
 
 
+def features(**given):
+    return {{f"at_{{x}}": given[{A!r}] * np.exp(-given[{k!r}] * x) for x in (0, 1, 3)}}
+
+
 def allowed(**given):
     return given[{A!r}] / {unit_of_A!r} < {ceiling!r} * given[{k!r}]
 """
@@ -160,6 +164,8 @@ class Problem:
             if "student" in self.features:
                 data |= {"distribution": "student", "dof": 4}
             experiments[name] = {"model": model, "data": data}
+            if "featured" in self.features:
+                experiments[name]["emulator"] = {"features": "model.py:features"}
             if self.discrepancy:
                 experiments[name]["discrepancy"] = self.discrepancy
         for name, table in self.files.items():

@@ -44,7 +44,7 @@ def rows_in_another_order(problem, solve):
     return solve(problem).differences(solve(problem.but(rows=problem.rows.sample(frac=1, random_state=1))))
 
 
-@law("emulator shared", "function misfit")
+@law("emulator shared", "emulator featured", "function misfit")
 def columns_runs_and_files_in_another_order(problem, solve):
     other = problem.but(
         backwards=True, design=problem.design[::-1], rows=problem.rows.assign(file=problem.rows.index % 3)
@@ -67,7 +67,7 @@ def other_names(problem, solve):
     return solve(problem).differences(solve(problem.but(rows=rows, names={"A": "yield0", "k": "decay"})))
 
 
-@law("function constraint misfit", "function shared limit", "emulator shared")
+@law("function constraint misfit", "function shared limit", "emulator shared", "emulator featured")
 def other_units(problem, solve):
     return solve(problem).differences(solve(problem.but(unit_of_A=1e-4, unit_of_y=1e5)))
 
@@ -185,7 +185,7 @@ def a_point_with_a_huge_error_added(problem, solve):
     return solve(problem).differences(solve(other), offset=own)
 
 
-@law("function misfit", "emulator shared")
+@law("function misfit", "emulator shared", "emulator featured")
 def an_unused_observable_added(problem, solve):
     return solve(problem).differences(solve(problem.but(unused={"spare": 0.7})))
 

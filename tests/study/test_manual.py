@@ -379,6 +379,21 @@ def test_emulator(two_tables, follow, taken):
     assert study.calibration().terms[0].model.choice.cheap.runs == 15
 
 
+@takes("emulator.md", "model.py:features", "def features")
+def test_features_of_an_emulator(taken):
+    write("model.py", taken[1])
+    runs = pd.DataFrame(
+        np.random.default_rng(0).uniform(0.1, 0.3, (20, 3)), columns=["T_kink", "at_kink", "slope"]
+    )
+    runs.eval("v2 = at_kink + slope * abs(0.2 - T_kink)").to_csv("runs.csv", index=False)
+    write("data.csv", "observable,value,error", "v2,0.2,0.01")
+    head = 'model.runs = "runs.csv"\ndata.file = "data.csv"\nparameters = { T_kink = {}, at_kink = {}, slope = {} }'
+    emulator = study_of(head, taken[0]).calibration().terms[0].model
+    assert emulator.predict({"T_kink": 0.2, "at_kink": 0.2, "slope": 0.2})["v2"] == pytest.approx(
+        0.2, abs=2e-4
+    )
+
+
 @follows("inference.md")
 def test_inference(two_tables, follow):
     assert follow()["posterior"]["F"].mean() == F_OF_TWO_TABLES
