@@ -119,7 +119,12 @@ def valleys(ordered: Array, ess: float = np.nan) -> list[float]:
     for cell in candidates[np.argsort(-widths[candidates], kind="stable")]:
         place = int(np.searchsorted(cuts, cell))
         sides = spread[cuts[place - 1] + (place > 1) : cell], spread[cell + 1 : cuts[place]]
-        if all(len(side) and widths[cell] > _VALLEY * np.median(side) for side in sides):
+        parts = (
+            ordered[edges[cuts[place - 1]] : edges[cell] + 1],
+            ordered[edges[cell + 1] : edges[cuts[place]] + 1],
+        )
+        deep = all(len(side) and widths[cell] > _VALLEY * np.median(side) for side in sides)
+        if deep and min(map(_distinct, parts)) >= _DRAWS_A_CELL / 2:
             cuts.insert(place, int(cell))
     found = []
     for cell in cuts[1:-1]:
@@ -127,6 +132,12 @@ def valleys(ordered: Array, ess: float = np.nan) -> list[float]:
         widest = int(np.argmax(np.diff(inside)))
         found.append(float(inside[widest : widest + 2].mean()))
     return found
+
+
+def _distinct(draws: Array) -> float:
+    """The effective number of different draws. The copies of a few heavy ones in a tail are no mode."""
+    copies = np.unique(draws, return_counts=True)[1]
+    return float(len(draws) ** 2 / (copies @ copies))
 
 
 def summarise(draws: Array, low: float = -np.inf, high: float = np.inf, ess: float = np.nan) -> Marginal:

@@ -1,8 +1,9 @@
 """Every error term, given the fitted data. That turns the model's predictions into those of the true values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -53,6 +54,16 @@ class ConditionalNormal:
         return np.asarray(self.means + errors)
 
 
+class OutsideMeasurements(NamedTuple):
+    """Outside results as normal measurements of some of a model's `observables`: `picks` times those."""
+
+    observables: tuple[str, ...]
+    picks: Array
+    values: Array
+    """(draws, measurements). They vary where a result measures parameters too."""
+    covariance: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Conditioning:
     """The errors of a `block` given its data, at draws of the posterior.
@@ -62,6 +73,7 @@ class Conditioning:
 
     block: TermBlock
     points: Points
+    outside: Callable[[Term, Points], OutsideMeasurements | None] = lambda term, points: None
 
     @cached_property
     def _bins(self) -> list[tuple[Indices, dict[str, Array], Array, Array]]:
@@ -114,6 +126,39 @@ class Conditioning:
             sampled = errors.mean_covariance(point, [each for each in terms if each.parameters])
             yield fixed + sampled + (own.dense()[0] if own else 0)
 
+    def _outside_rows(
+        self,
+        term: Term,
+        wanted: tuple[str, ...],
+        outside: OutsideMeasurements,
+        rows: Indices,
+        point: Points,
+        factor: Array,
+        white: Array,
+        cross: Array,
+    ) -> tuple[Array, Array] | None:
+        """The further rows of a bin's `cross` and `white` with the outside results as data. None for an exact model."""
+        block = self.block
+        model = block.model_with(
+            {term: tuple(dict.fromkeys((*term.data.observables, *wanted, *outside.observables)))}
+        )
+        if (covariance := (whole := model.predict(point)).covariance) is None:
+            return None
+        fitted = positions(block.data.observables, whole.observables)
+        own, theirs = (block.rows(term, names, whole.observables) for names in (wanted, outside.observables))
+        with_all = outside.picks @ covariance.dense()[0, theirs]
+        shared = linalg.solve_triangular(factor, with_all[:, fitted].T, lower=True)
+        root = np.linalg.cholesky(
+            with_all[:, theirs] @ outside.picks.T + outside.covariance - shared.T @ shared
+        )
+        draws = {
+            name: np.broadcast_to(values, len(outside.values))[rows] for name, values in self.points.items()
+        }
+        residuals = outside.values[rows].T - outside.picks @ model.predict(draws).mean[:, theirs].T
+        return np.linalg.solve(root, with_all[:, own] - shared.T @ cross), np.linalg.solve(
+            root, residuals - shared.T @ white
+        )
+
     def given(
         self, term: Term, data: Data, means: Array, *, measured: bool = False, of_model: bool = True
     ) -> ConditionalNormal:
@@ -135,12 +180,19 @@ class Conditioning:
         )
         model = block.model_with({term: data.observables}) if of_model else None
         means, variances, bins = means.copy(), np.empty(means.shape), []
-        for (rows, _, factor, white), covariance in zip(
+        outside = self.outside(term, self.points) if of_model else None
+        for (rows, point, factor, white), covariance in zip(
             self._bins, self._covariances(term, data, measured, model), strict=True
         ):
             cross = linalg.solve_triangular(
                 factor, covariance[np.ix_(fitted, own)], lower=True, check_finite=False
             )
+            if outside and (
+                more := self._outside_rows(
+                    term, data.observables[-means.shape[1] :], outside, rows, point, factor, white, cross
+                )
+            ):
+                cross, white = np.vstack([cross, more[0]]), np.vstack([white, more[1]])
             means[rows] += white.T @ cross
             variances[rows] = np.maximum(covariance[own, own] - np.sum(cross**2, axis=0), 0)
             last = slice(len(own) - further, None)

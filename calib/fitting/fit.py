@@ -131,5 +131,8 @@ class Fit:
     def conditionings(self) -> dict[Term, Conditioning]:
         # The errors given the data at `posterior_points`, for each term that has the built-in likelihood.
         blocks = [block for block in self.calibration.blocks if not block.terms[0].distribution]
-        found = {block: Conditioning(block, self.posterior_points) for block in blocks}
+        found = {
+            block: Conditioning(block, self.posterior_points, self.calibration.quantities.measured_outside)
+            for block in blocks
+        }
         return {term: found[block] for block in blocks for term in block.terms}

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
-from calib.core.arrays import Array, Points, as_matrix, as_points, positions
+from calib.core.arrays import Array, Points, as_matrix, as_points, point_count, positions
 from calib.core.files import content_hash
 from calib.core.likelihood import Likelihood
 from calib.core.prediction import DenseCovariance, ForwardModel, Prediction
 from calib.fitting.blocks import MOST_ENTRIES, TermBlock
+from calib.fitting.conditioning import OutsideMeasurements
 from calib.fitting.linear import solved
 from calib.fitting.term import Term
 from calib.inference.densities.external import ExternalLikelihood
@@ -192,6 +194,29 @@ class Quantities:
             for index, each in enumerate(self._outside)
         }
         return [given.get(id(each), each) for each in self.further]
+
+    def measured_outside(self, term: Term, points: Points) -> OutsideMeasurements | None:
+        """What outside results say of the observables of `term` itself, at draws of the parameters."""
+        sources = Joined.of({each.name: each.forward for each in self.terms}, self.derived).sources
+        own = {key: name for key, (owner, name) in sources.items() if owner == self.terms.index(term)}
+        names, values, spreads = list[str | None](), [], []
+        for each in self._outside:
+            (centre, spread), columns = each.moments, each.density.names
+            kept = [index for index, name in enumerate(columns) if name in own or name in points]
+            names += [own.get(columns[index]) for index in kept]
+            values += [
+                centre[index] - (0 if columns[index] in own else points[columns[index]]) for index in kept
+            ]
+            spreads.append(spread[np.ix_(kept, kept)])
+        if not (observables := tuple(dict.fromkeys(filter(None, names)))):
+            return None
+        picks = np.array([[name == each for each in observables] for name in names], dtype=float)
+        return OutsideMeasurements(
+            observables,
+            picks,
+            np.column_stack(np.broadcast_arrays(*values, np.zeros(point_count(points)))[:-1]),
+            linalg.block_diag(*spreads),
+        )
 
     def draw(self, points: Points, rng: np.random.Generator) -> Array:
         """The derived quantities at each point of a posterior, with what is left of the models' error."""

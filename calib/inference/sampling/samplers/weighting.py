@@ -24,9 +24,10 @@ _PAYS = 2
 _HEAVIEST, _NEGLIGIBLE = 4.0, 0.5
 """Two weights of one draw, in requested effective draws: above the first its copies could pass for a mode, and below
 the second it cannot move a mean."""
-_ORDINARY, _OUTSTANDING = 3, 20
-"""Two weights over the mean weight. Up to the first they are even, whatever the shape of their tail. Above the
-second a draw marks a region that the source neglects."""
+_ORDINARY = 3
+"""Weights up to this many times their mean are even, whatever the shape of their tail."""
+_OUTSTANDING = 0.05
+"""The share of the weights' sum of squares above which one draw marks a region that the source neglects."""
 _SD_ERROR = 1.1
 """The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
 _PLAIN_ESS = 2000
@@ -180,7 +181,9 @@ class Weighting(Stage):
         )
         ess = min(settings.ess, _PLAIN_ESS)
         heaviness = weights.max() * ess / _HEAVIEST
-        outstanding = heaviness > 1 and weights.max() * len(weights) > _OUTSTANDING
+        outstanding = (heaviness > 1 or job.effort.tails) and weights.max() ** 2 > _OUTSTANDING * (
+            weights @ weights
+        )
         if outcome.problem or (outstanding and self.attempts < self.source.most_attempts):
             return self._again(job, rng)
         # A heavy tail needs more draws for its sd than the ESS asks for.
