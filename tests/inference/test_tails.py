@@ -8,8 +8,7 @@ from calib.inference.checkpoint import Checkpoint
 from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.inference.sampling import sample as sample_module, settings as settings_module
 from calib.inference.sampling.audit import review
-from calib.inference.sampling.samplers import external, moves
-from calib.inference.sampling.target import Target
+from calib.inference.sampling.samplers import external
 from calib.runtime.functions import BoundFunction
 
 
@@ -90,16 +89,6 @@ def test_a_likelihood_with_random_numbers_in_it_fails():
     diagnostics = run(problem, ess=500).diagnostics
     assert not diagnostics.converged
     assert "between calls at the same point" in diagnostics.message
-
-
-def test_crossover_leaves_a_correlated_posterior_unchanged():
-    normal, rng = stats.multivariate_normal(cov=[[1, 0.8], [0.8, 1]]), np.random.default_rng(0)
-    problem = targets.known([Uniform(-10, 10)] * 2, normal.logpdf, 0, 1, 0)
-    target = Target(problem.parameters, problem.likelihood)
-    start, partners = (target.evaluate(normal.rvs(20_000, rng)) for _ in range(2))
-    moved = moves.crossover(target, start, partners, np.array([True, False]), rng)
-    assert (moved.values != start.values).any(axis=1).mean() > 0.3
-    np.testing.assert_allclose(np.cov(moved.values.T), normal.cov, atol=0.03)
 
 
 def test_a_small_island_between_cuts_is_not_taken_for_a_wide_peak():

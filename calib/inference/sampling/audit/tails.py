@@ -9,7 +9,7 @@ from calib.core.arrays import Array
 from calib.inference.diagnostics import log_sum_exp, mean_ess, normalised, weights_ess
 from calib.inference.sampling.proposals.mixtures import Proposal, fit_quickly, resample
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
-from calib.inference.sampling.samplers.moves import accept, crossover, differential
+from calib.inference.sampling.samplers.moves import accept, differential
 from calib.inference.sampling.target import Sample, Target
 
 SHARE = 0.005
@@ -75,7 +75,10 @@ def follow(
         cut = np.quantile(tail.reach(particles), 1 - kept)
         for _ in range(2 + batches):
             particles = particles[resample((tail.reach(particles) >= cut).astype(float), count, rng)]
-            particles = _moved(target, coordinates, particles, draws, tail, cut, rng)
+            archive = coordinates.to_latent(particles.values)
+            for _ in range(2):
+                moved = differential(target, particles, coordinates, archive, 1.0, rng)[0]
+                particles = particles.updated(tail.reach(moved) >= cut, moved)
             fitted = fit_quickly(
                 coordinates, particles.values, tail.reach(particles), 3 * count // batch, rng
             )
@@ -126,28 +129,6 @@ def _batch(size: int) -> int:
 def cost_of_following_all(size: int) -> int:
     """Roughly how many evaluations it takes to follow all tails."""
     return 50 * _batch(size) * min(2 * size, _MOST_TAILS)
-
-
-def _moved(
-    target: Target,
-    coordinates: Reparametrisation,
-    particles: Sample,
-    draws: Sample,
-    tail: Tail,
-    cut: float,
-    rng: np.random.Generator,
-) -> Sample:
-    kept = rng.random(particles.values.shape) < rng.random((len(particles), 1)) ** 3
-    kept[:, tail.column] = True
-    partners = draws[rng.integers(len(draws), size=len(particles))]
-    particles = crossover(target, particles, partners, kept, rng)
-    own, bulk = coordinates.to_latent(particles.values), coordinates.to_latent(partners.values)
-    # Steps borrowed from the bulk lead out of the plane that a few distinct particles span.
-    borrowed = (bulk - bulk.mean(axis=0)) * 0.01 ** rng.random((len(bulk), 1))
-    for archive in own, own + borrowed:
-        moved = differential(target, particles, coordinates, archive, 1.0, rng)[0]
-        particles = particles.updated(tail.reach(moved) >= cut, moved)
-    return particles
 
 
 def _variance_share(reach: Array) -> float:

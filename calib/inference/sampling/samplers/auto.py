@@ -43,7 +43,7 @@ class Automatic(Stage):
         match stage:
             case Weighting(efficiencies=seen) if self.cold and seen[-1] < _PROMISING[: len(seen)][-1]:
                 return replace(self, stage=self.cold, cold=None)
-            case Abandoned() | Weighting(out_of_fits=True) if self.cold:
+            case Abandoned() | Weighting(struggling=True) if self.cold:
                 return replace(self, stage=self.cold, cold=None)
             case Tempering(power=1.0, gradients=True):
                 stage = start_guided(job, stage.particles, stage.log_evidence, stage.step, rng)
@@ -52,7 +52,7 @@ class Automatic(Stage):
                 stage = Weighting.start(
                     job, Adaptive.start(job, stage.fitted, stage.wide, stage.particles, stage.log_evidence)
                 )
-            case Abandoned() | Weighting(out_of_fits=True) if job.covers_cheaply:
+            case Abandoned() | Weighting(struggling=True) if job.covers_cheaply:
                 # So many fits have been needed that its own draws will not lead it into the tails.
                 assert isinstance(before, Weighting) and isinstance(source, Adaptive)
                 return self._with_tails(job, as_runs(before.picture(rng)), source.log_evidence, (), rng)

@@ -8,7 +8,6 @@ from calib.core.arrays import Array
 from calib.inference.diagnostics import normalised, weights_ess
 from calib.inference.evidence import from_weights
 from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
-from calib.inference.sampling.samplers.moves import differential
 from calib.inference.sampling.samplers.stage import Job
 from calib.inference.sampling.samplers.weighting import Source
 from calib.inference.sampling.settings import RUNS
@@ -64,9 +63,7 @@ class Adaptive(Source):
             ess + 0.7 * self.particles_ess,
         )
 
-    def refitted(
-        self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
-    ) -> Source:
+    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> Source:
         pool, weights, ess = self._pooled(draws, logs)
         log_evidence = from_weights(logs).log if weights_ess(logs) > 10 else self.log_evidence
         particles = pool[
@@ -74,14 +71,6 @@ class Adaptive(Source):
                 weights, int(np.clip(2 * ess, max(len(self.particles), job.effort.particles), 8000)), rng
             )
         ]
-        if surprised:
-            # Local steps spread the copies of a heavy draw over its neighbourhood, which can then be fitted.
-            coordinates = self.proposal.coordinates[0]
-            archive = coordinates.to_latent(particles.values)
-            for _ in range(5):
-                particles = differential(job.target, particles, coordinates, archive, 1.0, rng)[0]
-            pool = Sample.join([pool, particles])
-            weights = np.append(weights, np.full(len(particles), 1 / len(particles))) / 2
         fitted = fit_mixture(job.coordinates, pool.values, weights, ess, rng)
         return replace(
             Adaptive.start(job, fitted, self.wide, particles, log_evidence),

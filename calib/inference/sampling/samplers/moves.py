@@ -57,19 +57,6 @@ def differential(
     return current.updated(accepted, proposed), accepted
 
 
-def crossover(
-    target: Target, current: Sample, partners: Sample, kept: Mask, rng: np.random.Generator
-) -> Sample:
-    """Each point exchanges the parameters that are not `kept` with its partner, a draw of the posterior.
-
-    So a minor mode or a far tail takes over the shape that it shares with the bulk.
-    """
-    own = target.evaluate(np.where(kept, current.values, partners.values))
-    other = target.evaluate(np.where(kept, partners.values, current.values))
-    gain = own.log_density() + other.log_density() - current.log_density() - partners.log_density()
-    return current.updated(accept(gain, rng), own)
-
-
 class Trajectories(NamedTuple):
     ends: Sample
     gradient: Array

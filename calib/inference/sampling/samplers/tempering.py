@@ -9,7 +9,7 @@ from calib.core.arrays import Array
 from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
 from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
 from calib.inference.sampling.proposals.reparametrisation import best_coordinates
-from calib.inference.sampling.samplers.moves import Hamiltonian, differential, jump
+from calib.inference.sampling.samplers.moves import Hamiltonian, jump
 from calib.inference.sampling.samplers.stage import Draws, Job, Stage, as_runs
 from calib.inference.sampling.search.survey import Survey
 from calib.inference.sampling.settings import SamplerSettings
@@ -60,18 +60,14 @@ class Tempering(Stage):
         return risen._mix(job, fitted, rng)
 
     def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
-        """Jump until most particles are new; where jumps seldom succeed, add local steps and particles."""
-        particles, coordinates = self.particles, proposal.coordinates[0]
+        """Jump until most particles are new; where jumps seldom succeed, add particles."""
+        particles = self.particles
         renewed = np.zeros(len(particles), dtype=bool)
         for _ in range(3):
             particles, accepted = jump(job.target, particles, proposal, self.power, rng)
             renewed |= accepted
             if renewed.mean() > _RENEWED:
                 break
-            if accepted.mean() < 0.3:
-                archive = coordinates.to_latent(particles.values)
-                for _ in range(3):
-                    particles = differential(job.target, particles, coordinates, archive, self.power, rng)[0]
         # More particles support more components, which follow a bent ridge to its ends.
         most = self.count if renewed.mean() > _RENEWED else job.effort.most_particles
         return replace(self, particles=particles, count=min(2 * self.count, most))

@@ -54,10 +54,8 @@ class Source(ABC):
         """The next `count` draws of each run, after the first `done`, with the exact likelihood and their log weights."""
 
     @abstractmethod
-    def refitted(
-        self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
-    ) -> "Source":
-        """The source after learning from these draws. It is `surprised` if a trial had approved it."""
+    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> "Source":
+        """The source after learning from these draws."""
 
     @abstractmethod
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
@@ -119,9 +117,8 @@ class Weighting(Stage):
         )
 
     @property
-    def out_of_fits(self) -> bool:
-        """Whether it has had all its fits. Each further attempt brings two more."""
-        return len(self.efficiencies) > self.source.most_fits + 2 * (self.attempts - 1)
+    def struggling(self) -> bool:
+        return len(self.efficiencies) >= self.source.most_fits
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         done, batch = self.log_weights.shape[1], job.effort.batch // RUNS
@@ -160,7 +157,10 @@ class Weighting(Stage):
         # The next fit is expected to change the efficiency by as much as the last two did.
         change = abs(math.log(usable / (np.mean(self.efficiencies[-2:]) + 1e-9))) if self.efficiencies else 1
         pays = efficiency < _GOOD and planned * min(1 - efficiency, change) > _PAYS * self.log_weights.size
-        if (efficiency < _POOR or pays) and not stage.out_of_fits:
+        # Each further attempt brings two more fits.
+        if (efficiency < _POOR or pays) and len(self.efficiencies) < self.source.most_fits + 2 * (
+            self.attempts - 1
+        ):
             return stage._refitted(job, rng)
         if efficiency < self.source.hopeless:
             return stage._abandoned(job, rng)
@@ -202,9 +202,7 @@ class Weighting(Stage):
         return replace(self, attempts=self.attempts + 1)._refitted(job, rng)
 
     def _refitted(self, job: Job, rng: np.random.Generator) -> "Weighting":
-        source = self.source.refitted(
-            job, self.draws.reshape(-1), self.log_weights.ravel(), bool(self.planned), rng
-        )
+        source = self.source.refitted(job, self.draws.reshape(-1), self.log_weights.ravel(), rng)
         return Weighting.start(job, source, self.efficiencies, self.attempts)
 
     def _abandoned(self, job: Job, rng: np.random.Generator, cause: str = "") -> Abandoned:

@@ -86,7 +86,11 @@ class Learnt(Source):
         )
         target = source.guide(job)
         cheap = Job(
-            target, settings, replace(Effort.of(target, settings), surplus=1.2), self.peaks, self.tails
+            target,
+            settings,
+            replace(Effort.of(target, settings), surplus=1.2, tails=int(effort.thorough_fits)),
+            self.peaks,
+            self.tails,
         )
         pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
         while isinstance(pool, Stage):
@@ -115,9 +119,7 @@ class Learnt(Source):
         logs = exact.log_likelihood[copies] - offered.log_likelihood
         return replace(self, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
 
-    def refitted(
-        self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
-    ) -> Source:
+    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> Source:
         return replace(self, pool=None)
 
     def extended(self, job: Job, cover: Proposal, rng: np.random.Generator) -> Source:
