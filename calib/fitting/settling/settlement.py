@@ -20,7 +20,7 @@ from calib.fitting.settling.links import links_at
 from calib.fitting.settling.regression import LinearProblem
 from calib.fitting.term import Term
 from calib.inference.likelihoods.discrepancy import AUTO
-from calib.inference.likelihoods.following import Following, independent_weight
+from calib.inference.likelihoods.following import Following, independent_weight, measured_share
 from calib.inference.likelihoods.shapes import Placement, Shape, ShapedError, prior_spreads
 
 MODEL_ERROR = "model_error"
@@ -160,9 +160,16 @@ class Settler:
         self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem] | None
     ) -> Calibration:
         known = None if regressions is None else self.linear.posterior(regressions)
-        for term in state.fitted_terms:
+        for term, declared in zip(state.fitted_terms, self.declared.fitted_terms, strict=True):
+            expected, weight = self.linear.expected(term, known), declared.errors.independent_weight
+            if weight:
+                weight *= measured_share(
+                    term.data,
+                    term.errors.following,
+                    np.array([expected[name] for name in term.data.observables]),
+                )
             state = state.with_term(
-                replace(term, errors=replace(term.errors, expected=self.linear.expected(term, known)))
+                replace(term, errors=replace(term.errors, expected=expected, independent_weight=weight))
             )
         return state
 

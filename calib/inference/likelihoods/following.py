@@ -27,6 +27,8 @@ _FURTHEST = 3.0
 """The largest factor on an independent error. Beyond it the model is wrong, and is no guide to the error's size."""
 _HARMLESS = 0.2
 """A bias, in standard deviations, up to which independent errors stay exactly as they are declared."""
+_MOSTLY_MEASURED = 20
+"""The prior odds that an error was computed from the measured value, as published ones mostly are."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +45,7 @@ class Following:
     def of(cls, component: Component, data: Data) -> "Following":
         if component.scale:
             return cls({}, float(component.scale == "relative"))
-        groups, sizes = np.array(data.groups, dtype=object), np.abs(component.sizes)
-        # Near zero, a value says nothing of the size of what was measured.
-        usable = (
-            (sizes > 0)
-            & (np.abs(data.values) > own_errors(data))
-            & ~np.isin(data.observables, list(data.limits))
-        )
-        pools = {group: usable & (groups == group) for group in dict.fromkeys(groups[usable])}
-        few = np.any([np.zeros_like(usable), *(rows for rows in pools.values() if rows.sum() < 3)], axis=0)
-        logs = {group: _support(data, sizes, rows, True) for group, rows in pools.items() if rows.sum() >= 3}
-        logs |= {None: _support(data, sizes, few, False)} if few.sum() > 1 else {}
+        logs = _supports(component, data, data.values)
         if not logs:
             return cls({}, 0.0)
         pooled = np.sum(list(logs.values()), axis=0) + _PRIOR
@@ -124,7 +116,21 @@ def independent_weight(data: Data, following: tuple[Following, ...]) -> float:
     return float(np.clip(2 * np.linalg.norm(shares) * scatter(data) / _HARMLESS - 1, 0, 1))
 
 
+def measured_share(data: Data, following: tuple[Following, ...], expected: Array) -> float:
+    """The probability that the independent errors follow the measured values, and not the true ones.
+
+    Errors that are a share of a fit, or of a simulation's truth, follow `expected` the more closely, and are right as they are.
+    """
+    log_odds, true = np.log(_MOSTLY_MEASURED), np.where(expected, expected, data.values)
+    for part, each in zip(data.parts, following, strict=False):
+        if part.correlation is None and each.matters and not part.scale:
+            for sign, values in (1, data.values), (-1, true):
+                log_odds += sign * special.logsumexp(sum(_supports(part, data, values).values()) + _PRIOR)
+    return float(special.expit(log_odds))
+
+
 def _counted(data: Data) -> Mask:
+    """Near zero, a value says nothing of the size of what was measured."""
     return np.asarray(
         (np.abs(data.values) > own_errors(data)) & ~np.isin(data.observables, list(data.limits))
     )
@@ -164,12 +170,24 @@ def _power(odds: Array) -> float:
     return float(np.clip((odds @ _POWERS - 0.02) / 0.96, 0, 1))
 
 
-def _support(data: Data, sizes: Array, rows: Mask, ordered: bool) -> Array:
+def _supports(component: Component, data: Data, values: Array) -> dict[str | None, Array]:
+    """By group, the log-likelihood of each power of the `values`. Groups of one or two points are pooled under None."""
+    groups, sizes = np.array(data.groups, dtype=object), np.abs(component.sizes)
+    usable = (sizes > 0) & _counted(data)
+    pools = {group: usable & (groups == group) for group in dict.fromkeys(groups[usable])}
+    few = np.any([np.zeros_like(usable), *(rows for rows in pools.values() if rows.sum() < 3)], axis=0)
+    logs = {
+        group: _support(data, values, sizes, rows, True) for group, rows in pools.items() if rows.sum() >= 3
+    }
+    return logs | ({None: _support(data, values, sizes, few, False)} if few.sum() > 1 else {})
+
+
+def _support(data: Data, values: Array, sizes: Array, rows: Mask, ordered: bool) -> Array:
     """The log-likelihood of each of `_POWERS`: ln u less that multiple of ln |y| is a smooth function of x, plus scatter."""
     order = np.flatnonzero(rows)[np.lexsort((data.values[rows], data.x[rows]))]
     order = order[np.unique(np.linspace(0, len(order) - 1, _MOST_POINTS).round().astype(int))]
     count = len(order)
-    rest = np.log(sizes[order]) - _POWERS[:, None] * np.log(np.abs(data.values[order]))
+    rest = np.log(sizes[order]) - _POWERS[:, None] * np.log(np.abs(values[order]))
     rest -= rest.mean(axis=1, keepdims=True)
     spectrum, ratios = np.zeros(count), np.zeros(1)
     if ordered and np.isfinite(data.x[order]).all():

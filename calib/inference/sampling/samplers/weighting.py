@@ -21,9 +21,8 @@ _GOOD, _POOR = 0.7, 0.15
 defensive part, and one below the second has not yet learnt the shape."""
 _PAYS = 2
 """Another fit must save this many times the evaluations of the round that tries it."""
-_HEAVIEST, _NEGLIGIBLE = 4.0, 0.5
-"""Two weights of one draw, in requested effective draws: above the first its copies could pass for a mode, and below
-the second it cannot move a mean."""
+_NEGLIGIBLE = 0.5
+"""The weight of one draw, in requested effective draws, below which it cannot move a mean."""
 _ORDINARY = 3
 """Weights up to this many times their mean are even, whatever the shape of their tail."""
 _OUTSTANDING = 0.05
@@ -31,7 +30,7 @@ _OUTSTANDING = 0.05
 _SD_ERROR = 1.1
 """The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
 _PLAIN_ESS = 2000
-"""Beyond this request, the limits on a weight and on a sd stay as they are."""
+"""Beyond this request, the limit on a sd stays as it is."""
 _BATCHES_A_ROUND = 10
 
 
@@ -179,16 +178,14 @@ class Weighting(Stage):
             self._outcome(job.settings, rng),
             normalised(self.log_weights.ravel()),
         )
-        ess = min(settings.ess, _PLAIN_ESS)
-        heaviness = weights.max() * ess / _HEAVIEST
-        outstanding = (heaviness > 1 or job.effort.tails) and weights.max() ** 2 > _OUTSTANDING * (
-            weights @ weights
-        )
-        if outcome.problem or (outstanding and self.attempts < self.source.most_attempts):
+        careful, last = bool(job.effort.tails), self.attempts == self.source.most_attempts
+        if outcome.problem or (
+            careful and not last and weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
+        ):
             return self._again(job, rng)
         # A heavy tail needs more draws for its sd than the ESS asks for.
-        unsettled = job.effort.tails and weights_ess(self.log_weights) < MOST_DRAWS / 2
-        lack = max(heaviness, unsettled and _sd_variance(self.draws, weights) * ess / _SD_ERROR**2)
+        unsettled = careful and weights_ess(self.log_weights) < MOST_DRAWS / 2
+        lack = unsettled * _sd_variance(self.draws, weights) * min(settings.ess, _PLAIN_ESS) / _SD_ERROR**2
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
         if (done := self.log_weights.shape[1]) >= self.source.capacity:
