@@ -63,7 +63,7 @@ class Problem:
             )
             curvature = top.jac.T @ top.jac + 12 * np.eye(len(low))
             if all((top.x - x) @ curvature @ (top.x - x) > 1 for _, x, _ in peaks):
-                peaks.append((top.cost, top.x, np.linalg.inv(curvature)))
+                peaks.append((top.cost, top.x, np.linalg.pinv(curvature)))
         parts = [(x, shape) for cost, x, shape in peaks if cost < min(peak[0] for peak in peaks) + 12]
         for size in count // 4, count:
             proposals = [stats.multivariate_t(x, shape, df=7) for x, shape in parts]
@@ -85,7 +85,9 @@ class NeutronStars:
     box = np.array([[15, 2.2], [60, 3.5]])
 
     def study(self, wrap):
-        solver, analysis = re.findall(r"```python\n(.*?)```", (DOCS / "neutron-star.md").read_text(), re.DOTALL)
+        solver, analysis = re.findall(
+            r"```python\n(.*?)```", (DOCS / "neutron-star.md").read_text(), re.DOTALL
+        )
         analysis = analysis.replace("from stars import MASSES, solve", "").replace("calib.Pointwise", "wrap")
         exec(solver + analysis.partition("result = ")[0], names := {"wrap": wrap})
         return names["study"]
@@ -143,7 +145,9 @@ def blast_wave(temperature, velocity, profile, pions, kaons, protons):
     """Transverse-momentum spectra of three species from an expanding thermal source."""
     r, pt = (np.arange(12) + 0.5)[:, None, None] / 12, np.linspace(0.3, 2.4, 8)
     rapidity, mt = np.arctanh(velocity * r**profile), np.hypot(pt, [[0.14], [0.494], [0.938]])
-    spectra = special.i0(pt * np.sinh(rapidity) / temperature) * special.k1(mt * np.cosh(rapidity) / temperature)
+    spectra = special.i0(pt * np.sinh(rapidity) / temperature) * special.k1(
+        mt * np.cosh(rapidity) / temperature
+    )
     spectra = (r * mt * pt * spectra).sum(axis=0)
     return (spectra / spectra.sum(axis=1, keepdims=True) * [[pions], [kaons], [protons]]).ravel()
 
@@ -171,7 +175,12 @@ PROBLEMS = {
     ),
     "resonance, with two modes": Problem(
         resonance,
-        {"mass": (4, 6, 5.2), "width": (0.8, 2.5, 1.4), "strength": (0.3, 3, 1.1), "phase": (-1.5, 1.5, -0.3)},
+        {
+            "mass": (4, 6, 5.2),
+            "width": (0.8, 2.5, 1.4),
+            "strength": (0.3, 3, 1.1),
+            "phase": (-1.5, 1.5, -0.3),
+        },
         0,
         0.1,
     ),

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from calib.commands import emulator, flow, qmd, simulate, study, suggest
+from calib.commands import confirm, emulator, flow, qmd, simulate, study, suggest
 from calib.core.errors import InputError
 from calib.runtime.processes import POSIX
 from calib.runtime.supervisor import supervise
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _module in (study, emulator, simulate, suggest, flow, qmd):
+for _module in (study, emulator, simulate, suggest, confirm, flow, qmd):
     for _command in _module.COMMANDS:
         app.command()(_command)
 

@@ -164,7 +164,7 @@ class BoundFunction:
                 "gives another result for the same point when it is called with fewer points",
                 file=self.origin,
                 remedy="Look for a sum or mean that lacks an axis or takes the wrong one, or an index such as [0]. "
-                "A function with random output belongs in a campaign, behind an emulator.",
+                "A model with random output needs emulate = true in [model].",
             )
 
 

@@ -27,8 +27,10 @@ FAILURES = (ValueError, ArithmeticError, RuntimeError)
 _SECONDS_A_TASK, _SECONDS_BEFORE_WORKERS = 0.05, 2.0
 _MOST_REMEMBERED = 1_000_000
 _ROWS_A_REQUEST = 2000
+_REPEATED, _SAME = 2, 1e-4
+"""How many points are solved twice, and the relative difference that still counts as the same answer."""
 
-_Answer: TypeAlias = tuple[Any, dict[str, str]]
+Answer: TypeAlias = tuple[Any, dict[str, str]]
 """A point's result or None, and its entries for `Pointwise.failures`."""
 
 
@@ -45,6 +47,10 @@ class Pointwise:
     workers: Workers = field(default_factory=lambda: Workers(1), init=False)
     failures: dict[str, str] = field(default_factory=dict, init=False)
     """How it first failed in this run: by each output that was NaN, and under "" if it gave no result at all."""
+    calls: int = field(default=0, init=False)
+    """How many points it has solved in this run."""
+    scatter: dict[str, float] = field(default_factory=dict, init=False)
+    """By how much each output differed when its first points were solved again. A bare result has no name."""
     _answers: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
     _example: Any = field(default=None, init=False, repr=False)
     _seconds: float = field(default=0.0, init=False, repr=False)
@@ -63,7 +69,7 @@ class Pointwise:
 
     def begin(self, workers: Workers) -> None:
         """Start a run. The function, or what it reads, may have changed since the last."""
-        self.workers, self._answers, self.failures = workers, {}, {}
+        self.workers, self._answers, self.failures, self.calls = workers, {}, {}, 0
 
     @property
     def always_failed(self) -> bool:
@@ -85,16 +91,30 @@ class Pointwise:
         if len(self._answers) > _MOST_REMEMBERED:
             self._answers.clear()
         new = {key: row for key, row in zip(keys, rows.tolist(), strict=True) if key not in self._answers}
-        answers = self._evaluate(
-            _Solver(self.function, shared, list(columns), self._turns), list(new.values())
-        )
+        solver = _Solver(self.function, shared, list(columns), self._turns)
+        answers = self._evaluate(solver, list(new.values()))
+        if self._example is None and not shared:
+            self._measure_scatter(solver, list(new.values()), [answer for answer, _ in answers])
         for key, (answer, failures) in zip(new, answers, strict=True):
             self._answers[key], self.failures = answer, failures | self.failures
             self._example = self._example if answer is None else answer
         return self._stacked([self._answers[key] for key in keys])
 
-    def _evaluate(self, solver: "_Solver", rows: list[list[float]]) -> list[_Answer]:
+    def _measure_scatter(self, solver: "_Solver", rows: list[list[float]], answers: list[Any]) -> None:
+        solved = [index for index, answer in enumerate(answers) if answer is not None][:_REPEATED]
+        for index, (again, _) in zip(
+            solved, self._evaluate(solver, [rows[at] for at in solved]), strict=True
+        ):
+            first, second = (
+                each if isinstance(each, Mapping) else {"": each} for each in (answers[index], again)
+            )
+            for name in first.keys() & second.keys() if again is not None else ():
+                if np.any((apart := np.abs(first[name] - second[name])) > _SAME * np.abs(first[name])):
+                    self.scatter[str(name)] = max(float(np.nanmax(apart)), self.scatter.get(str(name), 0))
+
+    def _evaluate(self, solver: "_Solver", rows: list[list[float]]) -> list[Answer]:
         """The answer for each row. Timing decides only where the points run, never what they give."""
+        self.calls += len(rows)
         size = max(1, int(_SECONDS_A_TASK * self._timed / self._seconds)) if self._seconds else len(rows)
         expected = self._seconds * (1 + len(rows) / max(self._timed, 1))
         if expected > _SECONDS_BEFORE_WORKERS and len(rows) > size:
@@ -131,14 +151,14 @@ class _Solver:
     places: list[tuple[str, str | None]]
     turns: Path
 
-    def answers(self, rows: list[list[float]]) -> tuple[list[_Answer], float]:
+    def answers(self, rows: list[list[float]]) -> tuple[list[Answer], float]:
         """The answer for each row, and the seconds that they took."""
         if not (POSIX and isinstance(self.function, UserFunction)):
             start = perf_counter()
             return [
                 _answer(self.function, self.shared, self.places, row) for row in rows
             ], perf_counter() - start
-        found: dict[int, _Answer] = {}
+        found: dict[int, Answer] = {}
         index, seconds = 0, 0.0
         while index < len(rows):
             last = min(index + _ROWS_A_REQUEST, len(rows))
@@ -146,10 +166,7 @@ class _Solver:
             try:
                 answers, spent = in_host(partial(self._some, rows[index:end]), self.turns)
             except Crashed as crash:
-                # Being killed says nothing about the point.
-                if crash.step < 0 or -crash.status in (signal.SIGKILL, signal.SIGTERM):
-                    raise WorkerLost(crash.status) from crash
-                found[index + crash.step] = None, {"": f"it ended its process: {crash}"}
+                found[index + crash.step] = after_crash(crash)
             else:
                 found.update(enumerate(answers, index))
                 seconds += spent
@@ -157,11 +174,11 @@ class _Solver:
                 index += 1
         return [found[index] for index in range(len(rows))], seconds
 
-    def _some(self, rows: list[list[float]], progress: Progress) -> tuple[list[_Answer], float]:
+    def _some(self, rows: list[list[float]], progress: Progress) -> tuple[list[Answer], float]:
         """The first few answers, so that a crash takes little finished work with it."""
         assert isinstance(self.function, UserFunction)
         self.function.resolve()
-        answers, start = list[_Answer](), perf_counter()
+        answers, start = list[Answer](), perf_counter()
         for step, row in enumerate(rows):
             progress.reach(step)
             answers.append(_answer(self.function, self.shared, self.places, row))
@@ -170,18 +187,30 @@ class _Solver:
         return answers, perf_counter() - start
 
 
+def after_crash(crash: Crashed) -> Answer:
+    """The answer of a call that ended its host. Being killed says nothing about the point, and is raised."""
+    if crash.step < 0 or -crash.status in (signal.SIGKILL, signal.SIGTERM):
+        raise WorkerLost(crash.status) from crash
+    return None, {"": f"it ended its process: {crash}"}
+
+
 def _answer(
     function: Callable[..., Any],
     shared: tuple[Any, ...],
     places: list[tuple[str, str | None]],
     row: list[float],
-) -> _Answer:
+) -> Answer:
     arguments: dict[str, Any] = {}
     for (name, key), value in zip(places, row, strict=True):
         if key is None:
             arguments[name] = value
         else:
             arguments.setdefault(name, {})[key] = value
+    return answer_of(function, shared, arguments)
+
+
+def answer_of(function: Callable[..., Any], shared: tuple[Any, ...], arguments: dict[str, Any]) -> Answer:
+    """One call of a solver. Its first argument is a `shared` array, or stands in `arguments` without a name."""
     try:
         leading = [arguments.pop("")] if "" in arguments else map(np.array, shared)
         answer = call(function, *leading, **arguments)
@@ -194,12 +223,16 @@ def _answer(
         return None, {"": "it returned None"}
     try:
         if isinstance(answer, Mapping):
-            answer = {name: np.nan if value is None else float(value) for name, value in answer.items()}
+            answer = {name: _number(value) for name, value in answer.items()}
             return answer, {str(name): f"its {name} is NaN" for name in answer if math.isnan(answer[name])}
         answer = np.array(answer, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"its result is not made of numbers: {error}", file=origin_of(function)) from error
     return answer, {"": "it returned NaN"} if np.isnan(answer).any() and not shared else {}
+
+
+def _number(value: Any) -> float:
+    return math.nan if value is None else float(value.item() if isinstance(value, np.ndarray) else value)
 
 
 def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -134,8 +134,9 @@ def _design(campaign: Campaign, existing: list[Point]) -> list[Point]:
     design = campaign.design
     if design.kind == "grid":
         return designs.grid(campaign.varied)
-    if design.file is not None:
-        return read_points(campaign.here / design.file, campaign)
+    if design.kind == "table":
+        # Without a file, all points are added ones.
+        return read_points(campaign.here / design.file, campaign) if design.file else []
     assert design.runs
     if design.runs <= len(existing):
         return existing[: design.runs]

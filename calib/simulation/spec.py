@@ -138,7 +138,13 @@ class PluginSpec(_SimulatorSpec):
     kind: str
 
 
-SimulatorSpec: TypeAlias = CommandSpec | FunctionSimulatorSpec | PluginSpec
+class SolverSpec(_SimulatorSpec):
+    """A study's own solver, with its `SolverRunner`. No campaign file can name one."""
+
+    runner: Any
+
+
+SimulatorSpec: TypeAlias = CommandSpec | FunctionSimulatorSpec | PluginSpec | SolverSpec
 _SIMULATORS: dict[str, type[SimulatorSpec]] = {
     "command": CommandSpec,
     "function": FunctionSimulatorSpec,

@@ -1,5 +1,6 @@
 """What every kind of study shares: its name and seed, and how it is run."""
 
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from calib.checks.findings import Findings
 from calib.core.arrays import Array
 from calib.core.errors import InputError, located
+from calib.core.files import write_text
 from calib.fitting.calibration import Calibration
 from calib.report.provenance import Provenance
 from calib.report.settings import ReportSettings
@@ -23,6 +25,16 @@ from calib.results.styling import require_figure_options
 from calib.runtime.dependencies import collecting
 from calib.runtime.parallel import Workers, cpu_seconds
 from calib.runtime.plugins import forget_outdated_code
+
+RUNS = "runs"
+
+
+def runs_folder(results: Path, shared: Path | None = None) -> Path:
+    """Where the results in a folder keep their solvers' calls. A `shared` folder is noted there for later commands."""
+    note = results / "cache" / "runs-folder.txt"
+    if shared:
+        write_text(note, os.path.relpath(shared, results))
+    return shared or Path(os.path.normpath(results / (note.read_text("utf-8") if note.is_file() else RUNS)))
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,10 @@ class Context:
     """Whether the costly checks are wanted."""
     cache: Path | None = None
     """A folder for fitted emulators and the sampler's checkpoint."""
+    runs: Path | None = None
+    """A folder for the calls of emulated solvers."""
+    replay: bool = False
+    """Whether only the problem of the result in `cache` is wanted, for which no solver needs further calls."""
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float, emulate=0.0, sample=0.0))
 
     @contextmanager
@@ -42,6 +58,14 @@ class Context:
         start = cpu_seconds()
         yield
         self.seconds[stage] += cpu_seconds() - start
+
+    @classmethod
+    def of_results(cls, folder: Path, seed: int, workers: Workers) -> "Context":
+        """For going back to the results in `folder`."""
+        return cls(seed, workers, cache=folder / "cache", runs=runs_folder(folder), replay=True)
+
+    def say(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
 
     @property
     def checkpoint(self) -> Path | None:
@@ -66,7 +90,7 @@ class BaseStudy(ABC):
     def analyse(self, context: Context) -> Findings:
         """Find the posterior, and run the checks."""
 
-    def bound(self) -> Self:
+    def bound(self, context: Context | None = None) -> Self:
         """The study for one operation, throughout which it reads each of its files once."""
         return self
 
@@ -121,7 +145,13 @@ class BaseStudy(ABC):
             The posterior with its checks.
         """
         seed, folder = self.chosen_seed(seed), None if out is None else Path(out)
-        context = Context(seed, Workers(jobs, scheduler), validate, folder and folder / "cache")
+        context = Context(
+            seed,
+            Workers(jobs, scheduler),
+            validate,
+            folder and folder / "cache",
+            folder and runs_folder(folder),
+        )
         if folder:
             require_room_for_result(folder, self.provenance)
         with occupying(folder) if folder else nullcontext():
@@ -138,7 +168,7 @@ class BaseStudy(ABC):
         # Threaded BLAS is no faster on matrices this small, and its sums depend on the number of cores.
         with located(self.provenance.file), threadpool_limits(1), context.timer("total"):
             with collecting() as used:
-                study = self.bound()
+                study = self.bound(context)
                 study.check_report()
                 if restart:
                     context.remove_checkpoints()

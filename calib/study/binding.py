@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -13,15 +14,18 @@ from calib.core.checks import Check, merged
 from calib.core.components import Correlation
 from calib.core.errors import InputError, InputErrors, collected, did_you_mean, listing, raise_together
 from calib.core.parameters import Parameters
+from calib.core.prediction import ForwardModel
 from calib.core.priors import Fixed, Uniform
 from calib.fitting.calibration import Calibration
 from calib.fitting.term import Term
 from calib.inference.likelihoods.error_model import study_wide
 from calib.inference.sampling.cost import calls_a_solver
-from calib.runtime.pointwise import FAILURES
+from calib.runtime.pointwise import FAILURES, Pointwise, origin_of
 from calib.study.base import BaseStudy, Context
 from calib.study.declaration import Declaration
 from calib.study.design_limits import design_problems
+from calib.study.emulated.confirmation import outputs_taken
+from calib.study.emulated.source import Emulated, Solvers
 from calib.study.entries import (
     PROBE_POINTS,
     DesignRange,
@@ -42,6 +46,8 @@ _WIDE_PROBE = 300
 """The number of points that finds the results of a solver that has them in 1% of the prior."""
 _SEARCH = 5000
 """The same for a vectorised model, whose points cost little."""
+_HARMLESS_SCATTER = 0.01
+"""By how much a solver's repeated answers may differ: in errors of the measurement, or in the log-likelihood."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +58,12 @@ class Binding:
     whole: bool = True
     """False for a study file of which some parts were unreadable."""
     files: Files = field(default_factory=Files)
+    context: Context | None = None
+    """The run that it serves, if the study is not only checked."""
+
+    @cached_property
+    def solvers(self) -> Solvers:
+        return Solvers(self.study.provenance.file or Path("study"), self.context)
 
     @cached_property
     def outline(self) -> Calibration:
@@ -72,6 +84,23 @@ class Binding:
             problem, _ = with_functions(
                 study, self.files, problem, probe_points(problem.parameters), problems
             )
+        raise_together(problems)
+        return problem
+
+    def with_models(self, problem: Calibration, models: Mapping[str, ForwardModel]) -> Calibration:
+        """The problem with other models for some experiments, in all functions that take their outputs too."""
+        study, problems = self.study, list[InputError]()
+        terms = tuple(
+            replace(term, model=models[term.name]) if term.name in models else term for term in problem.terms
+        )
+        problem = replace(problem, terms=terms)
+        if study.log_likelihood or study.external or study.derived or study.curves:
+            probe = {
+                name: values
+                for name, values in probe_points(problem.parameters).items()
+                if name in study.parameters
+            }
+            problem, _ = with_functions(study, self.files, problem, probe, problems, allowed=True)
         raise_together(problems)
         return problem
 
@@ -157,11 +186,12 @@ class Binding:
         for experiment in (given for given in study.experiments if given not in self._tables[1]):
             with collected(problems, place=_place(experiment)):
                 faults: list[InputError] = []
-                terms.append(term := source_of(experiment).open(experiment, self.files, probe, faults))
+                source = self.solvers if isinstance(experiment.model, Emulated) else source_of(experiment)
+                terms.append(term := source.open(experiment, self.files, probe, faults))
                 raise_together(
                     [*faults, *_missing_parameters(term, parameters, declared, experiment.extrapolate)]
                 )
-                if complete and len(term.data) and not term.surrogate:
+                if complete and len(term.data) and not (term.surrogate or source is self.solvers):
                     term.likelihood.require_defined(logs := term.likelihood.log_likelihood(probe), probe)
                     if np.isinf(logs).all() and not calls_a_solver(term.forward):
                         _require_values(term, probe_points(parameters, _SEARCH))
@@ -172,7 +202,11 @@ class Binding:
             calibration, of_functions = with_functions(study, self.files, calibration, probe, problems)
             found += of_functions
         with collected(problems):
-            if (own := calibration.log_likelihood) and complete and not any(term.surrogate for term in terms):
+            if (
+                (own := calibration.log_likelihood)
+                and complete
+                and not (self.solvers.calls or any(term.surrogate for term in terms))
+            ):
                 own.require_defined(own.log_likelihood(probe), probe)
         parts = (own, calibration.derived, *calibration.curves.values(), *parameters.constraints)
         used = [name for part in parts if part for name in part.parameters]
@@ -180,6 +214,7 @@ class Binding:
         if all_open and len(problems) == before and (terms or own):
             problems += unused(parameters.names, terms, used, whole=self.whole)
         problems += _shared_labels(terms)
+        problems += _random_solvers(study, calibration) if all_open else ()
         raise_together(problems)
         found += [
             Check("inputs", "warn", str(problem)) for problem in unused(list(parameters.fixed), terms, used)
@@ -210,6 +245,28 @@ def _require_values(term: Term, points: Mapping[str, Array]) -> None:
             file=getattr(term.forward, "origin", None),
             remedy="Correct the function, or move the priors to where it has values.",
         )
+
+
+def _random_solvers(study: Declaration, calibration: Calibration) -> Iterator[InputError]:
+    """A solver answers each point once, so that its noise would pass for narrow peaks of the likelihood."""
+    judged: list[tuple[object, Mapping[str, float]]] = [(study.log_likelihood, {"": _HARMLESS_SCATTER})]
+    for experiment, term in zip(study.experiments, calibration.terms, strict=True):
+        measured = dict(zip(term.data.observables, _HARMLESS_SCATTER * term.data.errors, strict=True))
+        outputs = dict.fromkeys(outputs_taken(calibration, term)[0], 0.0) | (
+            {} if term.transform else measured
+        )
+        inputs = dict.fromkeys(term.renaming.computed, 0.0)
+        judged += [(experiment.model, outputs), (experiment.transform, measured), (experiment.inputs, inputs)]
+    for solver, allowed in judged:
+        scatter = solver.scatter if isinstance(solver, Pointwise) else {}
+        if isinstance(solver, Pointwise) and (
+            names := [name for name in allowed if scatter.get(name, 0) > allowed[name]]
+        ):
+            yield InputError(
+                f"is random: at the same point, its {min(names) or 'result'} differs by {scatter[min(names)]:.2g}",
+                file=origin_of(solver),
+                remedy="A model with random output needs emulate = true in [model], which takes its noise into account.",
+            )
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from calib.checks.calls import MODEL_CALLS, model_calls
 from calib.checks.findings import Findings
 from calib.checks.table import CHECKS, CheckEntry, run_checks
 from calib.core.arrays import Array
@@ -31,6 +32,7 @@ from calib.study.base import Context
 from calib.study.binding import Binding, names_only, unused
 from calib.study.declaration import Declaration
 from calib.study.derived import drawn
+from calib.study.emulated.rounds import Rounds
 from calib.study.experiment import Experiment
 from calib.study.sources import Runs, source_of
 
@@ -88,9 +90,11 @@ class Study(Declaration):
     def binding(self) -> Binding:
         return self._binding or Binding(self)
 
-    def bound(self) -> Self:
-        study = copy(self)
-        object.__setattr__(study, "_binding", self.binding)
+    def bound(self, context: Context | None = None) -> Self:
+        study, binding = copy(self), self.binding
+        if context and binding.context is not context:
+            binding = replace(binding, context=context)
+        object.__setattr__(study, "_binding", binding)
         return study
 
     def outline(self) -> Calibration:
@@ -144,14 +148,26 @@ class Study(Declaration):
     def problem(self, context: Context) -> Calibration:
         # With its emulators fitted, and its errors as they are written.
         with located(self.provenance.file):
-            return replace(self.binding.built(context), sampler=self.sampler)
+            problem, rounds = self._built(context)
+            if rounds and context.replay:
+                return rounds.replayed()
+            return rounds.run(None)[0] if rounds else problem
+
+    def _built(self, context: Context) -> tuple[Calibration, Rounds | None]:
+        binding = self.bound(context).binding
+        problem = replace(binding.built(context), sampler=self.sampler)
+        return problem, Rounds(binding, problem, context) if binding.solvers.calls else None
 
     def analyse(self, context: Context) -> Findings:
-        problem = self.problem(context)
-        with context.timer("sample"):
-            fit = Fitter(context.seed, context.workers, context.cache).fit(problem, context.validate)
+        def fitted(problem: Calibration) -> Fit:
+            with context.timer("sample"):
+                return Fitter(context.seed, context.workers, context.cache).fit(problem, context.validate)
+
+        with located(self.provenance.file):
+            problem, rounds = self._built(context)
+            fit = rounds.run(fitted)[1] if rounds else fitted(problem)
         with context.timer("check"):
-            return self.examine(fit, CHECKS)
+            return self.examine(fit, CHECKS | {MODEL_CALLS: CheckEntry(model_calls)})
 
     def examine(self, fit: Fit, checks: dict[str, CheckEntry]) -> Findings:
         """Add the derived quantities to a posterior, and run `checks` and the study's own."""

@@ -32,13 +32,17 @@ def with_functions(
     calibration: Calibration,
     probe: Mapping[str, Array],
     problems: list[InputError],
+    allowed: bool = False,
 ) -> tuple[Calibration, list[Check]]:
-    """The problem with its further likelihoods, derived quantities and curves, and what there is to know of them."""
+    """The problem with its further likelihoods, derived quantities and curves, and what there is to know of them.
+
+    A likelihood that ignores a model's error is refused, unless that is `allowed` because real runs will test it.
+    """
     predicted = Joined.of({term.name: term.forward for term in calibration.terms})
     derived, parts, notices, curves = None, list[Likelihood](), list[Check](), {}
     with collected(problems):
         if study.log_likelihood:
-            parts.append(_likelihood(study.log_likelihood, probe, predicted, calibration))
+            parts.append(_likelihood(study.log_likelihood, probe, predicted, calibration, allowed))
     for name, curve in study.curves.items():
         with collected(problems, place=f"curves.{name}"):
             curves[name] = curve.bind(probe, predicted, list(_measurements(curve, calibration)))
@@ -57,7 +61,7 @@ def with_functions(
                     bound = replace(bound, derived=offered.select(needed) if needed else None)
                 elif point.curve in curves or point.curve not in study.curves:
                     with located(None, f"{external.place}.along"):
-                        bound = _along(bound, point.curve, curves, probe, calibration)
+                        bound = _along(bound, point.curve, curves, probe, calibration, allowed)
                 else:
                     continue
                 parts.append(bound)
@@ -80,13 +84,14 @@ def _along(
     curves: Mapping[str, BoundCurve],
     probe: Mapping[str, Array],
     calibration: Calibration,
+    allowed: bool,
 ) -> AlongLikelihood:
     if name not in curves:
         raise InputError(
             f"there is no curve {name!r}", remedy=did_you_mean(name, curves) or "Add it to [curves]."
         )
     curve = curves[name]
-    if _is_emulated(curve.upstream.select(curve.function.outputs), probe, calibration):
+    if not allowed and _is_emulated(curve.upstream.select(curve.function.outputs), probe, calibration):
         raise InputError(
             f"the curve {name} takes an emulated observable, whose error would be ignored",
             remedy="Compute the curve by a function or a solver, or match the samples to a derived quantity.",
@@ -115,6 +120,7 @@ def _likelihood(
     probe: Mapping[str, Array],
     predicted: Joined,
     calibration: Calibration,
+    allowed: bool,
 ) -> Likelihood:
     if isinstance(given, Likelihood):
         positions(given.parameters, list(probe), "parameter")
@@ -122,7 +128,7 @@ def _likelihood(
     function = reading(BoundFunction.bind(given, list(probe), predicted.observables), predicted, probe)
     upstream = predicted.select(function.outputs)
     outputs = upstream.predict(probe)
-    if _is_emulated(upstream, probe, calibration):
+    if not allowed and _is_emulated(upstream, probe, calibration):
         raise InputError(
             "takes an emulated observable, whose error a log-likelihood function would ignore",
             file=function.origin,

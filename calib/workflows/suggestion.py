@@ -46,7 +46,7 @@ def suggest(
         calibration = study.problem(Context(seed, workers))
         emulator = next(surrogate for term, surrogate in calibration.surrogates.items() if term.name == name)
         allowed, inputs = (
-            Allowed() if campaign is None else _allowed_by(campaign, emulator),
+            Allowed() if campaign is None else allowed_by(campaign, emulator),
             emulator.cube.names,
         )
         if failures is not None:
@@ -90,7 +90,7 @@ def require_varied(campaign: Campaign, known: list[str]) -> None:
     )
 
 
-def _allowed_by(campaign: Campaign, emulator: Surrogate) -> Allowed:
+def allowed_by(campaign: Campaign, emulator: Surrogate) -> Allowed:
     require_varied(campaign, list(emulator.parameters))
     for name in emulator.cube.names:
         if name not in campaign.varied:

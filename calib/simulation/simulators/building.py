@@ -18,7 +18,8 @@ from calib.simulation.simulators.external import external_program
 from calib.simulation.simulators.hosted import Hosted
 from calib.simulation.simulators.placeholders import as_written, fill
 from calib.simulation.simulators.results import Function, ResultTable
-from calib.simulation.spec import Campaign, CommandSpec, FunctionSimulatorSpec, PluginSpec, Point
+from calib.simulation.solver.runner import estimates
+from calib.simulation.spec import Campaign, CommandSpec, FunctionSimulatorSpec, PluginSpec, Point, SolverSpec
 from calib.simulation.totals import Totals
 
 Combine: TypeAlias = Callable[[Sequence[Record]], Mapping[str, Estimate]]
@@ -82,6 +83,9 @@ def prepare(campaign: Campaign, folder: Folder, *, local: bool = True) -> Simula
             simulation = _command(campaign, spec, local)
         elif isinstance(spec, FunctionSimulatorSpec):
             simulation = _function(campaign, spec)
+        elif isinstance(spec, SolverSpec):
+            loaded = tuple(path for path, _ in getattr(spec.runner.function, "loaded_with", ()))
+            simulation = Simulation(spec.runner, estimates, {}, {}, plain=False, loaded=loaded)
         else:
             simulation = _plugin(campaign, spec, folder)
         return _with_totals(simulation, campaign, folder)

@@ -28,6 +28,7 @@ from calib.study.base import BaseStudy
 from calib.study.binding import Binding
 from calib.study.calibration import Study
 from calib.study.derived import Derived
+from calib.study.emulated.source import Emulated
 from calib.study.entries import result_file, sound_posterior
 from calib.study.experiment import Experiment
 from calib.study.file.plugin_models import option_files, plugin_model
@@ -204,7 +205,7 @@ class _Loader:
 
     def _model(
         self, spec: ModelSpec, settings: EmulatorSettings, data: Data | None
-    ) -> Runs | StoredEmulator | Callable[..., Any] | ForwardModel | None:
+    ) -> Runs | StoredEmulator | Emulated | Callable[..., Any] | ForwardModel | None:
         for source in filter(None, (spec.runs, spec.test_runs, spec.cheap_runs)):
             self.files += run_files(source, self.folder)
         if spec.runs is not None:
@@ -212,6 +213,11 @@ class _Loader:
         if spec.emulator is not None:
             self.files.append(self.folder / spec.emulator)
             return StoredEmulator(spec.emulator, spec.test_runs, self.folder)
+        if spec.function is not None and (emulate := spec.emulate):
+            function = self._function(spec.function, "model.function", vectorised=True)
+            folder = emulate.folder and self.folder / emulate.folder
+            vectorised = spec.vectorised if "vectorised" in spec.model_fields_set else None
+            return Emulated(function, emulate.budget, emulate.batch, folder, emulate.queue, vectorised)
         if spec.function is not None:
             return self._function(spec.function, "model.function", spec.vectorised)
         self.files += option_files(spec.options, self.folder).values()

@@ -18,6 +18,7 @@ from calib.formats.measurements.reader import DataSource
 from calib.formats.runs.files import RunFiles
 from calib.inference.densities.outside import Along
 from calib.study.base import BaseStudy
+from calib.study.emulated.source import EmulateSettings
 from calib.study.entries import DesignRange, Entry, FromPosterior, FromSamples
 
 Patterns = Annotated[
@@ -59,6 +60,12 @@ class StudyFile(ExperimentTables):
     variants: dict[str, Table] = Field(default_factory=dict)
 
 
+def _as_table(given: object) -> object:
+    if not isinstance(given, bool | Mapping):
+        raise ValueError(f"must be true, false or a table such as {{ budget = 200 }}, not {given!r}")
+    return {} if given is True else None if given is False else given
+
+
 class ModelSpec(Settings):
     runs: str | RunFiles | list[str | RunFiles] | None = None
     emulator: str | None = None
@@ -73,6 +80,7 @@ class ModelSpec(Settings):
     inputs: str | None = None
     transform: str | None = None
     vectorised: bool = True
+    emulate: Annotated[EmulateSettings | None, BeforeValidator(_as_table)] = None
 
     @model_validator(mode="after")
     def _require_one_source(self) -> "ModelSpec":
@@ -83,6 +91,7 @@ class ModelSpec(Settings):
             )
         for key, sources in (
             ("options", ["kind"]),
+            ("emulate", ["function"]),
             ("observables", ["runs"]),
             ("cheap_runs", ["runs"]),
             ("test_runs", ["runs", "emulator"]),

@@ -25,7 +25,7 @@ def with_variant(content: Mapping[str, Any], variant: str) -> dict[str, Any]:
 def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any], table: str) -> dict[str, Any]:
     merged = dict(base)
     if table == "model" and any(key in overrides and key not in base for key in MODEL_SOURCES):
-        stale = {*MODEL_SOURCES, "options", "observables", "cheap_runs"}
+        stale = {*MODEL_SOURCES, "options", "observables", "cheap_runs", "emulate"}
         if "function" in overrides or "kind" in overrides:
             stale.add("test_runs")
         merged = {key: value for key, value in base.items() if key not in stale}
