@@ -97,6 +97,7 @@ from .simulation.collect import collect as collect
 from .simulation.regenerate import regenerate as regenerate
 from .study.calibration import Study as Study
 from .study.derived import Derived as Derived
+from .study.emulated.source import Emulated as Emulated
 from .study.entries import (
     DesignRange as DesignRange,
     FromPosterior as FromPosterior,
@@ -107,6 +108,7 @@ from .study.file.loading import load_study as load_study
 from .study.mixture import MixtureStudy as MixtureStudy
 from .study.sources import Runs as Runs, StoredEmulator as StoredEmulator
 from .workflows.comparison import comparison_table as comparison_table, save_comparison as save_comparison
+from .workflows.confirming import confirm as confirm
 from .workflows.redrawing import redraw as redraw
 from .workflows.refinement import refine as refine
 from .workflows.suggestion import suggest as suggest

@@ -7,6 +7,7 @@ import numpy as np
 from calib.core.arrays import Array, Points, as_matrix, as_points, positions
 from calib.core.likelihood import LikelihoodSum
 from calib.core.parameters import Parameters
+from calib.core.runs import RunTable
 from calib.fitting.term import Term
 
 _GUESSES, _STEPS = 1024, 8
@@ -21,13 +22,16 @@ class StudyLikelihood(LikelihoodSum):
     experiments: tuple[Term, ...] = ()
 
     def landmarks(self, parameters: Parameters) -> list[Points]:
-        return [runs_of(term, parameters) for term in self.experiments if term.surrogate]
+        return [runs_of(term, parameters) for term in self.experiments if _has_runs(term)]
+
+
+def _has_runs(term: Term) -> bool:
+    return isinstance(getattr(term.model, "runs", None), RunTable)
 
 
 def runs_of(term: Term, parameters: Parameters) -> Points:
     """The runs of an emulated term. Through `inputs`, they are the points whose inputs come nearest to each run."""
-    assert term.surrogate
-    runs, renaming = term.surrogate.runs, term.renaming
+    runs, renaming = getattr(term.model, "runs"), term.renaming  # noqa: B009
     if not renaming.inputs:
         return {renaming(own): values for own, values in runs.points.items()}
     names = [own for own, values in runs.points.items() if np.ptp(values)]

@@ -20,7 +20,8 @@ from calib.results.origin import MEASUREMENTS, aspects_of
 from calib.results.overlays import marked
 from calib.results.publishing import publishing, require_room
 from calib.results.result import Result, require_room_for_result
-from calib.study.base import BaseStudy
+from calib.study.base import RUNS, BaseStudy, runs_folder
+from calib.study.emulated.source import Emulated
 from calib.study.file.loading import load_study, variant_names
 
 if TYPE_CHECKING:
@@ -57,11 +58,14 @@ def run_variants(
     restart: bool = False,
 ) -> dict[str, Result]:
     """Run each study in its own folder under `out`."""
-    taken = {"figures", "earlier", "cache", "getdist", "average"}
+    taken = {"figures", "earlier", "cache", "getdist", "average", RUNS}
     folders = {name: out / file_stem(name, taken) for name in studies}
     require_room(out, _MAIN_FILES, [path for study in studies.values() for path in study.provenance.inputs])
     for name, study in studies.items():
         require_room_for_result(folders[name], study.provenance)
+    for name, study in studies.items():
+        if any(isinstance(each.model, Emulated) for each in getattr(study, "experiments", ())):
+            runs_folder(folders[name], shared=out / RUNS)
     for summary in sorted(out.glob("*/summary.json")):
         if summary.parent not in (*folders.values(), out / "average"):
             print(f"note: {summary.parent} is from an earlier run, and is not compared", file=sys.stderr)

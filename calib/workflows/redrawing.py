@@ -1,10 +1,11 @@
 """Drawing a stored result again with the study as it is now, without sampling."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -50,6 +51,9 @@ _REPEATED = (
 _AS_SAMPLED = " (as sampled)"
 _KEPT = Text("Kept from the run that made this posterior, with the labels and held-out data that it had.")
 
+Further: TypeAlias = Callable[[Study, Fit], Mapping[str, Finding]]
+"""Makes further findings from the stored fit, once that has proved to be the study's."""
+
 
 def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> Result:
     """Draw stored results again with the study's present report settings, derived quantities, curves and held-out data.
@@ -65,12 +69,12 @@ def redraw(study: BaseStudy, folder: str | Path, *, jobs: int | None = None) -> 
         The result as it was drawn again.
     """
     with occupying(Path(folder)):
-        return _redrawn(study, Path(folder), jobs)
+        return redrawn(study, Path(folder), jobs)
 
 
-def _redrawn(study: BaseStudy, folder: Path, jobs: int | None) -> Result:
+def redrawn(study: BaseStudy, folder: Path, jobs: int | None, further: Further | None = None) -> Result:
     stored = read_folder(folder)
-    context = Context(stored.summary["seed"], Workers(jobs), cache=folder / "cache")
+    context = Context.of_results(folder, stored.summary["seed"], Workers(jobs))
     if not stored.sections:
         cause = (
             "has no findings.nc of this posterior, which records the priors and the model that it came from"
@@ -80,10 +84,10 @@ def _redrawn(study: BaseStudy, folder: Path, jobs: int | None) -> Result:
     forget_outdated_code()
     with located(study.provenance.file), threadpool_limits(1), context.timer("total"):
         with collecting() as used:
-            study = study.bound()
+            study = study.bound(context)
             study.check_report()
             if isinstance(study, Study):
-                findings, changed = _revisited(study, stored, context)
+                findings, changed = _revisited(study, stored, context, further)
             else:
                 findings, changed = _solved_again(study, stored, context)
         used.require_unedited()
@@ -126,7 +130,9 @@ def _with_sampled_code(provenance: Provenance, before: Mapping[str, str]) -> Pro
     return replace(provenance, hashes={**provenance.hashes, **sampled})
 
 
-def _revisited(study: Study, stored: SavedResult, context: Context) -> tuple[Findings, list[str]]:
+def _revisited(
+    study: Study, stored: SavedResult, context: Context, further: Further | None
+) -> tuple[Findings, list[str]]:
     before, origin = stored.findings, stored.findings.extras.get("identity")
     if not isinstance(origin, Origin):
         return before, ["the kind of result, since this one records no priors or model"]
@@ -153,6 +159,7 @@ def _revisited(study: Study, stored: SavedResult, context: Context) -> tuple[Fin
     if changed := origin.changed_densities(earlier, posterior):
         return before, changed
     fit = fit.with_findings(_kept(before.extras, [*_REPEATED, *study.own_checks]))
+    fit = fit.with_findings(further(study, fit) if further else {})
     findings = study.examine(fit, {name: CHECKS[name] for name in _REPEATED})
     findings.raise_if_aborted()
     order = [name for name in (*before.extras, *findings.extras) if name in findings.extras]

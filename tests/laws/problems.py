@@ -140,6 +140,8 @@ class Problem:
         code = MODEL.format(rows=self._outputs(), unit_of_A=self.unit_of_A, ceiling=ceiling, **self.names)
         (folder / "model.py").write_text(code)
         model = {"function": "model.py:predict", "vectorised": self.kind == "function"}
+        if self.kind == "emulated":
+            model = {"function": "model.py:predict", "emulate": True}
         if self.kind == "emulator":
             self.runs().to_csv(folder / "runs.csv", index=False)
             model = {"runs": "runs.csv", "extrapolate": True}

@@ -160,6 +160,11 @@ def a_function_as_a_solver(problem, solve):
 
 
 @law("function constraint misfit", kinds=["function"])
+def a_function_emulated(problem, solve):
+    return solve(problem).differences(solve(problem.but(kind="emulated")))
+
+
+@law("function constraint misfit", kinds=["function"])
 def a_function_as_a_dense_table(problem, solve):
     points = qmc.scale(qmc.Sobol(2, rng=0).random(64), *np.transpose(list(BOX.values())))
     table = problem.but(kind="emulator", design=pd.DataFrame(points, columns=list(BOX)).assign(wobble=1))
