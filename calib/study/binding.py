@@ -24,7 +24,7 @@ from calib.runtime.pointwise import FAILURES, Pointwise, origin_of
 from calib.study.base import BaseStudy, Context
 from calib.study.declaration import Declaration
 from calib.study.design_limits import design_problems
-from calib.study.emulated.confirmation import outputs_taken
+from calib.study.emulated.comparison import outputs_taken
 from calib.study.emulated.source import Emulated, Solvers
 from calib.study.entries import (
     PROBE_POINTS,

@@ -32,6 +32,7 @@ from calib.study.base import Context
 from calib.study.binding import Binding, names_only, unused
 from calib.study.declaration import Declaration
 from calib.study.derived import drawn
+from calib.study.emulated.confirmation import with_recorded
 from calib.study.emulated.rounds import Rounds
 from calib.study.experiment import Experiment
 from calib.study.sources import Runs, source_of
@@ -165,7 +166,7 @@ class Study(Declaration):
 
         with located(self.provenance.file):
             problem, rounds = self._built(context)
-            fit = rounds.run(fitted)[1] if rounds else fitted(problem)
+            fit = with_recorded(context.cache, rounds.run(fitted)[1] if rounds else fitted(problem))
         with context.timer("check"):
             return self.examine(fit, CHECKS | {MODEL_CALLS: CheckEntry(model_calls)})
 

@@ -25,7 +25,8 @@ from calib.simulation.campaign import simulate
 from calib.simulation.spec import Campaign, load_campaign
 from calib.study.base import BaseStudy
 from calib.study.calibration import Study
-from calib.study.emulated.confirmation import FEWEST_RUNS, NAME, Comparison, Confirmation, Misses, own_values
+from calib.study.emulated.comparison import FEWEST_RUNS, NAME, Comparison, Misses, own_values
+from calib.study.emulated.confirmation import Confirmation, record
 from calib.study.emulated.points import best_fit, distinct_draws
 from calib.study.emulated.rounds import confirmed_message, misses_of, own_points
 from calib.study.emulated.source import Emulated
@@ -91,13 +92,17 @@ def confirm(
             "the runs are either made by a campaign or read from a table", remedy="Give one of the two."
         )
     out = Path(out)
-    study = study if isinstance(study, BaseStudy) else load_study(study, stored_variant(out))
+    study = study if isinstance(study, BaseStudy) else load_study(study, read_folder(out).findings.variant)
     with located(study.provenance.file):
         name = _chosen(study, experiment, campaign is not None or runs is not None)
     campaign = load_campaign(campaign) if isinstance(campaign, str | Path) else campaign
     tables: dict[str, Path] = {}
 
     def further(study: Study, fit: Fit) -> Mapping[str, Finding]:
+        record(out / "cache", fit, found := judged(study, fit))
+        return found
+
+    def judged(study: Study, fit: Fit) -> dict[str, Confirmation]:
         if name is None:
             return {NAME: _of_solvers(study, fit, count, Workers(jobs, scheduler))}
         term = next(term for term in fit.calibration.terms if term.name == name)
@@ -133,10 +138,6 @@ def confirm(
     except _NoRunsYet:
         result = None
     return Confirmed(result, tables.get("points"), tables.get("runs"))
-
-
-def stored_variant(out: Path) -> str:
-    return read_folder(out).findings.variant
 
 
 def _chosen(study: BaseStudy, wanted: str, of_table: bool) -> str | None:

@@ -16,7 +16,7 @@ from calib.emulation.solver.emulator import SolverEmulator
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.inference.likelihoods.gaussian import with_residuals
-from calib.study.emulated.confirmation import Corrected, Rebind
+from calib.study.emulated.comparison import Corrected, Rebind
 
 _CANDIDATES = 8
 """The draws from which each call is picked. With more, all calls would lie far out in the tails."""

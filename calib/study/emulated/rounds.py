@@ -31,14 +31,14 @@ from calib.results.publishing import occupying
 from calib.simulation.solver.calls import Calls
 from calib.study.base import Context
 from calib.study.binding import Binding
-from calib.study.emulated.confirmation import (
+from calib.study.emulated.comparison import (
     FEWEST_RUNS,
     NAME,
     Comparison,
-    Confirmation,
     Misses,
     outputs_taken,
 )
+from calib.study.emulated.confirmation import Confirmation
 from calib.study.emulated.points import SETTLED, at_boundaries, at_posterior, first_design, leads
 from calib.study.emulated.source import Emulated, EmulateSettings
 

@@ -1,10 +1,12 @@
 """`emulate` in a study file, and `calib confirm`."""
 
 import json
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
+from simulation.test_queue import QUEUE, SBATCH
 from workspace import TIMES
 
 LOGGED = f"""
@@ -96,6 +98,22 @@ def test_a_solver_of_arrays_that_ends_its_process_in_places(slow):
     assert slow.summary()["parameters"]["b"]["mean"] == pytest.approx(0.2, abs=0.005)
 
 
+@pytest.mark.slow
+def test_calls_run_as_jobs_of_a_queue(slow, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    for name, body in ("sbatch", SBATCH), ("scancel", "kill -9 -$1"):
+        slow.write(name, f"#!/bin/sh\n{body}\n")
+        (slow.folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(slow.folder), prepend=os.pathsep)
+    local = slow.result()
+    slow.edit(
+        "emulate = true", QUEUE.replace("[queue]", "[model.emulate.queue]").replace("cores = 2", "cores = 1")
+    )
+    assert (done := slow.run()).returncode == 0, done.stderr
+    assert (slow.folder / "sbatch.ids").exists()
+    assert slow.summary()["parameters"] == local.summary()["parameters"]
+
+
 @pytest.mark.parametrize(
     ("new", "message"),
     [
@@ -137,6 +155,8 @@ def test_runs_made_by_hand_are_judged_with_the_shift_that_they_imply(table):
     assert abs(shift["b"]) < 0.3
     assert "Confirmation by real runs" in (table.out / "report.html").read_text()
     assert "none of this result's points" in confirm(0, points + 0.5).stderr
+    assert table.run().returncode == 3
+    assert confirmation(table.summary())["status"] == "fail"
 
 
 def test_a_campaign_makes_the_runs_which_can_then_join_the_table(table):
