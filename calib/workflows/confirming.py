@@ -250,8 +250,10 @@ def _of_table(
         cause = f"holds {rows.size} new runs with results, and a confirmation needs {FEWEST_RUNS}"
         raise InputError(cause, file=real.source, remedy="Make more of the runs.")
     real = real.take(rows := rows[np.argsort(nearest[rows], kind="stable")])
+    # A fit may have found the stated errors too large, but only by chance.
+    noise = np.fmax(surrogate.noise_of(real), 0 if real.errors is None else real.errors)
     comparison = Comparison(
-        fit, study.binding.with_models, values[nearest[rows]], [Misses(term, real, surrogate.noise_of(real))]
+        fit, study.binding.with_models, values[nearest[rows]], [Misses(term, real, noise)]
     )
     check = comparison.verdict()
     if lost := lost + int(np.sum(~good)):

@@ -32,6 +32,8 @@ _NEGLIGIBLE = 0.2
 """The miss that never counts, in errors of the measurement, or else in the output's spread over the posterior."""
 _TOO_LARGE, _SIGMAS = 1.5, 3.0
 """The factor on the stated errors from which misses count, and the same for a shift."""
+_LARGE_SHIFT = 1.5
+"""A shift that fails whatever the emulator's error. A third of the real posterior then lies outside the 95% interval."""
 _DRAWS, _TRIALS = 600, 12
 
 Rebind: TypeAlias = Callable[[Calibration, Mapping[str, ForwardModel]], Calibration]
@@ -138,12 +140,11 @@ class Misses:
         sides = model.sides(self.runs.points)
         return np.asarray(np.any((known != (sides > 0)) & (np.abs(sides) > 0.9), axis=1))
 
-    def corrected(self) -> Corrected:
-        """The emulator, made to pass through the runs but for the share of their misses that noise explains."""
-        squares = np.ma.filled((self.residuals**2).mean(axis=0), 0)
-        share = 1 - np.mean(self.noise**2, axis=0) / np.where(squares > 0, squares, np.inf)
-        offsets = np.ma.filled(self.residuals, 0) * np.sqrt(share.clip(0))
-        return Corrected(self.term.model, offsets, self.runs.inputs, self.exact)
+    def beyond_noise(self, missed: Mask) -> Array:
+        """The misses without the share that noise explains. With noise, only those of the `missed` outputs are real."""
+        squares, noise = np.ma.filled((self.residuals**2).mean(axis=0), 0), np.mean(self.noise**2, axis=0)
+        share = (1 - noise / np.where(squares > 0, squares, np.inf)).clip(0) * (missed | (noise == 0))
+        return np.asarray(np.ma.filled(self.residuals, 0) * np.sqrt(share))
 
     def sizes(self, fit: Fit) -> tuple[Array, Array, Mask]:
         """For each output: its own scale, its rms miss over all errors that excuse one, and whether that is too large."""
@@ -158,7 +159,13 @@ class Misses:
         )
         squares = self.residuals**2 / allowed
         counts, means = np.ma.count(squares, axis=0), np.ma.filled(squares.mean(axis=0), 0)
-        chance = special.fdtrc(np.maximum(counts, 1), min(self.repeats, 1e6), means)
+        # An emulator errs alike in all runs, which then count as fewer (Satterthwaite). A solver's is held to each
+        # run, since a false alarm only costs another round.
+        shared = np.ma.filled(np.ma.masked_invalid(self.prediction.sd**2 / allowed).mean(axis=0), 0) * (
+            not self.exact
+        )
+        worth = 1 / (shared**2 + (1 - shared**2) / np.maximum(counts, 1))
+        chance = special.fdtrc(worth, min(self.repeats, 1e6), means)
         used = np.isin(term.model.observables, list(outputs_taken(fit.calibration, term)[1]))
         return scale, np.sqrt(means), used & (chance < FALSE_ALARM / used.sum()) & (means > _TOO_LARGE**2)
 
@@ -186,7 +193,13 @@ class Comparison:
     @cached_property
     def scatter(self) -> float:
         """Of the log-likelihood with the real runs about that with the emulator."""
-        ratios = self._log_ratios({each.term.name: each.corrected() for each in self.misses}, self.values)
+        models = {
+            each.term.name: Corrected(
+                each.term.model, each.beyond_noise(missed), each.runs.inputs, each.exact
+            )
+            for each, (_, _, missed) in zip(self.misses, self.sizes, strict=True)
+        }
+        ratios = self._log_ratios(models, self.values)
         # A solver's evidence must be right too. For a table, a change that all points share moves nothing.
         return float(np.sqrt(np.mean(ratios**2)) if self.exact else ratios.std(ddof=1))
 
@@ -261,10 +274,14 @@ class Comparison:
     @property
     def harmful(self) -> bool:
         """Whether the misses, if they are real, are large enough that the result cannot be trusted."""
-        rough = self.scatter > (SMALL_SHIFT if self.exact else _HARMFUL)
-        return (
-            rough
-            or bool(np.abs(self.shift.shift).max() > SMALL_SHIFT)
+        large = (
+            np.any(missed & (np.mean(each.beyond_noise(missed) ** 2, axis=0) > scale**2))
+            for each, (scale, _, missed) in zip(self.misses, self.sizes, strict=True)
+        )
+        return bool(
+            self.scatter > (SMALL_SHIFT if self.exact else _HARMFUL)
+            or np.any(np.abs(self.shift.shift) - self.shift_error > SMALL_SHIFT)
+            or any(large)
             or self.unexpected > len(self.values) / 5
         )
 
@@ -307,10 +324,13 @@ class Comparison:
         message = f"{runs} agree with the emulator, within its error and their noise."
         if self.missed or self.biased:
             status, where = (
-                "fail" if self.harmful else "warn",
+                "fail" if self.biased or self.harmful else "warn",
                 f", in {listing(self.missed, 3)}" * bool(self.missed),
             )
             message = f"{runs} differ from the emulator by more than its error and their noise{where}."
+        elif (sure := np.max(np.abs(self.shift.shift) - 2 * self.shift_error)) > SMALL_SHIFT:
+            status = "fail" if sure > _LARGE_SHIFT else "warn"
+            message = f"{runs} lie within the emulator's error, but show that it has moved the result."
         elif self.shift_error.max() > SMALL_SHIFT:
             status, remedy = "warn", "Make more of them, or give each more events."
             message = f"{runs} agree with the emulator, but are too noisy to rule out a shift."
