@@ -38,6 +38,7 @@ from calib.study.sources import Runs, built
 
 _REPEATED = (
     "modes",
+    "combinations",
     "predictions",
     "error_budget",
     "curves",
@@ -45,7 +46,9 @@ _REPEATED = (
     "failed_runs",
     "extrapolation",
     "inputs",
+    "bounds",
     "derived",
+    "best_fit",
 )
 """The checks that depend on what a study may change without changing its posterior. All others are kept."""
 _AS_SAMPLED = " (as sampled)"

@@ -46,8 +46,6 @@ class Effort:
     """The ESS of a stand-in's own draws, over that aimed at. If it is large, no call goes to a repeated draw."""
     thorough_fits: bool
     """Whether a stand-in is fitted with all care, which takes seconds and saves calls."""
-    shortfall_calls: int
-    """The evaluations of each search for where a stand-in is too low."""
     tails: int
     tail_calls: int
     """How many tails are audited, and the exact evaluations for each where a stand-in guides them."""
@@ -60,7 +58,7 @@ class Effort:
         *,
         direct: bool = False,
         wide: bool = False,
-        searched: int = 0,
+        searched: bool = False,
         again: bool = False,
     ) -> Self:
         """Choose the sizes.
@@ -69,7 +67,7 @@ class Effort:
             target, settings: What is to be sampled, and how precisely.
             direct: Rules out a stand-in.
             wide: Asks for a solver's search, though the settings are frugal.
-            searched: The draws of the prior from which the same models have been searched already.
+            searched: Whether the same models have been searched already.
             again: Whether this is one of many fits of the same models.
         """
         size, rough, smooth, automatic = target.size, settings.rough, target.smooth, settings.kind == "auto"
@@ -100,7 +98,7 @@ class Effort:
             )
             survey = int(max(_SURVEY, min(survey * min(_GROWTH ** (size - 1), _MOST_GROWTH), most)))
             probes = survey if sparing else int(min(_FOR_FUNCTIONS * survey, 1.4 * most))
-        if searched >= survey or (again and rough and stand_in):
+        if searched or (again and rough and stand_in):
             # One refit of many cannot afford exact climbs, so they are made on its stand-in.
             survey, climbers, probes = (
                 min(survey, _SHORT_SURVEY // (3 if rough else 1)),
@@ -121,7 +119,6 @@ class Effort:
             surplus=1.1 if sparing else (2 if rough else 5) if costly or is_costly(target, False) else 20,
             pool=6 if sparing and not rough else 1.5,
             thorough_fits=sparing and not rough,
-            shortfall_calls=0 if smooth or rough else batch,
             tails=0 if rough else 2 if smooth else 4,
             tail_calls=250 if sparing else 1000,
         )
