@@ -45,7 +45,9 @@ class Problem:
 
     def study(self, wrap):
         priors = {name: calib.Uniform(low, high) for name, (low, high, _) in self.ranges.items()}
-        return calib.Study(parameters=priors, experiments=[calib.Experiment(wrap(self.solve), self.data[0])])
+        # With the errors as they are stated, which is the likelihood that `exact` and PyVBMC have.
+        experiment = calib.Experiment(wrap(self.solve), self.data[0], discrepancy=calib.Discrepancy(size=0))
+        return calib.Study(parameters=priors, experiments=[experiment])
 
     def pulls(self, x):
         data, errors = self.data

@@ -24,7 +24,7 @@ from calib.runtime.pointwise import FAILURES, Pointwise, origin_of
 from calib.study.base import BaseStudy, Context
 from calib.study.declaration import Declaration
 from calib.study.design_limits import design_problems
-from calib.study.emulated.comparison import outputs_taken
+from calib.study.emulated.misses import outputs_taken
 from calib.study.emulated.source import Emulated, Solvers
 from calib.study.entries import (
     PROBE_POINTS,
@@ -170,7 +170,10 @@ class Binding:
                     return self._functions(parameters, probe, list(problems))
                 except FAILURES as error:
                     fault = error
-                if not (unsolved := any(solver.always_failed for solver in self.study.solvers)):
+                if not (
+                    unsolved := any(solver.always_failed for solver in self.study.solvers)
+                    or self.solvers.always_failed
+                ):
                     break
             errors.append(fault)
             if not (unsolved or _is_refusal(fault)):

@@ -25,10 +25,10 @@ from calib.simulation.campaign import simulate
 from calib.simulation.spec import Campaign, load_campaign
 from calib.study.base import BaseStudy
 from calib.study.calibration import Study
-from calib.study.emulated.comparison import FEWEST_RUNS, NAME, Comparison, Misses, own_values
+from calib.study.emulated.comparison import FEWEST_RUNS, NAME, Comparison
 from calib.study.emulated.confirmation import Confirmation, record
-from calib.study.emulated.points import best_fit, distinct_draws
-from calib.study.emulated.rounds import confirmed_message, misses_of, own_points
+from calib.study.emulated.misses import Misses, misses_of, own_values
+from calib.study.emulated.points import best_fit, distinct_draws, own_points
 from calib.study.emulated.source import Emulated
 from calib.study.file.loading import load_study
 from calib.study.sources import source_of
@@ -187,7 +187,7 @@ def _of_solvers(study: Study, fit: Fit, count: int, workers: Workers) -> Confirm
         # Runs at the posterior cannot mend what the rounds left open elsewhere.
         return Confirmation(earlier.verdicts()[0], comparison)
     if not (fault := comparison.fault()):
-        return Confirmation(Check(NAME, "pass", confirmed_message(comparison)), comparison)
+        return Confirmation(Check(NAME, "pass", comparison.agreement), comparison)
     message = (
         f"Real runs at {len(values)} points do not confirm the emulator: {fault}. {comparison.statement}"
     )

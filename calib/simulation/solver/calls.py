@@ -128,6 +128,12 @@ class Calls:
         """
         if not (state := self._folder.load_state()) or not self._folder.stored():
             return
+        if may_change and not self._table(self._finished()).observables:
+            # Nothing is lost, and the cause of the failures may have lain outside the solver's files.
+            shutil.rmtree(self._folder.records)
+            self._folder.state_file.unlink()
+            self._records.clear()
+            return
         watcher, from_file = (
             Watcher(self._campaign, self._folder.out),
             isinstance(self.runner.function, UserFunction),

@@ -16,7 +16,8 @@ from calib.core.files import content_hash, write_text
 from calib.fitting.changes import named
 from calib.fitting.fit import Fit
 from calib.report.blocks import Block, Plot, Section, Table, Text
-from calib.study.emulated.comparison import NAME, Comparison, Misses
+from calib.study.emulated.comparison import NAME, Comparison
+from calib.study.emulated.misses import Misses
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

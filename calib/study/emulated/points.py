@@ -9,14 +9,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import qmc
 
-from calib.core.arrays import Array
+from calib.core.arrays import Array, as_matrix
 from calib.core.likelihood import DataLikelihood
 from calib.core.parameters import Parameters
 from calib.emulation.solver.emulator import SolverEmulator
+from calib.fitting.calibration import Calibration
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
 from calib.inference.likelihoods.gaussian import with_residuals
-from calib.study.emulated.comparison import Corrected, Rebind
+from calib.study.emulated.comparison import Rebind
+from calib.study.emulated.misses import Corrected
 
 _CANDIDATES = 8
 """The draws from which each call is picked. With more, all calls would lie far out in the tails."""
@@ -35,6 +37,14 @@ def first_design(parameters: Parameters, count: int, rng: np.random.Generator) -
     values = parameters.from_unit(unit)
     values = values[parameters.allowed(values)]
     return np.vstack([values, parameters.draw(count - len(values), rng)])
+
+
+def own_points(calibration: Calibration, terms: list[Term], values: Array) -> Array:
+    """The different points at which these terms call their one solver, for some values of the free parameters."""
+    points = calibration.parameters.points(values)
+    rows = np.vstack([as_matrix(term.renaming.own_points(points), term.model.parameters) for term in terms])
+    rows = rows[np.isfinite(rows).all(axis=1)]
+    return rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
 
 
 def _log_densities(fit: Fit) -> Array:

@@ -4,22 +4,18 @@ Each round is first a test of the emulators that the earlier calls gave, and the
 from the seed alone, so a loop that is stopped and started again makes the same calls.
 """
 
-import json
 import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from calib.core.arrays import Array, as_matrix
 from calib.core.checks import Check
 from calib.core.errors import InputError, listing
-from calib.core.files import write_text
 from calib.core.runs import RunTable
-from calib.core.settings import Settings
 from calib.emulation.solver.emulator import SolverEmulator, noise_of
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import Change
@@ -31,41 +27,22 @@ from calib.results.publishing import occupying
 from calib.simulation.solver.calls import Calls
 from calib.study.base import Context
 from calib.study.binding import Binding
-from calib.study.emulated.comparison import (
-    FEWEST_RUNS,
-    NAME,
-    Comparison,
-    Misses,
-    outputs_taken,
-)
+from calib.study.emulated.comparison import FEWEST_RUNS, NAME, Comparison
 from calib.study.emulated.confirmation import Confirmation
-from calib.study.emulated.points import SETTLED, at_boundaries, at_posterior, first_design, leads
+from calib.study.emulated.ledger import Counts, Entry, Ledger
+from calib.study.emulated.misses import Misses, misses_of, outputs_taken
+from calib.study.emulated.points import SETTLED, at_boundaries, at_posterior, first_design, leads, own_points
 from calib.study.emulated.source import Emulated, EmulateSettings
 
 _ROUGH = SamplerSettings(ess=300, r_hat=1.05, evidence=False, max_evaluations=200_000)
 _SAME_SHIFT, _SAME_WIDTH = 0.35, 0.3
 """How far the result may lie from the rough fit that was tested, whose own sampling error is a good part of this."""
-_LEDGER = "rounds.json"
-
-_Counts: TypeAlias = dict[str, int]
-"""A number of calls for each solver, by the name of its folder."""
-
-
-class _Entry(Settings):
-    """Where a study's loop stands. It only saves calls: a round counts if planning it again gives the same points."""
-
-    start: _Counts
-    """The calls that other studies had made, which its budget does not count."""
-    trained: _Counts | None = None
-    used: _Counts | None = None
-    """The calls before and after its last round."""
-    confirmed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class _Round:
     fit: Fit
-    trained: _Counts
+    trained: Counts
     values: Array
     """The points, of which the first `tests` are the best fit and draws."""
     tests: int
@@ -74,7 +51,7 @@ class _Round:
     calls: Mapping[Calls, Array]
 
     @property
-    def used(self) -> _Counts:
+    def used(self) -> Counts:
         return {
             calls.out.name: self.trained[calls.out.name] + len(points) for calls, points in self.calls.items()
         }
@@ -104,6 +81,10 @@ class Rounds:
             for each in calls.values()
         }
 
+    @property
+    def _ledger(self) -> Ledger:
+        return Ledger(self.context.cache, f"{self.binding.study.variant} {self.context.seed}".strip())
+
     def _settings(self, calls: Calls) -> EmulateSettings:
         names = [term.name for term in self._terms[calls]]
         source = next(each.model for each in self.binding.study.experiments if each.name in names)
@@ -121,11 +102,11 @@ class Rounds:
     def _batch(self, calls: Calls) -> int:
         return self._settings(calls).batch or max(6, self._size(calls) + 3)
 
-    def _left(self, calls: Calls, counts: _Counts, start: _Counts) -> int:
+    def _left(self, calls: Calls, counts: Counts, start: Counts) -> int:
         return self._budget(calls) - counts[calls.out.name] + start.get(calls.out.name, 0)
 
     @property
-    def _counts(self) -> _Counts:
+    def _counts(self) -> Counts:
         return {calls.out.name: len(calls) for calls in self._terms}
 
     def run(self, fitted: Callable[[Calibration], Fit] | None) -> tuple[Calibration, Fit]:
@@ -136,7 +117,7 @@ class Rounds:
             start, this = self._resumed()
             self._history.append((time.monotonic(), np.inf))
             while True:
-                self._note(_Entry(start=start, trained=this.trained, used=this.used))
+                self._ledger.write(Entry(start=start, trained=this.trained, used=this.used))
                 comparison, fault = self._tested(this)
                 problem, following = self._emulated(this.used), None
                 fault = fault or self._unexplored(this, problem)
@@ -158,7 +139,7 @@ class Rounds:
                 ):
                     break
                 this = following
-        self._note(_Entry(start=start, trained=this.trained, used=this.used, confirmed=not fault))
+        self._ledger.write(Entry(start=start, trained=this.trained, used=this.used, confirmed=not fault))
         if fault and not fitted:
             check = self._verdict(this, comparison, fault)
             raise InputError(check.message, remedy=check.remedy)
@@ -168,14 +149,14 @@ class Rounds:
 
     def replayed(self) -> Calibration:
         """The problem that the last run of this study ended with."""
-        entry, counts = self._ledger().get(self._key), self._counts
+        entry, counts = self._ledger.read(), self._counts
         if not (entry and entry.used and entry.used.keys() == counts.keys()):
             cause = "holds no record of the calls that its emulator was fitted to"
             raise InputError(cause, file=self.context.cache, remedy="Run the study again.")
         return self._emulated(entry.used)
 
-    def _resumed(self) -> tuple[_Counts, _Round]:
-        entry, counts = self._ledger().get(self._key), self._counts
+    def _resumed(self) -> tuple[Counts, _Round]:
+        entry, counts = self._ledger.read(), self._counts
         found = {calls.out.name: self.binding.solvers.found[calls] for calls in self._terms}
         if entry and entry.trained and entry.trained.keys() == found.keys():
             within = all(0 < entry.trained[name] <= found[name] for name in found)
@@ -188,7 +169,7 @@ class Rounds:
             name: min(entry.start.get(name, count), count) if entry and unfinished else count
             for name, count in found.items()
         }
-        self._note(_Entry(start=start))
+        self._ledger.write(Entry(start=start))
         for calls in self._terms:
             self._design(calls, start)
         return start, self._planned(self._counts, start)
@@ -211,10 +192,10 @@ class Rounds:
             return f"the calls of {calls.origin} do not span the prior of {listing(np.array(calls.parameters)[short])}"
         return ""
 
-    def _covered(self, counts: _Counts) -> bool:
+    def _covered(self, counts: Counts) -> bool:
         return not any(self._lacking(calls, calls.table(counts[calls.out.name])) for calls in self._terms)
 
-    def _design(self, calls: Calls, start: _Counts) -> None:
+    def _design(self, calls: Calls, start: Counts) -> None:
         """Spread calls over the prior until enough have results. One is made twice, to see whether it is random."""
         terms, size = self._terms[calls], self._size(calls)
         while (lack := self._lacking(calls, runs := calls.table())) or not noise_of(runs)[1]:
@@ -239,7 +220,7 @@ class Rounds:
             )
             calls.add(np.vstack([own_points(self.problem, terms, values), again]))
 
-    def _emulated(self, counts: _Counts) -> Calibration:
+    def _emulated(self, counts: Counts) -> Calibration:
         models = {}
         with self.context.timer("emulate"):
             for calls, terms in self._terms.items():
@@ -257,7 +238,7 @@ class Rounds:
     def _solved(self, fit: Fit) -> list[Term]:
         return [term for term in fit.calibration.terms if term.name in self.binding.solvers.calls]
 
-    def _planned(self, counts: _Counts, start: _Counts, fit: Fit | None = None) -> _Round:
+    def _planned(self, counts: Counts, start: Counts, fit: Fit | None = None) -> _Round:
         """The round that follows so many calls. It has no tests if the budget leaves too few."""
         fit = fit or self._roughly(self._emulated(counts))
         terms, rng = self._solved(fit), np.random.default_rng([self.context.seed, *counts.values(), 1])
@@ -317,7 +298,7 @@ class Rounds:
             return Check(
                 NAME,
                 "pass",
-                confirmed_message(comparison) + f" The result rests on {total} calls, these included.",
+                comparison.agreement + f" The result rests on {total} calls, these included.",
             )
         budget = max(map(self._budget, self._terms))
         remedy = f"Set emulate = {{ budget = {2 * budget} }} in [model]. The same command then carries on from these calls."
@@ -328,7 +309,7 @@ class Rounds:
         )
         return Check(NAME, "fail", message, remedy)
 
-    def _progress(self, this: _Round, start: _Counts, comparison: Comparison, fault: str) -> str:
+    def _progress(self, this: _Round, start: Counts, comparison: Comparison, fault: str) -> str:
         self._history.append((time.monotonic(), comparison.excess))
         spent = sum(count - start.get(name, 0) for name, count in this.used.items())
         budget, size = sum(map(self._budget, self._terms)), sum(map(len, this.calls.values()))
@@ -342,59 +323,6 @@ class Rounds:
         rounds = min(int(np.log(max(excess, 1)) / np.log(fall)) + 1, max(budget - spent, 0) // size)
         left = f" Perhaps {rounds * size} more calls, in {_duration(rounds * (now - before))}." * bool(rounds)
         return f"{text} Not yet confirmed: {fault}.{left}"
-
-    @property
-    def _key(self) -> str:
-        return f"{self.binding.study.variant} {self.context.seed}".strip()
-
-    def _ledger(self) -> dict[str, _Entry]:
-        with suppress(OSError, ValueError, AttributeError):
-            if self.context.cache:
-                stored = json.loads((self.context.cache / _LEDGER).read_bytes())
-                return {key: _Entry.model_validate(entry) for key, entry in stored.items()}
-        return {}
-
-    def _note(self, entry: _Entry) -> None:
-        if self.context.cache:
-            entries = {key: each.model_dump() for key, each in (self._ledger() | {self._key: entry}).items()}
-            write_text(self.context.cache / _LEDGER, json.dumps(entries))
-
-
-def own_points(calibration: Calibration, terms: list[Term], values: Array) -> Array:
-    """The different points at which these terms call their one solver, for some values of the free parameters."""
-    points = calibration.parameters.points(values)
-    rows = np.vstack([as_matrix(term.renaming.own_points(points), term.model.parameters) for term in terms])
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    return rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
-
-
-def misses_of(term: Term, calibration: Calibration, values: Array, runs: RunTable) -> Misses:
-    """A solver's calls at these values of the free parameters, which are among `runs`. Repeats are averaged."""
-    runs = runs.select(term.model.observables)
-    inputs = as_matrix(term.renaming.own_points(calibration.parameters.points(values)), runs.parameters)
-    calls = [
-        np.ma.masked_invalid(runs.outputs[np.isclose(runs.inputs, row, rtol=1e-12, atol=0).all(axis=1)])
-        for row in inputs
-    ]
-    outputs = np.array([each.mean(axis=0).filled(np.nan) for each in calls])
-    noise, repeats = noise_of(runs)
-    noise = noise / np.sqrt([[len(each)] for each in calls])
-    return Misses(
-        term,
-        RunTable(runs.parameters, runs.observables, inputs, outputs),
-        noise,
-        repeats if noise.any() else np.inf,
-    )
-
-
-def confirmed_message(comparison: Comparison) -> str:
-    runs = f"Real runs at {len(comparison.values)} points of the posterior, which the emulator had not seen,"
-    if comparison.exact:
-        return f"{runs} give its log-likelihood within {comparison.scatter:.2g}. {comparison.statement}"
-    return (
-        f"{runs} agree with it within their noise. That noise leaves each mean uncertain by at most "
-        f"{comparison.stated_shift.max():.2g} sd, which the posterior includes."
-    )
 
 
 def _moved(tested: Fit, fit: Fit) -> str:

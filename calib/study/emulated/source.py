@@ -30,6 +30,9 @@ from calib.study.base import Context
 from calib.study.experiment import Experiment, ModelSource
 from calib.study.files import Files
 
+_FIRST_TRIES = (1, 2, 4, 8, 16, 32, 64)
+"""The calls in all after each step of the search for a first result. The last finds one in 5% of the prior."""
+
 
 class EmulateSettings(Settings):
     """The keys of `[model] emulate`."""
@@ -96,6 +99,10 @@ class Solvers:
     found: dict[Calls, int] = field(default_factory=dict)
     """How many calls each folder held already."""
 
+    @property
+    def always_failed(self) -> bool:
+        return any(not calls.table().observables for calls in self.found if len(calls))
+
     def open(
         self, experiment: Experiment, files: Files, probe: Mapping[str, Array], problems: list[InputError]
     ) -> Term:
@@ -152,7 +159,7 @@ class Solvers:
 
 def _first_outputs(calls: Calls, points: Array, budget: int | None) -> dict[str, float]:
     """A value for each output. The solver is called at as few of the `points` as that takes."""
-    for count in 1, 2, 4, len(points):
+    for count in _FIRST_TRIES:
         if (runs := calls.table()).observables:
             break
         tried = {tuple(row) for row in runs.inputs}

@@ -66,6 +66,7 @@ def test_later_commands_reuse_the_calls_until_the_solver_changes(slow):
     assert slow.summary()["parameters"]["a"]["mean"] == pytest.approx(0.7, abs=0.02)
 
 
+@pytest.mark.slow
 def test_variants_share_the_calls(slow):
     slow.add("[variants.narrow.parameters]\na = { low = 0.95, high = 2 }")
     for _ in range(2):
@@ -79,6 +80,7 @@ def test_variants_share_the_calls(slow):
     assert slow.cli("report", slow.study, "--out", slow.out / "default").returncode == 0
 
 
+@pytest.mark.slow
 def test_a_budget_that_runs_out_fails_and_a_larger_one_carries_on(slow):
     slow.edit("emulate = true", "emulate = { budget = 12 }")
     slow.edit("a + b * t", "a**3 + b * t", "model.py")
@@ -90,6 +92,7 @@ def test_a_budget_that_runs_out_fails_and_a_larger_one_carries_on(slow):
     assert slow.calls() == slow.summary()["model_calls"] + 1
 
 
+@pytest.mark.slow
 def test_a_solver_of_arrays_that_ends_its_process_in_places(slow):
     body = "    if a[0] > 1.7:\n        os.abort()\n    return"
     slow.write("model.py", "import os\n" + LOGGED.replace("    return", body))

@@ -87,17 +87,45 @@ def test_a_failing_region_that_cuts_the_posterior_is_ruled_out():
     assert result.verdicts.status["failed_calls"] == "warn"
 
 
+@pytest.mark.slow
+def test_a_solver_with_results_in_a_tenth_of_the_prior():
+    def outside(a, k):
+        return (abs(a - 1.5) > 0.4) | (abs(k - 1.1) > 0.45)
+
+    given = study(lambda a, k: None if outside(a, k) else decay(a, k))
+    assert_exact(given.run(), np.where(outside(*GRID), -np.inf, log_likelihood(given)))
+
+
+@pytest.mark.slow
+def test_inputs_a_transform_and_a_nuisance_parameter():
+    given = study(decay)
+    experiment = calib.Experiment(
+        calib.Emulated(lambda life, unit: decay(unit, 1 / life)),
+        given.experiments[0].data,
+        hold_out=["y7"],
+        inputs=lambda k: {"life": 1 / k},
+        transform=lambda outputs, a: {name: a * outputs[name] for name in NAMES},
+    )
+    parameters = {**given.parameters, "unit": calib.Fixed(1)}
+    result = calib.Study(parameters=parameters, experiments=[experiment], sampler=given.sampler).run()
+    held = stats.norm.logpdf(decay(*GRID)["y7"], experiment.data.values[7], 0.05)
+    assert_exact(result, log_likelihood(given) - held)
+
+
+@pytest.mark.slow
 def test_failures_at_random_rule_nothing_out():
     given = study(lambda a, k: None if int(1e6 * a) % 10 == 0 else decay(a, k))
     assert_exact(given.run(), log_likelihood(given))
 
 
+@pytest.mark.slow
 def test_outside_samples_of_an_output_count():
     theirs = np.random.default_rng(0).normal(1.3, 0.03, 4000)
     given = study(lambda a, k: decay(a, k) | {"area": a / k}, external=[calib.External({"area": theirs})])
     assert_exact(given.run(), log_likelihood(given) + stats.norm.logpdf(GRID[0] / GRID[1], 1.3, 0.03))
 
 
+@pytest.mark.slow
 def test_a_log_likelihood_of_an_output_counts():
     given = study(
         lambda a, k: decay(a, k) | {"area": a / k},
@@ -106,6 +134,7 @@ def test_a_log_likelihood_of_an_output_counts():
     assert_exact(given.run(), log_likelihood(given) + stats.norm.logpdf(GRID[0] / GRID[1], 1.3, 0.03))
 
 
+@pytest.mark.slow
 def test_unbounded_priors_and_priors_over_decades():
     given = study(decay, box={"a": calib.LogUniform(1e-3, 1e3), "k": calib.Normal(1, 0.5)})
     logs = log_likelihood(given) - np.log(GRID[0]) + stats.norm.logpdf(GRID[1], 1, 0.5)
@@ -151,6 +180,7 @@ def test_a_solver_that_no_emulator_can_follow_fails_and_is_not_taken_for_noise()
     assert result.summary()["model_calls"] <= 40
 
 
+@pytest.mark.slow
 def test_two_experiments_share_the_calls_of_one_solver():
     calls = []
 
