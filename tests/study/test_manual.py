@@ -228,6 +228,28 @@ def test_a_slow_simulator_and_its_suggested_runs(follow):
     assert names["posterior"]["T"].mean() == pytest.approx(30, abs=0.8)
 
 
+@follows("slow-model.md")
+def test_a_slow_function_is_confirmed_and_equals_importance_sampling(follow):
+    follow()
+    summary, solve, data = (
+        summary_of("results"),
+        runpy.run_path("scatter.py")["phase_shifts"],
+        pd.read_csv("data.csv"),
+    )
+    ours, rng = pd.read_csv("results/samples.csv"), np.random.default_rng(0)
+    proposal = stats.multivariate_t(ours.mean(), 1.3 * ours.cov(), df=5)
+    draws = proposal.rvs(1500, rng)
+    draws = draws[((draws > [35, 2.5, 0.3]) & (draws < [60, 3.8, 0.9])).all(axis=1)]
+    misses = np.array([list(solve(*draw).values()) for draw in draws]) - data.value.to_numpy()
+    weights = np.exp(-0.5 * np.sum(misses**2, axis=1) - proposal.logpdf(draws))
+    for name, values in zip(ours, draws.T, strict=True):
+        sd = np.cov(values, aweights=weights) ** 0.5
+        assert ours[name].mean() == pytest.approx(np.average(values, weights=weights), abs=0.25 * sd)
+        assert ours[name].std() == pytest.approx(sd, rel=0.2)
+    assert summary["model_calls"] < 50
+    assert (summary["status"], summary["confirmation"]["runs"]) == ("pass", 10)
+
+
 @follows("outside-results.md")
 def test_outside_results_equal_weighted_draws_of_the_prior(follow):
     follow()
