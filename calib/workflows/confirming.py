@@ -8,10 +8,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from calib.core.arrays import Array, as_points
-from calib.core.checks import Check, Finding, worst
+from calib.core.checks import Finding, worst
 from calib.core.errors import InputError, did_you_mean, located
 from calib.core.files import content_hash
 from calib.core.runs import RunTable
+from calib.emulation.solver.emulator import SolverEmulator
 from calib.emulation.surrogate import Surrogate
 from calib.fitting.fit import Fit
 from calib.fitting.term import Term
@@ -27,7 +28,7 @@ from calib.study.base import BaseStudy
 from calib.study.calibration import Study
 from calib.study.emulated.comparison import FEWEST_RUNS, NAME, Comparison
 from calib.study.emulated.confirmation import Confirmation, record
-from calib.study.emulated.misses import Misses, misses_of, own_values
+from calib.study.emulated.misses import Misses, misses_of, outputs_taken, own_values
 from calib.study.emulated.points import best_fit, distinct_draws, own_points
 from calib.study.emulated.source import Emulated
 from calib.study.file.loading import load_study
@@ -172,6 +173,7 @@ def _points(fit: Fit, count: int) -> Array:
 
 def _of_solvers(study: Study, fit: Fit, count: int, workers: Workers) -> Confirmation:
     values, misses, binding = _points(fit, count), list[Misses](), study.binding
+    refitted = {}
     for term in fit.calibration.terms:
         if (calls := binding.solvers.calls.get(term.name)) is not None:
             repeats, made = (
@@ -181,18 +183,16 @@ def _of_solvers(study: Study, fit: Fit, count: int, workers: Workers) -> Confirm
             if new := [row for row in own_points(fit.calibration, [term], values) if tuple(row) not in made]:
                 calls.workers = workers
                 calls.add(np.repeat(new, repeats, axis=0))
-            misses.append(misses_of(term, fit.calibration, values, calls.table()))
+            runs = calls.table().select(term.model.observables)
+            misses.append(misses_of(term, fit.calibration, values, runs))
+            refitted[term.name] = SolverEmulator.fit(
+                runs, outputs_taken(fit.calibration, term)[0], calls.origin
+            )
     comparison, earlier = Comparison(fit, binding.with_models, values, misses), fit.found.get(NAME)
     if earlier and worst(check.status for check in earlier.verdicts()) == "fail":
         # Runs at the posterior cannot mend what the rounds left open elsewhere.
         return Confirmation(earlier.verdicts()[0], comparison)
-    if not (fault := comparison.fault()):
-        return Confirmation(Check(NAME, "pass", comparison.agreement), comparison)
-    message = (
-        f"Real runs at {len(values)} points do not confirm the emulator: {fault}. {comparison.statement}"
-    )
-    remedy = "Run the study again with another --seed: it starts from all calls so far, these included."
-    return Confirmation(Check(NAME, "fail" if comparison.harmful else "warn", message, remedy), comparison)
+    return Confirmation(comparison.verdict_on_solvers(refitted), comparison)
 
 
 def _written(folder: Path, points: dict[str, Array], campaign: Campaign | None, surrogate: Surrogate) -> Path:

@@ -26,6 +26,7 @@ _SIGMAS = 3.0
 """The factor on the stated errors from which a shift counts."""
 _LARGE_SHIFT = 1.5
 """A shift that fails whatever the emulator's error. A third of the real posterior then lies outside the 95% interval."""
+_UNMOVED = 0.15
 _DRAWS, _TRIALS = 600, 12
 
 Rebind: TypeAlias = Callable[[Calibration, Mapping[str, ForwardModel]], Calibration]
@@ -70,7 +71,12 @@ class Comparison:
             each.term.name: Corrected(each.term.model, own)
             for each, own in zip(self.misses, offsets, strict=True)
         }
-        return self.fit.reweight("", self._log_ratios(models, self.fit.draws(_DRAWS)), fewest=30)[0]
+        return self.change_with(models)
+
+    def change_with(self, models: Mapping[str, ForwardModel]) -> Change:
+        """How the posterior would move with other models."""
+        # Weights that are all but equal may still have a heavy tail, so only their effective number counts.
+        return self.fit.reweight("", self._log_ratios(models, self.fit.draws(_DRAWS)), np.inf, _DRAWS / 10)[0]
 
     @cached_property
     def shift(self) -> Change:
@@ -141,7 +147,7 @@ class Comparison:
             for each, (scale, _, missed) in zip(self.misses, self.sizes, strict=True)
         )
         return bool(
-            self.scatter > (SMALL_SHIFT if self.exact else _HARMFUL)
+            self.scatter > _HARMFUL
             or np.any(np.abs(self.shift.shift) - self.shift_error > SMALL_SHIFT)
             or any(large)
             or self.unexpected > len(self.values) / 5
@@ -159,9 +165,11 @@ class Comparison:
     def fault(self) -> str:
         """Why these runs do not confirm the emulator of a solver; empty if they do."""
         if self.excess > 1 and self.exact:
-            return f"the log-likelihood is off by {self.scatter:.2g}, where {HARMLESS:g} is harmless"
+            return f"the log-likelihood is off by {self.scatter:.2g} (the aim is {HARMLESS:g})"
         if self.excess > 1:
-            return f"noise leaves a mean uncertain by {self.stated_shift.max():.2g} sd, where {HARMLESS:g} is harmless"
+            return (
+                f"noise leaves a mean uncertain by {self.stated_shift.max():.2g} sd (the aim is {HARMLESS:g})"
+            )
         if self.unexpected:
             return f"{self.unexpected} of the runs had no value where one was expected, or the reverse"
         if self.missed:
@@ -186,6 +194,25 @@ class Comparison:
             f"{runs} agree with it within their noise. That noise leaves each mean uncertain by at most "
             f"{self.stated_shift.max():.2g} sd, which the posterior includes."
         )
+
+    def verdict_on_solvers(self, refitted: Mapping[str, ForwardModel]) -> Check:
+        """On a finished fit, given its emulators `refitted` with these runs.
+
+        One draw far out in a tail can spoil the scatter of a sound fit. The refit shows whether it matters.
+        """
+        if not (fault := self.fault()):
+            return Check(NAME, "pass", self.agreement)
+        change, names = self.change_with(refitted), self.fit.calibration.parameters.names
+        moves = np.maximum(np.abs(change.shift), np.abs(change.widening))
+        message = (
+            f"At {len(self.values)} real runs in the posterior, {fault}. With them in the emulator, "
+            f"{names[moves.argmax()]} would change by {moves.max():.2f} sd in mean or width, and no other by more."
+        )
+        status: Status = "pass" if moves.max() < _UNMOVED and not (self.missed or self.unexpected) else "warn"
+        if moves.max() > SMALL_SHIFT or not change.reliable or self.harmful:
+            status = "fail"
+        remedy = "Run the study again with another --seed: it starts from all calls so far, these included."
+        return Check(NAME, status, message, remedy)
 
     def verdict(self) -> Check:
         """On a table's emulator, whose own error the posterior includes."""

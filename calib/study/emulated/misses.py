@@ -151,7 +151,14 @@ class Misses:
         worth = 1 / (shared**2 + (1 - shared**2) / np.maximum(counts, 1))
         chance = special.fdtrc(worth, min(self.repeats, 1e6), means)
         used = np.isin(term.model.observables, list(outputs_taken(fit.calibration, term)[1]))
-        return scale, np.sqrt(means), used & (chance < FALSE_ALARM / used.sum()) & (means > _TOO_LARGE**2)
+        if self.exact and not term.transform:
+            # The log-likelihood judges these.
+            used &= ~np.isin(term.model.observables, term.data.observables)
+        return (
+            scale,
+            np.sqrt(means),
+            used & (chance < FALSE_ALARM / max(used.sum(), 1)) & (means > _TOO_LARGE**2),
+        )
 
 
 def misses_of(term: Term, calibration: Calibration, values: Array, runs: RunTable) -> Misses:

@@ -198,6 +198,19 @@ def test_two_experiments_share_the_calls_of_one_solver():
     assert result.summary()["model_calls"] == len(calls) == len(set(calls)) + 1
 
 
+def test_confirm_catches_what_the_rounds_did_not_see(tmp_path):
+    seen, step = set(), []
+
+    def solve(a, k):
+        if not step:
+            seen.add((a, k))
+        return decay(a + 0.1 * ((a, k) not in seen), k)
+
+    (given := study(solve)).run(tmp_path)
+    step.append(True)
+    assert calib.confirm(given, tmp_path).result.verdicts.status["confirmation"] == "fail"
+
+
 def test_a_stopped_run_makes_the_same_calls_and_a_changed_function_starts_afresh(tmp_path):
     calls, factor = [], [1.0]
 
