@@ -114,7 +114,7 @@ def redrawn(study: BaseStudy, folder: Path, jobs: int | None, further: Further |
     result = Result(
         findings, study.description, study.report, provenance, context.seed, dict(sorted(seconds.items()))
     )
-    result.save(folder)
+    result.save(folder, jobs=jobs)
     return result
 
 
