@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
+from calib.checks.best_fit import best_fit
 from calib.core.arrays import Array, as_points
 from calib.core.checks import Finding, worst
 from calib.core.errors import InputError, did_you_mean, located
@@ -29,7 +30,7 @@ from calib.study.calibration import Study
 from calib.study.emulated.comparison import FEWEST_RUNS, NAME, Comparison
 from calib.study.emulated.confirmation import Confirmation, record
 from calib.study.emulated.misses import Misses, misses_of, outputs_taken, own_values
-from calib.study.emulated.points import best_fit, distinct_draws, own_points
+from calib.study.emulated.points import distinct_draws, own_points
 from calib.study.emulated.source import Emulated
 from calib.study.file.loading import load_study
 from calib.study.sources import source_of
@@ -116,7 +117,7 @@ def confirm(
             surrogate.runs.inputs[0],
         )
         # A later result has other points, and the study may by then read this one's runs.
-        folder, table = out / NAME / content_hash(planned[:FEWEST_RUNS])[:8], runs
+        folder, table = out / NAME / content_hash(planned[1:FEWEST_RUNS])[:8], runs
         if table is None:
             tables["points"] = _written(
                 folder, as_points(planned[:count], surrogate.parameters), campaign, surrogate
@@ -168,7 +169,12 @@ def _chosen(study: BaseStudy, wanted: str, of_table: bool) -> str | None:
 
 def _points(fit: Fit, count: int) -> Array:
     """The best fit, and draws. A longer list starts with a shorter one."""
-    return np.vstack([best_fit(fit), distinct_draws(fit, count - 1, np.random.default_rng([fit.seed, 27]))])
+    return np.vstack(
+        [
+            list(best_fit(fit).point.values()),
+            distinct_draws(fit, count - 1, np.random.default_rng([fit.seed, 27])),
+        ]
+    )
 
 
 def _of_solvers(study: Study, fit: Fit, count: int, workers: Workers) -> Confirmation:

@@ -55,14 +55,14 @@ def _log_densities(fit: Fit) -> Array:
     return logs.ravel() + calibration.parameters.log_density(draws)
 
 
-def best_fit(fit: Fit) -> Array:
+def best_draw(fit: Fit) -> Array:
     """The draw of the highest posterior density."""
     return np.asarray(fit.draws()[np.argmax(_log_densities(fit))])
 
 
 def distinct_draws(fit: Fit, count: int, rng: np.random.Generator) -> Array:
     """Random draws, of which none repeats another or the best fit."""
-    draws = np.vstack([best_fit(fit), rng.permutation(fit.draws())[: max(5 * count, 1000)]])
+    draws = np.vstack([best_draw(fit), rng.permutation(fit.draws())[: max(5 * count, 1000)]])
     return draws[np.sort(np.unique(draws, axis=0, return_index=True)[1])][1 : count + 1]
 
 
@@ -73,7 +73,7 @@ def at_posterior(fit: Fit, terms: Sequence[Term], count: int, rng: np.random.Gen
     ranks = np.column_stack(
         [_emulator(term).least_known(term.renaming.own_points(points), count) for term in terms]
     )
-    return np.vstack([best_fit(fit), draws[list(dict.fromkeys(ranks.ravel()))[: count - 1]]])
+    return np.vstack([best_draw(fit), draws[list(dict.fromkeys(ranks.ravel()))[: count - 1]]])
 
 
 def leads(fit: Fit, terms: Sequence[Term], rng: np.random.Generator) -> Array:
@@ -81,7 +81,7 @@ def leads(fit: Fit, terms: Sequence[Term], rng: np.random.Generator) -> Array:
 
     The posterior gives such a place little weight, since a vague prediction seldom hits many data at once.
     """
-    calibration, best = fit.calibration, best_fit(fit)
+    calibration, best = fit.calibration, best_draw(fit)
     parameters, fitted = calibration.parameters, [term for term in terms if len(term.data)]
     if not fitted:
         return np.empty((0, len(best)))
