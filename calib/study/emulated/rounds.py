@@ -295,11 +295,9 @@ class Rounds:
         total = sum(this.used.values())
         if not fault:
             assert comparison
-            return Check(
-                NAME,
-                "pass",
-                comparison.agreement + f" The result rests on {total} calls, these included.",
-            )
+            message = f"{comparison.agreement} The result rests on {total} calls, these included."
+            hidden = " So few cannot rule out a narrow mode elsewhere that would need no model error."
+            return Check(NAME, "pass", message + hidden * bool(this.fit.calibration.added))
         budget = max(map(self._budget, self._terms))
         remedy = f"Set emulate = {{ budget = {2 * budget} }} in [model]. The same command then carries on from these calls."
         if comparison and not comparison.exact:
