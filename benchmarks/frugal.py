@@ -99,5 +99,54 @@ def calls(run):
     yield f"Our means are within {mean:.3f} sd, and our sds within {sd:.1%}."
 
 
+T = np.linspace(0.1, 1, 24)
+SOLVERS = {
+    "two decays on a slope": (
+        6,
+        lambda a, b, c, d, e, f: (
+            3 * a * np.exp(-9 * b * T) + c * np.exp(-2 * d * T) * np.cos(7 * e * T) + f * T
+        ),
+    ),
+    "a resonance on a power law": (
+        6,
+        lambda a, b, c, d, e, f: a * T**b + c / (1 + ((T - 0.55 * d) / (0.12 * e)) ** 2) + f,
+    ),
+    "an equation of state": (
+        7,
+        lambda a, b, c, d, e, f, g: np.r_[
+            a * (3 * T) ** (1 + b) - c * T + d, e * (2 * T) ** f + g * a * T**2
+        ],
+    ),
+    "the bent posterior": (8, lambda *x, bent=Bent(8): bent.outputs(20 * (np.array([x]) - 1))[0] * 0.02),
+}
+"""The number of parameters, each uniform from 0.5 to 1.5, and the outputs, each measured to 0.02."""
+
+
+@part()
+def studies(run):
+    def calls_of(size, outputs, seed):
+        count, rng = [], np.random.default_rng(seed)
+
+        def solve(**point):
+            count.append(1)
+            return {f"y{row}": value for row, value in enumerate(outputs(*point.values()))}
+
+        true = outputs(*rng.uniform(0.9, 1.1, size))
+        data = calib.Data.from_errors([f"y{row}" for row in range(len(true))], rng.normal(true, 0.02), 0.02)
+        result = calib.Study(
+            parameters=dict.fromkeys("abcdefgh"[:size], calib.Uniform(0.5, 1.5)),
+            experiments=[calib.Experiment(calib.Pointwise(solve), data)],
+            sampler=calib.SamplerSettings(frugal=True, ess=run.size(2000, 100)),
+        ).run(seed=seed, jobs=1)
+        assert result.posterior.diagnostics.converged, result.posterior.diagnostics.message
+        return len(count)
+
+    def row(name):
+        found = [calls_of(*SOLVERS[name], seed) for seed in run.seeds(5, 101)]
+        return name, SOLVERS[name][0], *(f"{round(each, -2):,.0f}" for each in (np.median(found), max(found)))
+
+    yield table("solver | parameters | median calls | most", map(row, run.cases(SOLVERS)))
+
+
 if __name__ == "__main__":
     main(globals())

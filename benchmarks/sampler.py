@@ -1,8 +1,8 @@
 """Effective samples a CPU second: the default sampler against the hand-written recipe, and against long chains.
 
-The recipe is recipe.py's emulator under 100 vectorised emcee walkers. On jetscape_pbpb each side has its own emulator,
-default against default; elsewhere our sampler runs on the recipe's. Both sides are charged for their warm-up, and
-neither for fitting the emulator. It needs an idle machine.
+The recipe is recipe.py's emulator under 100 vectorised emcee walkers. Each side has its own emulator, default against
+default. We are charged for all sampling: the first fits, settling the errors, the fit itself and that without a model
+error. Neither side is charged for fitting its emulator.
 """
 
 from dataclasses import dataclass
@@ -12,13 +12,14 @@ import numpy as np
 from harness import DATA, ROOT, main, part, rounded, table, timed
 from recipe import Recipe, fit_recipe
 
-from calib import GaussianLikelihood, Parameters, SamplerSettings, Uniform, load_study, sample
+from calib import GaussianLikelihood, Parameters, SamplerSettings, Uniform, Workers, load_study, sample
+from calib.fitting.settling.stage import Fitter
 from calib.formats.numbers import with_errors
 from calib.inference.diagnostics import ess_and_r_hat
+from calib.study.base import Context
 
-OWN_EMULATOR = "jetscape_pbpb"
 STUDIES = {
-    OWN_EMULATOR: DATA / OWN_EMULATOR,
+    "jetscape_pbpb": DATA / "jetscape_pbpb",
     "jetscape_qhat": DATA / "jetscape_qhat",
     "fopi-400": ROOT / "studies" / "fopi-400",
 }
@@ -70,21 +71,23 @@ def differences(draws, reference):
     return shift.max(), np.abs(draws.std(axis=0) / reference.std(axis=0) - 1).max()
 
 
-def agreement(run, name, problem, posteriors):
-    """The row that sets our posteriors beside long chains on the exact likelihood."""
-    if name == OWN_EMULATOR:
-        label, chains, kind, ess = f"`{name}`, worst seed", "Hamiltonian", "hmc", 10_000
-        samples, seed = [each.draws for each in posteriors], len(posteriors)
-    else:
-        label, chains, kind, ess = f"`{name}`", "emcee", "emcee", 2000
-        samples, seed = [np.vstack([each.draws for each in posteriors])], 0
-    settings = SamplerSettings(kind=kind, ess=run.size(ess, 50))
-    exact = sample(problem.parameters, problem.likelihood, settings, seed=seed)
+def agreement(run, name, fit):
+    """The row that sets our posterior beside long chains on the exact likelihood."""
+    problem, many = fit.calibration, len(fit.calibration.parameters.names) > 8
+    settings = SamplerSettings(kind="hmc" if many else "emcee", ess=run.size(5000 if many else 2000, 50))
+    exact = sample(problem.parameters, problem.likelihood, settings, seed=0)
     assert exact.diagnostics.converged, exact.diagnostics.message
-    shift, width = np.max([differences(draws, exact.draws) for draws in samples], axis=0)
-    evidences = (with_errors(*each.evidence) for each in (posteriors[0], exact))
+    shift, width = differences(fit.posterior.draws, exact.draws)
+    evidences = (with_errors(*each.evidence) for each in (fit.posterior, exact))
     reached = round(min(exact.diagnostics.ess.values()), -2)
-    return label, chains, f"{reached:,.0f}", f"{shift:.3f} sd", f"{width:.1%}", *evidences
+    return (
+        f"`{name}`",
+        "Hamiltonian" if many else "emcee",
+        f"{reached:,.0f}",
+        f"{shift:.3f} sd",
+        f"{width:.1%}",
+        *evidences,
+    )
 
 
 @part(needs_data=True, slow=True)
@@ -92,21 +95,21 @@ def against_recipe(run):
     agreements, r_hats = [], []
 
     def row(name):
-        path, own = STUDIES[name] / "study.toml", name == OWN_EMULATOR
-        problem = Problem.read(path)
-        baseline, theirs = rate(*timed(run_recipe, problem, run.size(3000, 40)))
-        problem = load_study(path).calibration() if own else problem
-        fits = [
-            timed(sample, problem.parameters, problem.likelihood, seed=seed)
-            for seed in run.seeds(3 if own else 5)
-        ]
-        posteriors = [posterior for posterior, _ in fits]
-        rates, ours = np.transpose([rate(posterior.chains, spent) for posterior, spent in fits])
-        ratios = rates / baseline * [each.diagnostics.converged for each in posteriors]
+        path = STUDIES[name] / "study.toml"
+        baseline, theirs = rate(*timed(run_recipe, Problem.read(path), run.size(3000, 40)))
+        problem = load_study(path).problem(Context(1, Workers(1)))
+        fits = [timed(Fitter(seed, Workers(1)).fit, problem) for seed in run.seeds(3, 101)]
+        rates, ours = np.transpose([rate(fit.posterior.chains, spent) for fit, spent in fits])
+        ratios = rates / baseline * [fit.posterior.diagnostics.converged for fit, _ in fits]
         r_hats.extend(ours)
-        agreements.append(agreement(run, name, problem, posteriors))
-        label = f"`{name}`{', each with its own emulator' * own}"
-        return label, rounded(baseline), f"{theirs:.2f}", rounded(np.median(ratios)), rounded(ratios.min())
+        agreements.append(agreement(run, name, fits[0][0]))
+        return (
+            f"`{name}`",
+            rounded(baseline),
+            f"{theirs:.2f}",
+            rounded(np.median(ratios)),
+            rounded(ratios.min()),
+        )
 
     header = "study | recipe's rate | its R-hat | our rate over that: median | least"
     yield table(header, map(row, run.cases(STUDIES, ["fopi-400"])))

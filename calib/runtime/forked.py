@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from calib.runtime.parallel import Workers, add_cpu_seconds
 from calib.runtime.processes import die_with_parent
@@ -40,20 +40,21 @@ def with_a_copy(tasks: Sequence[Callable[[], Result]], workers: Workers) -> Iter
             die_with_parent(parent)
             with suppress(Exception):
                 for index in claimed():
-                    answers.put((index, tasks[index]()))
-            answers.put((None, time.process_time()))
+                    start = time.process_time()
+                    answers.put((index, tasks[index](), time.process_time() - start))
 
         copy = context.Process(target=work, daemon=True)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             copy.start()
         try:
             yield from ((index, left.pop(index)()) for index in claimed())
-            with suppress(queue.Empty):
-                answer: tuple[Any, Any]
-                while (answer := answers.get(timeout=_PATIENCE))[0] is not None:
-                    del left[answer[0]]
-                    yield answer
-                add_cpu_seconds(answer[1])
+            due = time.monotonic() + _PATIENCE
+            while left and time.monotonic() < due and (copy.is_alive() or not answers.empty()):
+                with suppress(queue.Empty):
+                    index, result, seconds = answers.get(timeout=0.05)
+                    add_cpu_seconds(seconds)
+                    del left[index]
+                    yield index, result
         finally:
             copy.kill()
             copy.join()

@@ -286,3 +286,20 @@ def test_the_width_grows_gradually_with_the_misfit():
         widths.append(study(data).run(jobs=1).marginals["a"].sd)
     assert widths[-1] > 1.3 * widths[0]
     assert np.max(np.abs(np.diff(np.log(widths)))) < 0.3 * np.log(widths[-1] / widths[0])
+
+
+@pytest.mark.parametrize("of_truth", [True, False])
+def test_errors_are_rescaled_only_if_they_follow_the_measured_values(of_truth):
+    """Without an x, errors that are 6% of the truth grow with the measured values too."""
+    x, names = np.linspace(0, 1, 30), [f"y{row}" for row in range(30)]
+    true = 10 * np.exp(-4 * x)
+    values = true * (1 + 0.06 * np.random.default_rng(0).standard_normal(30))
+    printed = np.array([float(f"{error:.2g}") for error in 0.06 * (true if of_truth else values)])
+    experiment = calib.Experiment(
+        lambda size: dict(zip(names, np.outer(np.exp(-4 * x), size), strict=True)),
+        calib.Data.from_errors(names, values, printed),
+    )
+    [term] = (
+        calib.Study(parameters={"size": calib.Uniform(0, 30)}, experiments=[experiment]).calibration().terms
+    )
+    np.testing.assert_allclose(np.sqrt(term.likelihood.errors.fixed.diagonal()), 0.06 * true, rtol=0.06)

@@ -209,7 +209,7 @@ def test_the_fit_with_a_model_error_is_kept_until_it_is_saved_or_restarted(tmp_p
         return len(list(tmp_path.glob("cache/*.nc")))
 
     monkeypatch.setattr(sampling, "CHECKPOINT_SECONDS", 0)
-    assert interrupted((results.Result, "save")) == 2
+    assert interrupted((results.Result, "save")) == 1
     assert interrupted((calib.Study, "analyse"), restart=True) == 0
 
 

@@ -60,7 +60,8 @@ class Following:
         )
         powers = {group: _power(each) for group, each in odds.items()}
         low, high = ends - _power(mean)
-        return cls(powers, powers.pop(None, _power(mean)), (min(low, 0.0), max(high, 0.0)))
+        named = {group: power for group, power in powers.items() if group is not None}
+        return cls(named, powers.get(None, _power(mean)), (min(low, 0.0), max(high, 0.0)))
 
     @property
     def matters(self) -> bool:
@@ -119,7 +120,7 @@ def independent_weight(data: Data, following: tuple[Following, ...]) -> float:
 def measured_share(data: Data, following: tuple[Following, ...], expected: Array) -> float:
     """The probability that the independent errors follow the measured values, and not the true ones.
 
-    Errors that are a share of a fit, or of a simulation's truth, follow `expected` the more closely, and are right as they are.
+    Errors that are a share of a fit, or of a simulation's truth, follow `expected` more closely, and are right already.
     """
     log_odds, true = np.log(_MOSTLY_MEASURED), np.where(expected, expected, data.values)
     for part, each in zip(data.parts, following, strict=False):

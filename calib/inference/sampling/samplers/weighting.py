@@ -183,8 +183,10 @@ class Weighting(Stage):
             careful and not last and weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
         ):
             return self._again(job, rng)
-        # A heavy tail needs more draws for its sd than the ESS asks for.
-        unsettled = careful and weights_ess(self.log_weights) < MOST_DRAWS / 2
+        # A heavy tail needs more draws for its sd than the ESS asks for. A mixture's are then left to the audit.
+        unsettled = careful and (
+            self.source.capacity < np.inf or weights_ess(self.log_weights) < MOST_DRAWS / 2
+        )
         lack = unsettled * _sd_variance(self.draws, weights) * min(settings.ess, _PLAIN_ESS) / _SD_ERROR**2
         if outcome.satisfies(settings) and lack <= 1:
             return outcome

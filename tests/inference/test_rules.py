@@ -1,0 +1,147 @@
+"""Each of the sampler's rules of thumb, on a case that goes wrong or takes far longer without it."""
+
+import numpy as np
+import pytest
+from inference import targets
+from scipy import stats
+
+import calib
+from calib import SamplerSettings, Uniform, sample
+from calib.inference.diagnostics import pareto_smooth
+from calib.inference.sampling import sample as sampling
+from calib.inference.sampling.samplers import weighting
+from calib.inference.sampling.standin import regression, source
+from calib.inference.sampling.target import Target
+from calib.runtime.functions import FunctionModel
+
+FRUGAL = SamplerSettings(frugal=True)
+
+
+def on_a_plane(function):
+    grid = np.array(np.meshgrid(*[np.arange(-5.995, 6, 0.01)] * 2)).reshape(2, -1)
+    density = np.exp(function(*grid))
+    mean = np.average(grid, axis=1, weights=density)
+    sd = np.average((grid.T - mean) ** 2, axis=0, weights=density) ** 0.5
+    return targets.known([Uniform(-6, 6)] * 2, lambda x: function(*x.T), mean, sd, np.log(density.mean()))
+
+
+def calls(problem, seeds=range(3), settings=FRUGAL, **keywords):
+    """The median evaluations of fits, each of which must be right."""
+    fits = [sample(problem.parameters, problem.likelihood, settings, seed=seed, **keywords) for seed in seeds]
+    assert all(fit.diagnostics.converged and max(problem.errors(fit.draws)) < 0.1 for fit in fits)
+    return np.median([fit.diagnostics.evaluations for fit in fits])
+
+
+def test_a_stand_in_needs_its_defensive_part_for_a_heavy_tail(monkeypatch):
+    problem = on_a_plane(lambda a, b: -2 * np.log1p((15 * a) ** 2 / 3) - 2 * b**2)
+    usual = calls(problem)
+    monkeypatch.setattr(source, "_WIDE_SHARE", 1e-6)
+    assert calls(problem) > 1.3 * usual
+
+
+def test_a_stand_in_needs_its_wall_for_a_cut(monkeypatch):
+    problem = on_a_plane(
+        lambda a, b: np.where(a + b < -2.5, -0.5 * a**2 - 2 * (b - np.sin(2 * a)) ** 2, -np.inf)
+    )
+    usual = calls(problem, [0])
+    monkeypatch.setattr(regression, "_WALL_MARGIN", 1e3)
+    assert calls(problem, [0]) > 3 * usual
+
+
+@pytest.mark.slow
+def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
+    sd = np.sqrt(stats.t(3).expect(lambda x: x**2, lb=-100, ub=100, conditional=True))
+    problem = targets.known(
+        [Uniform(-100, 100)] * 10, lambda x: -2 * np.log1p(x**2 / 3).sum(axis=1), 0, sd, 0
+    )
+
+    def worst():
+        return max(
+            problem.errors(sample(problem.parameters, problem.likelihood, FRUGAL, seed=seed).draws)[1]
+            for seed in (1, 2)
+        )
+
+    assert worst() < 0.1
+    monkeypatch.setattr(weighting, "_SD_ERROR", np.inf)
+    assert worst() > 0.1
+
+
+def test_even_weights_pass_whatever_the_shape_of_their_tail(monkeypatch):
+    logs = np.log1p(np.minimum(1e-4 * stats.pareto(0.8).rvs(2400, random_state=0), 1))
+    assert pareto_smooth(logs)[1] > 0.7
+    assert not weighting.heavy_tail(logs, 2000)
+    monkeypatch.setattr(weighting, "_ORDINARY", 0)
+    assert weighting.heavy_tail(logs, 2000)
+
+
+def test_a_draw_that_stands_out_sends_the_proposal_back(monkeypatch):
+    problem, rng = targets.banana(4), np.random.default_rng(0)
+    along = np.clip(rng.normal(0, 0.7, 1000), -1.5, 1.5)
+    short = {
+        name: along if name == "x0" else along**2 + rng.normal(0, 0.1, 1000)
+        for name in problem.parameters.names
+    }
+    settings = SamplerSettings(max_evaluations=400_000, ess=1000)
+
+    def most_copies():
+        fit = sample(
+            problem.parameters, problem.likelihood, settings, seed=4, earlier=sampling.Earlier(0, short)
+        )
+        return np.unique(fit["x0"], return_counts=True)[1].max()
+
+    usual = most_copies()
+    monkeypatch.setattr(weighting, "_OUTSTANDING", np.inf)
+    assert most_copies() > 3 * usual
+
+
+def test_a_sum_of_squares_is_climbed_in_fewer_calls(monkeypatch):
+    matrix, names = np.random.default_rng(0).normal(size=(8, 30)) / 2, [f"y{row}" for row in range(30)]
+    parameters, count = calib.Parameters(dict.fromkeys("abcdefgh", Uniform(-0.5, 0.5))), []
+
+    def model(**points):
+        count.append(len(points["a"]))
+        return dict(zip(names, np.tanh(np.column_stack(list(points.values())) @ matrix).T, strict=True))
+
+    forward = FunctionModel.probe(model, parameters.points(parameters.draw(3, np.random.default_rng(0))))
+    likelihood = calib.GaussianLikelihood(forward, calib.Data.from_errors(names, np.zeros(30), 0.02))
+
+    def climbing():
+        count.clear()
+        peaks = sampling.search(parameters, likelihood, SamplerSettings(ess=100), seed=0)
+        np.testing.assert_allclose(peaks.tops.values, np.zeros((1, 8)), atol=2e-3)
+        return sum(count) - peaks.surveyed
+
+    usual = climbing()
+    monkeypatch.setattr(Target, "sum_of_squares", False)
+    assert climbing() > 2 * usual
+
+
+def test_a_good_guess_saves_the_tempering_and_a_bad_one_costs_only_its_trial(monkeypatch):
+    problem = targets.known([Uniform(-1e3, 1e3)] * 3, lambda x: targets.log_normal(x, 1, 0.01), 1, 0.01, 0)
+    good = dict(
+        zip(problem.parameters.names, np.random.default_rng(0).normal(1, 0.015, (3, 1000)), strict=True)
+    )
+    bad, settings = {name: values + 500 for name, values in good.items()}, SamplerSettings(ess=200)
+    cold, warm, misled = (
+        calls(problem, [0], settings, earlier=sampling.Earlier(0, guess)) for guess in ({}, good, bad)
+    )
+    assert warm < cold - 2000
+    assert misled < cold + 3000
+
+
+def test_a_guess_does_not_hide_a_mode_that_it_lacks():
+    problem = targets.two_modes()
+    guess = dict(
+        zip(problem.parameters.names, np.random.default_rng(0).normal(-5, 0.3, (4, 1000)), strict=True)
+    )
+    assert calls(problem, [0], SamplerSettings(max_evaluations=400_000), earlier=sampling.Earlier(0, guess))
+
+
+def test_the_stand_in_is_a_sampler_like_any_other():
+    problem = targets.normal()
+    posterior = sample(
+        problem.parameters, problem.likelihood, SamplerSettings(kind="stand-in", ess=400), seed=0
+    )
+    assert "stand-in" in posterior.diagnostics.sampler
+    assert max(problem.errors(posterior.draws)) < 0.1
+    assert posterior.evidence.log == pytest.approx(problem.log_evidence, abs=0.1)
