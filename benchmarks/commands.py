@@ -5,23 +5,26 @@ The largest study of `growth` takes six minutes.
 """
 
 import json
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from harness import DATA, RELEASE, ROOT, command_cost, main, megabytes, part, seconds, table
 
-STUDIES = {
-    "pressure": ("validate", RELEASE),
-    "saturation": ("validate", RELEASE),
-    "fopi-250": (),
-    "fopi-400": ("validate",),
-    "dense-matter": (),
-    "jetscape_qhat": ("validate", RELEASE),
-    "jetscape_pbpb": ("validate", RELEASE),
-}
-"""What is timed for each study, besides `calib run`."""
+SMALL = ("fopi-400", "jetscape_qhat", "dense-matter", "2,000 measurements", "pressure", "saturation")
+LINE = """import numpy as np
+
+X = np.linspace(0, 1, 2000)
+NAMES = [f"y{row}" for row in range(len(X))]
+
+
+def predict(a, b, c, d, e):
+    a, b, c, d, e = (np.reshape(each, (-1, 1)) for each in (a, b, c, d, e))
+    return dict(zip(NAMES, (a + b * X**2 + c * np.exp(-0.5 * ((X - d / 10) / 0.1) ** 2) + e * np.cos(5 * X)).T))
+"""
 SIZES = ("6x0x300", "6x0x3000", "30x0x300", "60x0x300", "6x100x30", "6x100x300", "6x1000x30", "40x2000x1200")
 """The parameters, runs and observables of the made-up studies."""
 MODEL = """import numpy as np
@@ -74,34 +77,70 @@ def cost_of(command, study, *options, source=None):
         return wall, megabytes(usage), json.loads(Path(out, "summary.json").read_text())
 
 
-def study_file(name, source=ROOT):
-    own = source / "studies" / name / "study.toml"
-    return own if own.is_file() else DATA / name / "study.toml"
+def write_misfit(folder):
+    """A function of 5 parameters, and 2,000 measurements that it misses by a wave of twice their errors."""
+    (folder / "model.py").write_text(LINE)
+    exec(LINE, model := {})
+    values = np.ravel(list(model["predict"](4, 3, 2, 6, 1).values())) + 0.2 * np.sin(31 * model["X"] ** 1.5)
+    values = np.random.default_rng(2).normal(values, 0.1)
+    pd.DataFrame({"observable": model["NAMES"], "value": values, "error": 0.1, "x": model["X"]}).to_csv(
+        folder / "data.csv", index=False
+    )
+    priors = "".join(f"{name} = {{ low = 0, high = 10 }}\n" for name in "abcde")
+    (folder / "study.toml").write_text(
+        f'[parameters]\n{priors}[model]\nfunction = "model.py:predict"\n[data]\nfile = "data.csv"\n'
+    )
+    return folder / "study.toml"
+
+
+def times_of(command, name, source):
+    """CPU seconds with all workers, wall seconds until the result is printed and until the end, and peak megabytes."""
+    own, printed = (source or ROOT) / "studies" / name / "study.toml", []
+    with tempfile.TemporaryDirectory() as folder:
+        study = (
+            write_misfit(Path(folder)) if "measurements" in name else own if own.is_file() else DATA / name
+        )
+        start = time.perf_counter()
+
+        def hear(line):
+            printed.extend([time.perf_counter() - start] * line.startswith("Status:"))
+
+        study = study / "study.toml" if study.is_dir() else study
+        wall, usage = command_cost(command, study, "--out", Path(folder, "out"), source=source, hear=hear)
+    return usage.ru_utime + usage.ru_stime, printed[0], wall, megabytes(usage)
+
+
+def beside_the_release(run, label, command, name):
+    cpu, printed, wall, peak = times_of(command, name, None)
+    ratios = ["", "", ""]
+    if RELEASE in run.peers:
+        their_cpu, _, their_wall, _ = times_of(command, name, run.release)
+        print(f"The release: {their_cpu:.1f} CPU s, {their_wall:.1f} s", file=sys.stderr)
+        ratios = [f"{ratio:.2f}" for ratio in (cpu / their_cpu, printed / their_wall, wall / their_wall)]
+    return label, *map(seconds, (cpu, printed, wall)), f"{round(peak, -1):,.0f}", *ratios
+
+
+COLUMNS = "CPU s | s to the result | s in all | MB | over the release: CPU | result | in all"
 
 
 @part(needs_data=True, peers=(RELEASE,), slow=True)
 def whole(run):
-    stages = {}  # Each version's CPU seconds by stage, on the last study.
-
-    def row(name):
-        stages.clear()
-        wall, peak, summary = cost_of("run", study_file(name))
-        stages["nucalib"], validated, released = summary["cpu_seconds"], "", ""
-        if "validate" in STUDIES[name]:
-            validated = f"{seconds(cost_of('validate', study_file(name))[0])} s"
-        if RELEASE in STUDIES[name] and RELEASE in run.peers:
-            theirs, _, summary = cost_of("run", study_file(name, run.release), source=run.release)
-            stages["the release"], released = summary["cpu_seconds"], f"{seconds(theirs)} s"
-        return f"`{name}`", f"{seconds(wall)} s, {round(peak, -1):,.0f} MB", validated, released
-
-    names = run.cases(STUDIES)
-    yield table("study | `calib run` | `calib validate` | `calib run` of the release", map(row, names))
-    rows = [
-        (f"`{names[-1]}`, {version}", seconds(spent["sample"]), seconds(spent["check"]))
-        for version, spent in stages.items()
-    ]
-    yield table("CPU seconds in `calib run` | sampling | checks", rows)
+    rows = (
+        beside_the_release(run, name if " " in name else f"`{name}`", "run", name)
+        for name in run.cases(SMALL, ["pressure"])
+    )
+    yield table(f"`calib run` | {COLUMNS}", rows)
     yield f"`calib --help` answers in {min(command_cost('--help')[0] for _ in range(3)):.2f} s."
+
+
+@part(needs_data=True, peers=(RELEASE,), slow=True)
+def joint(run):
+    name = run.size("jetscape_auau/joint.toml", "pressure")
+    rows = (
+        beside_the_release(run, f"`calib {command}`", command, name)
+        for command in run.cases(["run", "validate"])
+    )
+    yield table(f"joint Pb+Pb and Au+Au | {COLUMNS}", rows)
 
 
 def growth_row(size):

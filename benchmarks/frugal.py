@@ -99,7 +99,7 @@ def calls(run):
     yield f"Our means are within {mean:.3f} sd, and our sds within {sd:.1%}."
 
 
-T = np.linspace(0.1, 1, 24)
+T, BENT = np.linspace(0.1, 1, 24), Bent(8)
 SOLVERS = {
     "two decays on a slope": (
         6,
@@ -117,7 +117,7 @@ SOLVERS = {
             a * (3 * T) ** (1 + b) - c * T + d, e * (2 * T) ** f + g * a * T**2
         ],
     ),
-    "the bent posterior": (8, lambda *x, bent=Bent(8): bent.outputs(20 * (np.array([x]) - 1))[0] * 0.02),
+    "the bent posterior": (8, lambda *x: BENT.outputs(20 * (np.array([x]) - 1))[0] * 0.02),
 }
 """The number of parameters, each uniform from 0.5 to 1.5, and the outputs, each measured to 0.02."""
 

@@ -154,16 +154,26 @@ def in_new_process(function, *arguments, source=None, **variables):
         return pickle.loads(answer.read_bytes())
 
 
-def command_cost(*arguments, source=None):
-    """Run `calib` as a user would. Returns its wall seconds, and the resources that it and its children used."""
-    start, command = time.perf_counter(), [sys.executable, "-P", "-m", "calib", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as said:
-        process = subprocess.Popen(command, stdout=said, stderr=said, env=environment(source))
+def command_cost(*arguments, source=None, hear=lambda line: None):
+    """Run `calib` as a user would. Returns its wall seconds, and the resources that it and its children used.
+
+    `hear` is given each line as it is printed.
+    """
+    start, command, said = (
+        time.perf_counter(),
+        [sys.executable, "-P", "-m", "calib", *map(str, arguments)],
+        [],
+    )
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment(source), text=True
+    ) as process:
+        for line in process.stdout:
+            hear(line)
+            said.append(line)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode not in (0, 3):
-            said.seek(0)
-            raise RuntimeError(f"{' '.join(command)} failed:\n{said.read()}")
+    if process.returncode not in (0, 3):
+        raise RuntimeError(f"{' '.join(command)} failed:\n{''.join(said)}")
     return time.perf_counter() - start, usage
 
 
