@@ -21,16 +21,16 @@ _GOOD, _POOR = 0.7, 0.15
 defensive part, and one below the second has not yet learnt the shape."""
 _PAYS = 2
 """Another fit must save this many times the evaluations of the round that tries it."""
-_HEAVIEST, _NEGLIGIBLE = 4.0, 0.5
-"""Two weights of one draw, in requested effective draws: above the first its copies could pass for a mode, and below
-the second it cannot move a mean."""
-_ORDINARY, _OUTSTANDING = 3, 20
-"""Two weights over the mean weight. Up to the first they are even, whatever the shape of their tail. Above the
-second a draw marks a region that the source neglects."""
+_NEGLIGIBLE = 0.5
+"""The weight of one draw, in requested effective draws, below which it cannot move a mean."""
+_ORDINARY = 3
+"""Weights up to this many times their mean are even, whatever the shape of their tail."""
+_OUTSTANDING = 0.05
+"""The share of the weights' sum of squares above which one draw marks a region that the source neglects."""
 _SD_ERROR = 1.1
 """The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
 _PLAIN_ESS = 2000
-"""Beyond this request, the limits on a weight and on a sd stay as they are."""
+"""Beyond this request, the limit on a sd stays as it is."""
 _BATCHES_A_ROUND = 10
 
 
@@ -53,10 +53,8 @@ class Source(ABC):
         """The next `count` draws of each run, after the first `done`, with the exact likelihood and their log weights."""
 
     @abstractmethod
-    def refitted(
-        self, job: Job, draws: Sample, logs: Array, surprised: bool, rng: np.random.Generator
-    ) -> "Source":
-        """The source after learning from these draws. It is `surprised` if a trial had approved it."""
+    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> "Source":
+        """The source after learning from these draws."""
 
     @abstractmethod
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
@@ -118,9 +116,8 @@ class Weighting(Stage):
         )
 
     @property
-    def out_of_fits(self) -> bool:
-        """Whether it has had all its fits. Each further attempt brings two more."""
-        return len(self.efficiencies) > self.source.most_fits + 2 * (self.attempts - 1)
+    def struggling(self) -> bool:
+        return len(self.efficiencies) >= self.source.most_fits
 
     def advance(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         done, batch = self.log_weights.shape[1], job.effort.batch // RUNS
@@ -159,7 +156,10 @@ class Weighting(Stage):
         # The next fit is expected to change the efficiency by as much as the last two did.
         change = abs(math.log(usable / (np.mean(self.efficiencies[-2:]) + 1e-9))) if self.efficiencies else 1
         pays = efficiency < _GOOD and planned * min(1 - efficiency, change) > _PAYS * self.log_weights.size
-        if (efficiency < _POOR or pays) and not stage.out_of_fits:
+        # Each further attempt brings two more fits.
+        if (efficiency < _POOR or pays) and len(self.efficiencies) < self.source.most_fits + 2 * (
+            self.attempts - 1
+        ):
             return stage._refitted(job, rng)
         if efficiency < self.source.hopeless:
             return stage._abandoned(job, rng)
@@ -178,14 +178,16 @@ class Weighting(Stage):
             self._outcome(job.settings, rng),
             normalised(self.log_weights.ravel()),
         )
-        ess = min(settings.ess, _PLAIN_ESS)
-        heaviness = weights.max() * ess / _HEAVIEST
-        outstanding = heaviness > 1 and weights.max() * len(weights) > _OUTSTANDING
-        if outcome.problem or (outstanding and self.attempts < self.source.most_attempts):
+        careful, last = bool(job.effort.tails), self.attempts == self.source.most_attempts
+        if outcome.problem or (
+            careful and not last and weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
+        ):
             return self._again(job, rng)
-        # A heavy tail needs more draws for its sd than the ESS asks for.
-        unsettled = job.effort.tails and weights_ess(self.log_weights) < MOST_DRAWS / 2
-        lack = max(heaviness, unsettled and _sd_variance(self.draws, weights) * ess / _SD_ERROR**2)
+        # A heavy tail needs more draws for its sd than the ESS asks for. A mixture's are then left to the audit.
+        unsettled = careful and (
+            self.source.capacity < np.inf or weights_ess(self.log_weights) < MOST_DRAWS / 2
+        )
+        lack = unsettled * _sd_variance(self.draws, weights) * min(settings.ess, _PLAIN_ESS) / _SD_ERROR**2
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
         if (done := self.log_weights.shape[1]) >= self.source.capacity:
@@ -199,9 +201,7 @@ class Weighting(Stage):
         return replace(self, attempts=self.attempts + 1)._refitted(job, rng)
 
     def _refitted(self, job: Job, rng: np.random.Generator) -> "Weighting":
-        source = self.source.refitted(
-            job, self.draws.reshape(-1), self.log_weights.ravel(), bool(self.planned), rng
-        )
+        source = self.source.refitted(job, self.draws.reshape(-1), self.log_weights.ravel(), rng)
         return Weighting.start(job, source, self.efficiencies, self.attempts)
 
     def _abandoned(self, job: Job, rng: np.random.Generator, cause: str = "") -> Abandoned:
