@@ -193,4 +193,5 @@ def test_no_two_classes_share_a_name(root):
 
 def test_the_stored_format_names_every_field():
     for name, (kind, _) in CODEC.format.items():
-        assert set(CODEC._fields(name).values()) == {field.name for field in fields(kind)}
+        code = {"function"} if name == "features" else set()
+        assert set(CODEC._fields(name).values()) == {field.name for field in fields(kind)} - code

@@ -14,7 +14,7 @@ from calib.emulation.design import Design, Overlap, UnitCube, spacing
 from calib.emulation.gp.processes import Evaluation
 from calib.emulation.scores import HeldOut
 from calib.emulation.selection.bases import standardise
-from calib.emulation.selection.cokriging import Source, fit_link
+from calib.emulation.selection.cokriging import CheapSource, fit_link
 from calib.emulation.table import ScreenedRuns, TrainingSet
 from calib.emulation.uncertainty import Pair
 
@@ -57,7 +57,7 @@ Cheap = TypeVar("Cheap", bound=_Fitted)
 
 @dataclass(frozen=True, eq=False)
 class CheapModel:
-    """The cheap emulator at points of the expensive runs' `cube`, with the columns that `Source` describes."""
+    """The cheap emulator at points of the expensive runs' `cube`, with the columns that `CheapSource` describes."""
 
     emulator: _Fitted
     runs: RunTable
@@ -71,13 +71,13 @@ class CheapModel:
         return np.array([among.get(name, -1) for name in self.runs.observables])
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> CheapSource:
         cheap = self.emulator
         sd = np.sqrt(np.median(cheap.cross_validation().emulator_sd ** 2, axis=0))
         values, vectors = np.linalg.eigh(cheap.correlations[0])
         root = (vectors * np.sqrt(np.maximum(values, 0))).T[-_ERROR_DIRECTIONS:]
         root *= sd / np.maximum(np.linalg.norm(root, axis=0), 1e-300)
-        return Source(self.namesakes, cheap.moments(cheap.design.unit[:_TYPICAL_RUNS])[0], root)
+        return CheapSource(self.namesakes, cheap.moments(cheap.design.unit[:_TYPICAL_RUNS])[0], root)
 
     def own_points(self, points: Points) -> Points:
         """The cheap simulator's parameters at points of the expensive one."""

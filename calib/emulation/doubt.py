@@ -34,7 +34,7 @@ def _doubted(linked: Pair, plain: Pair) -> tuple[Array, Callable[[Array], Pair]]
         )
         by_squares = by_odds * 4 * squares**3 / squares.shape[1]
         return (
-            by * fading + by_squares * 2 * difference / variance / _SURPRISE** 2,
+            by * fading + by_squares * 2 * difference / variance / _SURPRISE**2,
             -by_squares * squares / variance,
         )
 

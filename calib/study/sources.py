@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -25,6 +26,7 @@ from calib.fitting.term import Term
 from calib.formats.runs.files import RunColumns
 from calib.formats.runs.reader import Batches, as_run_table, numeric_columns
 from calib.runtime.functions import as_model
+from calib.runtime.reuse import reused
 from calib.study.base import Context
 from calib.study.design_limits import undeclared_parameters
 from calib.study.experiment import Experiment, ModelSource
@@ -126,7 +128,7 @@ class Runs(ModelSource):
         return as_run_table(opened, order, useful)
 
     def build(self, term: Term, context: Context) -> Term:
-        """Fit, unless the cache holds a fit of the same runs with the same settings and version."""
+        """Fit, unless the cache or another variant has a fit of the same runs with the same settings and version."""
         assert term.surrogate
         runs, settings = term.surrogate.runs, self.emulator
         cheap = term.surrogate.cheap.runs if term.surrogate.cheap else None
@@ -141,9 +143,15 @@ class Runs(ModelSource):
         if path and path.is_file():
             with suppress(InputError):
                 return replace(term, model=load_emulator(path, settings.features))
-        emulator = fit_emulator(
-            runs, settings, cheap_runs=cheap, cheap_parameters=self.cheap_parameters, workers=context.workers
+        fit = partial(
+            fit_emulator,
+            runs,
+            settings,
+            cheap_runs=cheap,
+            cheap_parameters=self.cheap_parameters,
+            workers=context.workers,
         )
+        emulator = reused(lambda: key, fit) if path else fit()
         if path:
             # A kernel class of the user's own cannot be stored, and is fitted afresh each time.
             with suppress(InputError):

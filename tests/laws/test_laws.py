@@ -18,9 +18,6 @@ import calib
 LAWS = {}
 DECLARED = {"size": 0}
 
-# By law (empty for all) and by the words that a study must have, the cause of each failure that is known.
-BROKEN = {}
-
 
 def law(*quick, needs=(), kinds=KINDS, excludes=()):
     """`quick` are the studies that CI runs it on, each a kind and its features."""
@@ -263,13 +260,7 @@ def solve(tmp_path_factory):
 def _cases():
     for name, (function, quick, wide) in LAWS.items():
         for study, seed in [*((study, 0) for study in quick), *zip(wide, count(1))]:
-            # A fault need not show in every study that has its cause, so only the quick ones are held to fail.
-            marks = [
-                pytest.mark.xfail(reason=cause, strict=not seed)
-                for words, cause in (BROKEN.get("", {}) | BROKEN.get(name, {})).items()
-                if {*words.split()} <= {*study.split()}
-            ]
-            marks += [pytest.mark.slow] if seed else []
+            marks = [pytest.mark.slow] if seed else []
             yield pytest.param(
                 function, study, seed, marks=marks, id=f"{name}-{study.replace(' ', '+')}-{seed}"
             )

@@ -64,7 +64,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing it takes longer than the whole loop."""
-    monkeypatch.setattr(Result, "save", lambda self, out: None)
+    monkeypatch.setattr(Result, "save", lambda self, out, jobs: None)
 
 
 def refine(folder, **options):

@@ -30,7 +30,7 @@ def one(line, monkeypatch):
         monkeypatch.setattr(
             module,
             "write_page",
-            lambda page, folder, name="report.html": (folder / name).touch() or page.sections,
+            lambda page, folder, name="report.html", workers=None: (folder / name).touch() or page.sections,
         )
     return line
 

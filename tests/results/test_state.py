@@ -54,7 +54,9 @@ def one(line, monkeypatch):
     write_model(line.folder, 1)
     for module in (results, comparison):
         monkeypatch.setattr(
-            module, "write_page", lambda page, folder, name="report.html": (folder / name).touch() or []
+            module,
+            "write_page",
+            lambda page, folder, name="report.html", workers=None: (folder / name).touch() or [],
         )
     return line
 
@@ -132,7 +134,7 @@ def test_a_checkpoint_is_not_resumed_after_its_table_has_changed(one, monkeypatc
 
     monkeypatch.setattr(sampling, "CHECKPOINT_SECONDS", 0)
     with monkeypatch.context() as interrupted:
-        interrupted.setattr(results.Result, "save", lambda *_: sys.exit())
+        interrupted.setattr(results.Result, "save", lambda *_, **__: sys.exit())
         with pytest.raises(SystemExit):
             run()
     table[40, 1] = 4.03

@@ -5,6 +5,7 @@ import pytest
 
 import calib
 from calib.fitting.settling import stage
+from calib.study import sources
 from calib.workflows.comparison import run_variants
 
 NAMES = [f"y{row}" for row in range(8)]
@@ -49,6 +50,33 @@ def test_variants_share_a_fit_only_if_it_is_the_same(full_fits, tmp_path, monkey
     assert len(full_fits) == 2
     assert np.array_equal(results["derived"].posterior["twice"], 2 * results["plain"].posterior["a"])
     assert results["steeper"].posterior["a"].mean() == pytest.approx(1, abs=0.01)
+
+
+def test_variants_share_an_emulator_only_of_the_same_runs(tmp_path, monkeypatch):
+    def counted(runs, *arguments, **keywords):
+        fitted.append(len(runs))
+        return calib.fit_emulator(runs, *arguments, **keywords)
+
+    def emulated(runs, high):
+        a = np.linspace(0, 5, runs)
+        experiment = calib.Experiment(
+            calib.Runs({"a": a, "y": np.sqrt(1 + a)}), calib.Data.from_errors(["y"], [2], 0.05)
+        )
+        return calib.Study(
+            parameters={"a": calib.Uniform(0, high)},
+            experiments=[experiment],
+            sampler=calib.SamplerSettings(ess=200),
+        )
+
+    fitted = []
+    monkeypatch.setattr(sources, "fit_emulator", counted)
+    monkeypatch.setattr(calib.Result, "save", lambda *_, **__: None)
+    results = run_variants(
+        {"wide": emulated(12, 5), "cut": emulated(12, 3), "more": emulated(14, 5)}, tmp_path, jobs=1
+    )
+    assert fitted == [12, 14]
+    assert results["cut"].posterior["a"].max() < 3 < results["wide"].posterior["a"].max()
+    assert list((tmp_path / "cut/cache").glob("emulator-*.nc"))
 
 
 def test_the_result_is_shown_before_it_is_drawn_and_a_closed_pipe_does_not_cost_it(tmp_path):

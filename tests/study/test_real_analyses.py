@@ -154,7 +154,8 @@ def test_a_solver_is_called_once_a_point_and_its_failures_are_ruled_out():
     exact = stats.truncnorm(-0.9 / sd, 0.1 / sd, 0.9, sd)
     assert_normal(result.summary()["parameters"]["half"], exact.mean(), exact.std())
     assert result.summary()["curves"]["ray"]["median"][1] == pytest.approx(4 * exact.median(), abs=0.06)
-    assert len(set(calls)) == len(calls)
+    # Two points are solved again, to see whether the solver is random.
+    assert len(calls) - len(set(calls)) == 2
     message = result.verdicts.loc["failed_calls"].message
     assert "no solution" in message
     assert float(message.split("%")[0].split()[-1]) == pytest.approx(25, abs=4)

@@ -22,7 +22,7 @@ _PRIOR_VARIANCES = np.r_[0, np.logspace(-1, 7, 9)]
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class CheapSource:
     """What a link needs to know of the cheap emulator, apart from its predictions.
 
     Those have a column for each expensive observable, with its namesake or zero, and then one for each cheap one.
@@ -77,7 +77,7 @@ class Link:
 
         return _times(value, self.slope), _times(first**2 * variance, spread), back
 
-    def error_root(self, source: Source) -> Array:
+    def error_root(self, source: CheapSource) -> Array:
         """A root of the covariance that the cheap emulator's error typically adds to the transformed observables."""
         columns = source.namesakes if self.spread is None else slice(None)
         first = self.regressor(np.median(source.typical, axis=0)[columns])[1]
@@ -94,7 +94,7 @@ def _times(values: Array, factors: Array) -> Array:
 
 
 def fit_link(
-    standard: TrainingSet, scale: Array, logged: Mask, cheap: Array, source: Source, mixed: bool
+    standard: TrainingSet, scale: Array, logged: Mask, cheap: Array, source: CheapSource, mixed: bool
 ) -> tuple[Link, float]:
     """Regress each observable on the `cheap` predictions at the runs, by generalised least squares.
 

@@ -13,7 +13,7 @@ from calib.emulation.gp.training import train
 from calib.emulation.networks.ensemble import Networks
 from calib.emulation.networks.sampling import Sampling, sample_networks
 from calib.emulation.selection.bases import Layout, lay_out, less, standardise
-from calib.emulation.selection.cokriging import Link, Source, fit_link
+from calib.emulation.selection.cokriging import CheapSource, Link, fit_link
 from calib.emulation.selection.members import Block, Candidate, Member, Regression
 from calib.emulation.selection.plugin import PluginMember
 from calib.emulation.selection.rotation import rotate
@@ -35,7 +35,7 @@ class FitTask:
 
     sample: TrainingSet
     probes: Array
-    cheap: tuple[Array, Pair, Source] | None = None
+    cheap: tuple[Array, Pair, CheapSource] | None = None
     """The cheap emulator's mean at the runs, and its mean and variance at the probes."""
     links: dict[tuple[object, ...], Link] = field(default_factory=dict)
     """Those fitted so far. Most candidates have the link of an earlier one."""

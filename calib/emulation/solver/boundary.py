@@ -12,7 +12,7 @@ from calib.core.arrays import Array, Mask
 _HARDNESS, _MOST_STEPS = 1e6, 200_000
 
 
-class Boundary(Protocol):
+class FailureBoundary(Protocol):
     def side(self, features: Array) -> Array:
         """At least 1 at the runs with values, and at most -1 at the others. Between the two, no run has told."""
 
@@ -41,7 +41,7 @@ class _Surface:
         return np.asarray(np.exp(-distances) @ self.weights + self.offset)
 
 
-def fit_boundary(features: Array, parameters: int, good: Mask) -> Boundary:
+def fit_boundary(features: Array, parameters: int, good: Mask) -> FailureBoundary:
     """`features` holds the `parameters` of each run, and then its emulated outputs.
 
     Most solvers fail where one quantity passes a limit, as a level does when it is no longer bound. Few runs find that.

@@ -12,7 +12,7 @@ from calib.core.prediction import Cotangent, FactoredCovariance, Prediction, Pul
 from calib.core.runs import RunTable
 from calib.emulation.design import design_points, is_constant
 from calib.emulation.gp.processes import Back
-from calib.emulation.solver.boundary import Boundary, fit_boundary
+from calib.emulation.solver.boundary import FailureBoundary, fit_boundary
 from calib.emulation.solver.outputs import OutputProcesses
 
 _ROUNDING = 1e-6
@@ -50,12 +50,12 @@ class _Cube:
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _Outputs:
     """Outputs that have values in the same runs."""
 
     columns: Indices
     processes: OutputProcesses
-    boundary: Boundary | None = None
+    boundary: FailureBoundary | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class SolverEmulator:
     runs: RunTable
     """Every call, with NaN for what it did not give."""
     cube: _Cube
-    parts: tuple[_Part, ...]
+    parts: tuple[_Outputs, ...]
     noise: Array | None
     """The scatter of each output between repeated calls; None for an exact solver."""
     origin: str
@@ -89,7 +89,7 @@ class SolverEmulator:
             scatter = noise[columns] if noise[columns].any() else None
             rows = known[:, columns[0]] & (once | (scatter is not None))
             parts.append(
-                _Part(columns, OutputProcesses.fit(unit[rows], runs.outputs[rows][:, columns], scatter))
+                _Outputs(columns, OutputProcesses.fit(unit[rows], runs.outputs[rows][:, columns], scatter))
             )
         features = np.hstack([unit, parts[0].processes.evaluate(unit, False)[0]])
         for index, part in enumerate(parts):
@@ -140,7 +140,7 @@ class SolverEmulator:
         return self._prediction(mean, variances, sides), pullback
 
     def sides(self, points: Points) -> Array:
-        """Each output's `Boundary.side`, (points, outputs)."""
+        """Each output's `FailureBoundary.side`, (points, outputs)."""
         return self._evaluate(self.cube.scale(points)[0])[2]
 
     def less_sure(self, factor: float) -> "SolverEmulator":

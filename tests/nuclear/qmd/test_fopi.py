@@ -49,10 +49,9 @@ def test_the_demo_and_its_sections(root):
         assert np.quantile(result.posterior[name], 0.975) < high - 0.02
     summary = result.summary()
     assert set(summary["fopi_curves"]["model"]) == {"v1(y0)", "v2(ut0)", "yield"}
-    emulated = [
-        entry["emulator_sd"] for entry in summary["predictions"].values() if entry["role"] == "fitted"
-    ]
-    assert (emulated < calib.read_data(root / "studies/fopi-400/data.csv").errors).all()
+    assert (
+        max(summary["parameters"][name]["error_budget"]["emulator"] for name in ("K0", "m_star", "F")) < 0.05
+    )
 
     found = sections(result.findings, study.report.sections["fopi"], root)
     assert [section.title for section in found] == [
