@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-long lint docs
 
 demo: .venv/installed
 	$(BIN)/calib run studies/fopi-400/study.toml --out results/fopi-400
 
 test: .venv/installed-test
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-long: .venv/installed-test
+	$(BIN)/pytest -n 2 --dist worksteal -m "long and not slow"
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

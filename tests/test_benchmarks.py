@@ -98,6 +98,7 @@ def smoke(script, request):
 @pytest.mark.parametrize(
     "key", [pytest.param(key, marks=[pytest.mark.slow] * part.slow) for key, part in PARTS.items()]
 )
+@pytest.mark.long
 def test_a_smoke_run_has_the_layout_of_the_stored_figures(key, smoke):
     assert f"`python benchmarks/{key}`" in smoke(key, "--alone")
 

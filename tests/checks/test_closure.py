@@ -86,6 +86,7 @@ def test_the_prior_of_an_uneven_design_follows_it():
     assert stats.kstest(DesignPrior.of(values).to_unit(values), "uniform").statistic < 0.05
 
 
+@pytest.mark.long
 def test_fits_from_the_prior_have_the_exact_ranks_for_any_number_of_workers():
     study = cases.linear_study(cases.measured(np.zeros(6)))
     alone, shared = (

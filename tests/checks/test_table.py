@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 from checks import cases
 
 import calib
@@ -30,6 +31,7 @@ def test_a_plain_run_checks_stability_alone():
     assert len(result.summary()["emulator_stability"]["refits"]) == 5
 
 
+@pytest.mark.long
 def test_validate_writes_every_figure_and_number(tmp_path, monkeypatch):
     few = CheckEntry(lambda fit: closure(fit.calibration, fit.posterior, run_fits=5, prior_fits=5))
     monkeypatch.setitem(CHECKS, "closure", few)

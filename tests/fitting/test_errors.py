@@ -279,6 +279,7 @@ def test_a_whole_table_in_the_wrong_unit_fails_through_a_nonlinear_model():
     assert result.status == "fail"
 
 
+@pytest.mark.long
 def test_the_width_grows_gradually_with_the_misfit():
     noise, widths = np.random.default_rng(3).standard_normal(len(X)), []
     for size in np.linspace(1.15, 1.45, 21):

@@ -23,6 +23,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.long
 def test_bombs_are_refused_under_a_cap_on_memory_and_time(tmp_path, monkeypatch):
     def repeated(piece, times):
         return gzip.compress(piece) * times

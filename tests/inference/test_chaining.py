@@ -58,6 +58,7 @@ def test_a_chained_prior_can_be_cut():
         replace(prior, low=1e9)
 
 
+@pytest.mark.long
 def test_a_curved_posterior_keeps_its_shape_and_is_normalised():
     rng = np.random.default_rng(2)
     x = rng.normal(size=COUNT)
@@ -77,6 +78,7 @@ def test_a_curved_posterior_keeps_its_shape_and_is_normalised():
     )
 
 
+@pytest.mark.long
 def test_two_modes_keep_their_weights_and_do_not_mix():
     rng = np.random.default_rng(3)
     points = rng.normal(size=(COUNT, 2)) + np.where(rng.random((COUNT, 1)) < 0.2, [8, -8], 0)

@@ -32,6 +32,7 @@ def calls(problem, seeds=range(3), settings=FRUGAL, **keywords):
     return np.median([fit.diagnostics.evaluations for fit in fits])
 
 
+@pytest.mark.long
 def test_a_stand_in_needs_its_defensive_part_for_a_heavy_tail(monkeypatch):
     problem = on_a_plane(lambda a, b: -2 * np.log1p((15 * a) ** 2 / 3) - 2 * b**2)
     usual = calls(problem)

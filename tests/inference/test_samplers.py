@@ -88,6 +88,7 @@ def test_the_needle_is_right_across_as_well_as_along():
 @pytest.mark.parametrize(
     ("size", "widths"), [(4, (0.3, 0.3)), (4, (0.2, 1.0)), (4, (1.0, 0.2)), (12, (0.3, 0.6))]
 )
+@pytest.mark.long
 def test_far_modes_get_their_weights(size, widths, seed):
     problem = targets.two_modes(size, widths)
     posterior = run(problem, seed)
@@ -138,6 +139,7 @@ def test_each_sampler_finds_known_moments_and_evidence(kind):
     np.testing.assert_allclose(posterior.log_likelihood.ravel(), expected)
 
 
+@pytest.mark.long
 def test_dynesty_agrees_with_the_closed_form_and_the_default():
     pytest.importorskip("dynesty")
     problem = targets.normal(2)
@@ -286,6 +288,7 @@ def test_fixed_parameters_reach_the_model_but_not_the_sampler():
 
 
 @pytest.mark.parametrize("kind", ["auto", "emcee"])
+@pytest.mark.long
 def test_the_seed_alone_sets_the_numbers(kind, monkeypatch):
     problem, options = targets.normal(2), {"kind": kind, "ess": 100, "r_hat": 1.05}
     alone = run(problem, 1, **options)

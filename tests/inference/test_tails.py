@@ -40,6 +40,7 @@ def test_draws_that_lack_a_tail_fail_though_their_runs_agree(cut, passes, monkey
     assert passes or "the upper tail of x1 holds 2." in diagnostics.message
 
 
+@pytest.mark.long
 def test_the_neck_of_a_funnel_is_reached():
     grid = np.linspace(-20, 20, 4001)
     exact = np.cumsum(stats.norm.pdf(grid, 0, 3) * (1 - 2 * stats.norm.sf(30 * np.exp(-grid / 2))) ** 7)

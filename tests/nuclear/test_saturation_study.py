@@ -108,6 +108,7 @@ def test_the_symmetry_energy_and_its_slope(path, variant, cutoff):
     assert [*found, derived.covariance[0, 1] ** 0.5] == pytest.approx(SYMMETRY[variant, cutoff], abs=0.015)
 
 
+@pytest.mark.long
 def test_the_command_validates_the_study_and_its_posterior_serves_as_a_prior(cli, path, tmp_path):
     assert cli("validate", path, "--out", tmp_path).returncode == 0
     summary = json.loads((tmp_path / "summary.json").read_text())

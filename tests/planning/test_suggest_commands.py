@@ -90,6 +90,7 @@ def test_simulate_takes_what_suggest_writes(folder, cli):
     assert before == {name: (folder / name).read_bytes() for name in before}
 
 
+@pytest.mark.long
 def test_the_loop_spends_its_budget_and_finds_the_truth(folder, cli):
     done = cli(*REFINE, "--budget", 23, "--batch", 6)
     assert done.returncode == 0, done.stderr
@@ -125,6 +126,7 @@ def test_the_loop_stops_at_its_tolerance(folder, no_report):
     assert all(batch.now.error_ratio >= 0.5 for batch in done.batches)
 
 
+@pytest.mark.long
 def test_failed_runs_count_against_the_budget(folder, no_report):
     crash = "def run(a, b, c, seed):\n    assert abs(a - 0.7) > 0.04 or abs(b - 0.3) > 0.04\n"
     (folder / "model.py").write_text(MODEL.replace("def run(a, b, c, seed):\n", crash))

@@ -17,6 +17,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.long
 def test_the_outputs_agree_and_survive_bad_input_and_a_rerun(line, monkeypatch):
     line.use_runs()
     outcome = line.run()

@@ -182,6 +182,7 @@ def test_results_never_displace_an_input_or_an_edit(one):
     assert (one.out / "summary.json").read_text() == "mine"
 
 
+@pytest.mark.long
 def test_what_a_killed_run_left_is_removed_unless_it_is_still_running(one):
     left, theirs = one.out / ".partial-k3j_x9aa", one.out / ".partial-notes"
     theirs.mkdir(parents=True)
@@ -228,6 +229,7 @@ def test_check_finds_what_a_later_stage_would_refuse(line, monkeypatch, table, m
     assert message in line.cli("check", line.study).stderr
 
 
+@pytest.mark.long
 def test_a_limit_on_file_size_is_no_crash(line):
     line.use_runs()
     command = [

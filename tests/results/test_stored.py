@@ -159,6 +159,7 @@ def test_report_keeps_an_adopted_model_error_for_new_held_out_data(line):
     assert after["predictions"]["y_1"]["pull"] == pytest.approx(before["predictions"]["y_1"]["pull"])
 
 
+@pytest.mark.long
 def test_an_emulated_study_is_drawn_again_and_predicts(line):
     rng = np.random.default_rng(0)
     line.use_runs(

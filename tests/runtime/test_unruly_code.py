@@ -62,6 +62,7 @@ def test_the_report_says_how_a_solver_ended_and_shows_no_folder(line):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.long
 def test_a_vectorised_model_that_ends_the_command_is_named(line, ending):
     line.write("model.py", ENDS.format(ending))
     command = [sys.executable, "-m", "calib", "run", line.study, "--out", line.out]
@@ -115,6 +116,7 @@ def test_an_absurd_size_is_refused(line, table):
 
 
 @pytest.mark.parametrize("vectorised", ["true", pytest.param("false", marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_a_models_programs_end_with_the_command(line, vectorised):
     source = "import subprocess\ndef predict(a):\n    child = subprocess.Popen(['sleep', '60'])\n"
     line.write(

@@ -31,6 +31,7 @@ def test_a_function_gets_arrays_and_may_return_arrays_or_scalars(space):
     assert space.column("noise") == [np.random.RandomState(int(seed)).rand() for seed in space.column("seed")]
 
 
+@pytest.mark.long
 def test_a_function_that_raises_crashes_or_hangs_costs_only_its_run(space):
     source = """
 import os, time
@@ -65,6 +66,7 @@ def test_an_edit_to_a_module_beside_the_function_is_noticed(space):
     assert "campaign_physics.py has changed" in space.run(status=2)
 
 
+@pytest.mark.long
 def test_a_top_up_runs_only_new_batches_in_rounds_and_has_honest_errors(space):
     runs, design = 60, 'kind = "sobol"\nruns = 60\nevents = {}'
     space.function(EVENTS, design.format(50))

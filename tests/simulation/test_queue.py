@@ -33,6 +33,7 @@ def slurm(space, monkeypatch):
     return install
 
 
+@pytest.mark.long
 def test_a_campaign_outlives_its_job_and_leaves_none_behind(space, slurm):
     # As at a wall time, the program and its worker get SIGTERM.
     ending = 'cd "$(dirname "$0")"; [ -e sbatch.ids ] && mkdir ended && kill $PPID $$; cd -\n'
@@ -46,6 +47,7 @@ def test_a_campaign_outlives_its_job_and_leaves_none_behind(space, slurm):
     space.wait_for(lambda: not any(map(space.alive, jobs)), 10)
 
 
+@pytest.mark.long
 def test_jobs_that_cannot_start_are_reported_with_their_last_words(space, slurm, monkeypatch):
     monkeypatch.setattr(campaign, "_SECONDS_OF_SILENCE", 0.5)
     slurm(scancel="")

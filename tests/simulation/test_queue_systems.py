@@ -94,6 +94,7 @@ def test_a_sites_configuration_is_kept(space, install):
         pytest.param(signal.SIGHUP, -signal.SIGHUP, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.long
 def test_a_signal_cancels_even_a_job_being_submitted_and_leaves_no_key(space, install, number, status):
     install(sbatch="touch submitting; sleep 0.3; echo 7")
     space.write(simulator=QUEUE.format("slurm", ""))

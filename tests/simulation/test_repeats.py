@@ -77,6 +77,7 @@ BY_HASH = ("program-ctypes", "program-extension", "function-ctypes-by-name", "fu
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.long
 def test_no_way_of_changing_the_physics_mixes_a_table(space, monkeypatch, way):
     make, body = WAYS[way]
     if "gcc" in make and not shutil.which("gcc"):
@@ -169,6 +170,7 @@ def test_a_simulator_that_now_fails_where_it_had_finished_is_refused(hidden):
 
 
 @pytest.mark.parametrize("error", ["", ', "y_error": 0.01'])
+@pytest.mark.long
 def test_a_simulator_that_ignores_its_seed_is_judged_by_its_errors(space, monkeypatch, error):
     source = f"""
 import os, pathlib

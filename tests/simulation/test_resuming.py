@@ -40,6 +40,7 @@ def started(space, jobs):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_campaign_killed_at_random_gives_the_undisturbed_tables(space):
     space.program(SLOW)
     space.write("runs = 50\ntest_runs = 10")
@@ -70,6 +71,7 @@ def test_a_campaign_killed_at_random_gives_the_undisturbed_tables(space):
     ("simulator", "jobs", "stop"),
     [("program", 2, signal.SIGKILL), ("function", 2, signal.SIGINT), ("function", 1, signal.SIGTERM)],
 )
+@pytest.mark.long
 def test_nothing_outlives_a_stopped_campaign_and_a_second_copy_is_refused(space, simulator, jobs, stop):
     grid = {"design": 'kind = "grid"', "parameters": "a = { values = [1, 2, 3] }"}
     space.program("sleep 60 & wait\n")

@@ -151,6 +151,7 @@ def test_a_stored_emulator_predicts_and_calibrates(line):
     assert_matches(line.result(), *line.exact())
 
 
+@pytest.mark.long
 def test_compare_gives_the_bayes_factor_of_a_wider_prior(line):
     line.add(
         '[variants."wide/../a"]\nparameters.a = { low = -7, high = 13 }\n[variants.fewer]\ndata.ignore = "y_1"'

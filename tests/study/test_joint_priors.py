@@ -142,6 +142,7 @@ def test_two_cuts_on_a_stored_posterior(tmp_path):
 @pytest.mark.parametrize(
     "allowed", [lambda a, b: a + b < 1, lambda a, b: a**2 + b**2 > 1], ids=["plane", "hole"]
 )
+@pytest.mark.long
 def test_a_chained_prior_keeps_the_edges_of_its_source(allowed):
     draws = correlated(0, 10_000)
     source = stored(draws[allowed(*draws.T)])
@@ -151,6 +152,7 @@ def test_a_chained_prior_keeps_the_edges_of_its_source(allowed):
     assert_as_quadrature(parameters, binormal(0) * allowed(A, B), slack=0.04)
 
 
+@pytest.mark.long
 def test_weighted_samples_stay_joint_and_keep_their_bounds(tmp_path):
     x, y = RNG(2).uniform([0, -4], [3, 4], (20_000, 2)).T
     write_csv(tmp_path / "theirs.csv", {"x": x, "b": y, "weight": np.exp(-(x**2 - x * y + y**2) / 1.5)})

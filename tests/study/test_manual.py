@@ -31,7 +31,7 @@ import calib
 from calib.core.settings import parse
 from calib.report import page as report
 
-follows, takes, slow = pytest.mark.follows, pytest.mark.takes, pytest.mark.slow
+follows, takes, long, slow = pytest.mark.follows, pytest.mark.takes, pytest.mark.long, pytest.mark.slow
 ROOT = DOCS.parent
 PAGES = [*sorted(DOCS.glob("*.md")), *ROOT.glob("simulations/*/README.md"), ROOT / "CONTRIBUTING.md"]
 URQMD = "../simulations/urqmd/README.md"
@@ -208,6 +208,7 @@ def test_the_start_installs(taken, monkeypatch):
 
 
 @follows("new-study.md")
+@long
 def test_new_study(two_tables, follow):
     follow()
     assert summary_of("my-study/results")["parameters"]["F"]["mean"] == F_OF_TWO_TABLES
@@ -215,6 +216,7 @@ def test_new_study(two_tables, follow):
 
 @follows("tutorial-campaign.md")
 @follows("suggest.md")
+@long
 def test_a_slow_simulator_and_its_suggested_runs(follow):
     names = follow()
     # The data's errors, carried through the closed forms for the two means.
@@ -292,6 +294,7 @@ def test_neutron_stars_equal_quadrature(follow):
 
 
 @follows("figures.md")
+@long
 def test_figures(line, follow):
     more = "def line(x, a, b):\n    return a + b * x\n"
     more += "def bent(a, b):\n    return {f'y_{t}': a + b * t**1.2 for t in range(1, 7)}\n"
@@ -377,6 +380,7 @@ def test_the_pressure_script():
 
 @follows("saturation.md")
 @takes("saturation.md", "giuliani.csv")
+@long
 def test_saturation(shipped, follow, taken):
     follow()
     assert_printed(
@@ -451,6 +455,7 @@ def test_unmeasured_masses(taken):
 
 
 @follows("validation.md")
+@long
 def test_validation(follow):
     assert follow()["posterior"]["tau"].mean() == pytest.approx(2.49, abs=0.02)
     assert summary_of("results")["closure"]["fits"] == 100

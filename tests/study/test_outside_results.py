@@ -97,6 +97,7 @@ def star(mean, sd, correlation, seed):
     return density, dict(zip("MR", density.rvs(6000, seed).T, strict=True))
 
 
+@pytest.mark.long
 def test_along_gives_the_posterior_and_evidence_of_quadrature(tmp_path):
     (light, first), (heavy, second) = (
         star([1.4, 12.5], [0.12, 0.8], 0.9, 0),

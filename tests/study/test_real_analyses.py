@@ -197,6 +197,7 @@ def test_a_log_likelihood_may_not_ignore_an_emulators_error(line):
         line.result()
 
 
+@pytest.mark.long
 def test_closure_passes_with_a_limit_student_errors_a_constraint_and_a_transform():
     rng = np.random.default_rng(5)
     a, b = qmc.LatinHypercube(2, rng=rng).random(60).T
@@ -229,6 +230,7 @@ def test_closure_passes_with_a_limit_student_errors_a_constraint_and_a_transform
     assert {"more_simulation", "emulator_stability", "influence"} <= set(result.verdicts.index)
 
 
+@pytest.mark.long
 def test_arviz_gets_the_exact_leave_one_out_density(line):
     az = pytest.importorskip("arviz")
     values = np.array([1.3, 1.35, 1.62, 1.7, 2.05, 2.2])

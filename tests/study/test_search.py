@@ -64,6 +64,7 @@ def test_runs_are_mapped_to_the_parameters_of_the_study(mapping, inverse):
     assert len(LikelihoodSum((outline.likelihood,)).landmarks(outline.parameters)) == 1
 
 
+@pytest.mark.long
 def test_a_solver_gets_a_wide_search_unless_it_is_frugal():
     """The narrow mode's basin is a ten-thousandth of the prior."""
 

@@ -36,6 +36,7 @@ def test_chi2_is_that_of_least_squares_plus_the_parameters(line):
     )
 
 
+@pytest.mark.long
 def test_data_far_outside_the_runs_fail_with_results_written(line):
     line.use_runs()
     line.measure([1.2, 1.4, 1.6, 1.8, 2.0, 60])

@@ -41,6 +41,7 @@ def confirmation(summary):
     return check
 
 
+@pytest.mark.long
 def test_later_commands_reuse_the_calls_until_the_solver_changes(slow):
     assert (done := slow.run()).returncode == 0, done.stderr
     first, (mean, covariance) = slow.summary(), slow.exact()

@@ -211,6 +211,7 @@ def test_confirm_catches_what_the_rounds_did_not_see(tmp_path):
     assert calib.confirm(given, tmp_path).result.verdicts.status["confirmation"] == "fail"
 
 
+@pytest.mark.long
 def test_a_stopped_run_makes_the_same_calls_and_a_changed_function_starts_afresh(tmp_path):
     calls, factor = [], [1.0]
 
