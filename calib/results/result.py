@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from calib.checks.findings import Findings
 from calib.core.checks import Check, Status
@@ -174,7 +175,8 @@ class Result:
     def save(self, folder: str | Path, *, jobs: int | None = None) -> Path:
         """Write all outputs, and return the report's path. Other results there move to `earlier/`."""
         start = cpu_seconds()
-        with publishing(Path(folder), marker="samples.csv") as staging:
+        # Threads of linear algebra gain nothing on these sizes, and on a busy machine they wait for each other.
+        with threadpool_limits(1), publishing(Path(folder), marker="samples.csv") as staging:
             lost = self._write_posterior(staging / "posterior.nc")
             for name, bands in self.findings.curves.items():
                 write_csv(staging / "curves" / f"{name}.csv", bands.columns())

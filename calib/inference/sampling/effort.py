@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from calib.inference.sampling.cost import arithmetic, calls_a_solver, is_costly
-from calib.inference.sampling.settings import FEW_PARAMETERS, SamplerSettings
+from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.target import Target
 
 _SURVEY, _SHORT_SURVEY, _SOLVER_SURVEY = 4000, 1500, 50_000
@@ -105,10 +105,10 @@ class Effort:
                 0 if rough and stand_in else climbers // 2,
                 0,
             )
-        surplus = 20
+        surplus = 20.0
         if costly or is_costly(target, False):
             # With many parameters the search and the training cost more than the draws do.
-            surplus = 2 if rough else 5 if size <= FEW_PARAMETERS else 10
+            surplus = 2 if rough else min(max(size / 2, 5), 10)
         return cls(
             survey=max(survey, 2 * batch * stand_in),
             allowed=0 if rough or sparing else survey // 2 if smooth else survey // 50,
