@@ -152,14 +152,17 @@ def attempts(run, shape, seeds, frugal, solver=False):
         yield Attempt(posterior.diagnostics, errors)
 
 
+def counted(found):
+    return [sum(each.verdict == verdict for each in found) for verdict in ("right", "failed", "wrong")]
+
+
 @part()
 def default(run):
     def row(shape):
         found = list(attempts(run, shape, run.seeds(20, 101), frugal=False))
-        counts = [sum(each.verdict == verdict for each in found) for verdict in ("right", "failed", "wrong")]
         mean, sd = np.max([each.errors * each.diagnostics.converged for each in found], axis=0)
         evaluations = np.median([each.diagnostics.evaluations for each in found])
-        return *shape, *counts, f"{mean:.3f}", f"{sd:.1%}", f"{evaluations / 1e6:.1f} million"
+        return *shape, *counted(found), f"{mean:.3f}", f"{sd:.1%}", f"{evaluations / 1e6:.1f} million"
 
     header = "posterior | parameters | right | failed | passed but wrong | worst mean, in sds | worst sd | evaluations"
     yield table(header, map(row, run.cases(SHAPES, list(SHAPES))))
@@ -183,11 +186,11 @@ def frugal_shapes(run):
         found = list(attempts(run, shape, run.seeds(3, 301), frugal=True))
         calls = rounded(np.median([each.diagnostics.evaluations for each in found]))
         learnt = any("stand-in" in each.diagnostics.sampler for each in found)
-        right = sum(each.verdict == "right" for each in found)
-        return *shape, f"{right} of {len(found)}", calls if learnt else "those of direct sampling"
+        return *shape, *counted(found), calls if learnt else "direct"
 
     others = [shape for shape in SHAPES if shape[0] != TWO_MODES]
-    yield table("posterior | parameters | right with `frugal` | median calls", map(row, run.cases(others)))
+    header = "posterior | parameters | right with `frugal` | failed | passed but wrong | median calls"
+    yield table(header, map(row, run.cases(others)))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import calib
 from calib import SamplerSettings, Uniform, sample
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
+from calib.inference.sampling.audit import regions
 from calib.inference.sampling.samplers import weighting
 from calib.inference.sampling.standin import regression, source
 from calib.inference.sampling.target import Target
@@ -65,6 +66,48 @@ def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
     assert worst() < 0.1
     monkeypatch.setattr(weighting, "_SD_ERROR", np.inf)
     assert worst() > 0.1
+
+
+def chained_ridges(size, stiffness):
+    """Rosenbrock's density, whose marginals follow from one integral at each link."""
+
+    def link(first, second):
+        return -stiffness * (second - first**2) ** 2 - (1 - first) ** 2
+
+    grid = np.linspace(-5, 5, 2001)
+    transfer, before, after = np.exp(link(grid[:, None], grid)), [np.ones(len(grid))], [np.ones(len(grid))]
+    for _ in range(size - 1):
+        before.append(before[-1] @ transfer)
+        after.insert(0, transfer @ after[0])
+    density = np.multiply(before, after)
+    mean, square = (density @ grid**power / density.sum(axis=1) for power in (1, 2))
+    return targets.known(
+        [Uniform(-5, 5)] * size,
+        lambda x: link(x[:, :-1], x[:, 1:]).sum(axis=1),
+        mean,
+        np.sqrt(square - mean**2),
+        0,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "size", "stiffness", "settings"),
+    [(source, 6, 100, SamplerSettings(kind="stand-in")), (regions, 6, 10, FRUGAL)],
+    ids=["the search", "the audit"],
+)
+def test_a_stand_in_that_is_too_low_where_it_draws_nothing_is_found(
+    module, size, stiffness, settings, monkeypatch
+):
+    problem = chained_ridges(size, stiffness)
+
+    def passes_wrongly():
+        fits = (sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(1, 7))
+        return any(fit.diagnostics.converged and max(problem.errors(fit.draws)) > 0.1 for fit in fits)
+
+    assert not passes_wrongly()
+    monkeypatch.setattr(module, "SHORTFALL", np.inf)
+    assert passes_wrongly()
 
 
 def test_even_weights_pass_whatever_the_shape_of_their_tail(monkeypatch):

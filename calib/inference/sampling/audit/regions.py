@@ -25,6 +25,8 @@ _NORMAL_FOURTH_MOMENT = 0.37
 """The part of a unit normal's fourth moment that lies in one tail."""
 _BLIND_SHARE = 0.2
 """The share of the exact evaluations that ignore a stand-in, and so go where it may be far too low."""
+SHORTFALL = 2.0
+"""The most by which a stand-in's logarithm may lie too low where it matters. Some of its draws then still get there."""
 _RELIABLE_ESS = 100
 """The effective draws below which weights tend to sum too low, and so can show only that a tail is too light."""
 
@@ -35,6 +37,8 @@ class Integral(NamedTuple):
     draws: Sample
     log_weights: Array
     evidence: Evidence
+    shortfall: float
+    """How far the logarithm of a guide lies below the exact one at the heaviest draw."""
 
     @classmethod
     def of(
@@ -52,6 +56,7 @@ class Integral(NamedTuple):
         allowed = np.isfinite(logs)
         allowed[allowed] = inside(draws[allowed])
         logs = np.where(allowed, logs - evidence.log, -np.inf)
+        shortfall = 0.0
         if guide and allowed.any():
             calls, chances = (
                 job.effort.tail_calls,
@@ -63,8 +68,8 @@ class Integral(NamedTuple):
                 logs[rows] + ratios + np.log(copies / (calls * chances[rows])),
                 np.full(count, -np.inf),
             )
-            logs[rows] = exact
-        return cls(draws, logs, evidence)
+            logs[rows], shortfall = exact, float(ratios[exact.argmax()])
+        return cls(draws, logs, evidence, shortfall)
 
     def mean(self, values: Array | float = 1.0) -> tuple[float, float]:
         """The integral of some values over the region, and its variance."""
@@ -104,6 +109,8 @@ def weigh_tail(
     variance -= np.mean((reach > cut) * ((reach - mean) / sd) ** 2)
     reliable = weights_ess(fresh.log_weights) >= _RELIABLE_ESS
     light = mass - seen > _MISSING_MASS + _ERRORS * np.sqrt(mass_noise + SHARE / ess)
+    # A stand-in that is far too low has not learnt this tail. Uneven weights sum too low, so any excess counts.
+    light |= fresh.shortfall > SHORTFALL and not reliable and mass > seen
     off = (
         (abs(variance) if reliable else variance)
         - _MISSING_VARIANCE

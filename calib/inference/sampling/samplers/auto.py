@@ -20,7 +20,7 @@ from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampl
 from calib.inference.sampling.samplers.tempering import Tempering
 from calib.inference.sampling.samplers.weighting import Weighting
 from calib.inference.sampling.search.survey import Survey
-from calib.inference.sampling.settings import FEW_PARAMETERS, SamplerSettings
+from calib.inference.sampling.settings import FEW_PARAMETERS, FEW_TO_COVER, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
 
 _PROMISING = (0.01, 0.04, 0.1)
@@ -117,6 +117,11 @@ def _sampler(gradients: Callable[[Target], bool], weights: bool = True, chains: 
     return Sampler(start)
 
 
-AUTO = _sampler(lambda target: target.size > FEW_PARAMETERS and target.has_gradients)
+def _gradients_pay(target: Target) -> bool:
+    """Under a tied prior they pay later: its slope is taken by differences, and trajectories end at a constraint's wall."""
+    return target.size > (FEW_TO_COVER if target.parameters.tied else FEW_PARAMETERS) and target.has_gradients
+
+
+AUTO = _sampler(_gradients_pay)
 HMC = _sampler(lambda target: True, weights=False)
 IMPORTANCE = _sampler(lambda target: False, chains=False)

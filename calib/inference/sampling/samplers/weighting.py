@@ -64,6 +64,10 @@ class Source(ABC):
         """The source, ready for a trial or for draws worth `ess`. Only if it is the same do its draws so far count."""
         return self
 
+    def probed(self, job: Job, rng: np.random.Generator) -> tuple["Source", bool]:
+        """The source after a search for regions that its draws avoid, and whether there is one."""
+        return self, False
+
     def order(self, count: int) -> Indices:
         """The order of a run's first draws in which the correlated ones stand side by side."""
         return np.arange(count)
@@ -157,13 +161,17 @@ class Weighting(Stage):
         change = abs(math.log(usable / (np.mean(self.efficiencies[-2:]) + 1e-9))) if self.efficiencies else 1
         pays = efficiency < _GOOD and planned * min(1 - efficiency, change) > _PAYS * self.log_weights.size
         # Each further attempt brings two more fits.
-        if (efficiency < _POOR or pays) and len(self.efficiencies) < self.source.most_fits + 2 * (
-            self.attempts - 1
-        ):
+        may_refit = len(self.efficiencies) < self.source.most_fits + 2 * (self.attempts - 1)
+        if may_refit and (efficiency < _POOR or pays):
             return stage._refitted(job, rng)
         if efficiency < self.source.hopeless:
             return stage._abandoned(job, rng)
-        source = self.source.prepared(job, planned * efficiency, rng)
+        # Even weights say nothing of a region that gets no draws.
+        source, neglected = self.source.probed(job, rng)
+        if neglected:
+            stage = replace(stage, source=source)
+            return stage._refitted(job, rng) if may_refit else stage._abandoned(job, rng)
+        source = source.prepared(job, planned * efficiency, rng)
         stage = (
             stage
             if source is self.source

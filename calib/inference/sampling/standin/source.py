@@ -6,6 +6,7 @@ import numpy as np
 
 from calib.core.arrays import Array, Indices
 from calib.core.posterior import Evidence
+from calib.inference.sampling.audit.regions import SHORTFALL
 from calib.inference.sampling.audit.review import with_evidence
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.proposals.mixtures import Proposal
@@ -16,6 +17,7 @@ from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey, find_peaks
 from calib.inference.sampling.settings import RUNS, SamplerSettings
 from calib.inference.sampling.standin.regression import Regression, StandIn, fit_regression
+from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Examples, Sample, Target
 
 _WIDE_SHARE = 0.4
@@ -118,6 +120,13 @@ class Learnt(Source):
             fresh = fresh[np.argsort(-np.abs(errors + np.maximum(errors, 0)), kind="stable")[:_MOST_KEPT]]
         logs = exact.log_likelihood[copies] - offered.log_likelihood
         return replace(self, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
+
+    def probed(self, job: Job, rng: np.random.Generator) -> tuple[Source, bool]:
+        if not job.effort.tails:
+            return self, False
+        fresh, shortfall = seek_shortfall(job.target, self.guide(job), self.fresh, job.effort.batch, rng)
+        # With a surplus of draws, it may be lower in proportion.
+        return replace(self, fresh=fresh), shortfall > SHORTFALL + np.log(job.effort.surplus)
 
     def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> Source:
         return replace(self, pool=None)
