@@ -45,6 +45,7 @@ class SamplerState:
     evaluations: int
     preface: str = ""
     """Why the run began again, if it did."""
+    doubted: tuple[tuple[int, int], ...] = ()
 
 
 def _stored_types(*roots: type) -> Iterator[type]:

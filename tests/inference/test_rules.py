@@ -12,6 +12,7 @@ from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.audit import regions
 from calib.inference.sampling.samplers import weighting
 from calib.inference.sampling.standin import regression, source
+from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import FunctionModel
 
@@ -91,23 +92,29 @@ def chained_ridges(size, stiffness):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("module", "size", "stiffness", "settings"),
-    [(source, 6, 100, SamplerSettings(kind="stand-in")), (regions, 6, 10, FRUGAL)],
-    ids=["the search", "the audit"],
-)
-def test_a_stand_in_that_is_too_low_where_it_draws_nothing_is_found(
-    module, size, stiffness, settings, monkeypatch
-):
-    problem = chained_ridges(size, stiffness)
+@pytest.mark.parametrize(("size", "stiffness"), [(5, 30), (6, 10), (7, 100)])
+def test_a_stand_in_does_not_pass_with_part_of_a_ridge_unlearnt(size, stiffness):
+    problem, settings = chained_ridges(size, stiffness), SamplerSettings(frugal=True, max_evaluations=150_000)
+    fits = [sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(1, 9)]
+    errors = [max(problem.errors(fit.draws)) for fit in fits if fit.diagnostics.converged]
+    assert errors
+    assert max(errors) < 0.1
 
-    def passes_wrongly():
-        fits = (sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(1, 7))
-        return any(fit.diagnostics.converged and max(problem.errors(fit.draws)) > 0.1 for fit in fits)
 
-    assert not passes_wrongly()
-    monkeypatch.setattr(module, "SHORTFALL", np.inf)
-    assert passes_wrongly()
+def test_the_search_finds_where_a_stand_in_is_too_low_though_its_weights_are_even():
+    def normal(x):
+        return -0.5 * (x**2).sum(axis=1)
+
+    def target(function):
+        problem = targets.known([Uniform(-9, 9)] * 6, function, 0, 1, 0)
+        return Target(problem.parameters, problem.likelihood)
+
+    rng = np.random.default_rng(0)
+    exact, cut = target(normal), target(lambda x: normal(x) - 30 * np.maximum(x[:, 0] - 1.5, 0))
+    draws = rng.normal(size=(300, 6))
+    drawn = exact.with_examples(draws[draws[:, 0] < 1.5])[1]
+    assert seek_shortfall(exact, cut, drawn, 256, rng)[1] > regions.SHORTFALL
+    assert seek_shortfall(exact, exact, drawn, 256, rng)[1] < regions.SHORTFALL
 
 
 def test_even_weights_pass_whatever_the_shape_of_their_tail(monkeypatch):

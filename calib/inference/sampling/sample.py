@@ -16,7 +16,7 @@ from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
 from calib.core.posterior import Evidence, Posterior
 from calib.inference.checkpoint import Checkpoint, SamplerState
-from calib.inference.sampling.audit.review import review
+from calib.inference.sampling.audit.review import Again, review
 from calib.inference.sampling.cost import calls_a_solver
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.samplers.external import OneCallStage, live_points, nested
@@ -86,7 +86,10 @@ def sample(
             stopped = job.evaluations_left <= 0 and state.rounds > 1
             following = stage.so_far(settings, rng) if stopped else stage.advance(job, rng)
             if isinstance(following, Draws):
-                following = review(job, stage, following, rng)
+                reviewed = review(job, stage, following, rng)
+                if isinstance(reviewed, Again):
+                    state = replace(state, doubted=(*state.doubted, reviewed.tail))
+                following = reviewed.stage if isinstance(reviewed, Again) else reviewed
             if isinstance(following, Abandoned) and job.evaluations_left > 0:
                 state = replace(run.begin(following.cause), rounds=state.rounds + 1)
             else:
@@ -149,7 +152,9 @@ class _Run:
         return self._efforts[direct]
 
     def job(self, state: SamplerState) -> Job:
-        return Job(self.target, self.settings, self.effort(bool(state.preface)), state.peaks)
+        return Job(
+            self.target, self.settings, self.effort(bool(state.preface)), state.peaks, doubted=state.doubted
+        )
 
     @property
     def _store(self) -> Checkpoint | None:

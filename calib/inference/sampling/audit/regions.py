@@ -109,8 +109,9 @@ def weigh_tail(
     variance -= np.mean((reach > cut) * ((reach - mean) / sd) ** 2)
     reliable = weights_ess(fresh.log_weights) >= _RELIABLE_ESS
     light = mass - seen > _MISSING_MASS + _ERRORS * np.sqrt(mass_noise + SHARE / ess)
-    # A stand-in that is far too low has not learnt this tail. Uneven weights sum too low, so any excess counts.
-    light |= fresh.shortfall > SHORTFALL and not reliable and mass > seen
+    if guide and not reliable:
+        # A stand-in has not learnt this tail. Uneven weights sum too low, so an excess counts without its error.
+        light |= variance > 2 * _MISSING_VARIANCE or (fresh.shortfall > SHORTFALL and mass > seen)
     off = (
         (abs(variance) if reliable else variance)
         - _MISSING_VARIANCE

@@ -1,12 +1,13 @@
 """The audit of draws that have converged. Where a peak or a tail is wrong, the sampler goes on or the fit fails."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from calib.inference.evidence import bridge
 from calib.inference.sampling.audit.regions import in_peaks, undersampled_peak, weigh_tail
-from calib.inference.sampling.audit.tails import follow, ranked_tails
+from calib.inference.sampling.audit.tails import Tail, follow, ranked_tails
 from calib.inference.sampling.proposals.mixtures import fit_mixture
 from calib.inference.sampling.proposals.reparametrisation import best_coordinates
 from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Stage
@@ -18,7 +19,14 @@ _IN_ONE_PEAK = 0.3
 """The share of the draws that a lone peak's 90% ellipsoid must hold, or the peak may not be where they are."""
 
 
-def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
+class Again(NamedTuple):
+    """The stage that goes on, since a tail was wrong."""
+
+    stage: Stage
+    tail: Tail
+
+
+def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Again | Stage | Draws:
     if not outcome.satisfies(job.settings):
         return outcome
     shares = in_peaks(job, outcome.chains.reshape(-1)[::4]).mean(axis=1)
@@ -36,13 +44,14 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
     return _with_tails_weighed(stage.extended(job), stage, outcome, rng) if job.effort.tails else outcome
 
 
-def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
-    """Weigh the heaviest tail and the worst-sampled ones. If one is wrong, the proposal is extended to all."""
+def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Again | Draws:
+    """Weigh the heaviest tail, the worst-sampled ones and any that was wrong before. A wrong one extends the proposal."""
     guide = stage.guide(job)
     target, draws = job.target, outcome.chains.reshape(-1)
     coordinates, weighed, notes = best_coordinates(job.coordinates, draws.values[::8]), 0, []
     starts = guide.evaluate(draws.values) if guide else draws
-    for rank, tail in enumerate(ranked_tails(outcome.chains)[: job.effort.tails]):
+    tails = [*ranked_tails(outcome.chains)[: job.effort.tails], *(Tail(*each) for each in job.doubted)]
+    for rank, tail in enumerate(dict.fromkeys(tails)):
         cover = follow(
             guide or target, coordinates, starts, outcome.log_evidence, tail, rng, thorough=not rank
         )
@@ -54,7 +63,7 @@ def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.G
             and (guide or job.can_extend_proposal)
             and (restart := stage.extend_proposal(job, outcome, cover, rng))
         ):
-            return restart
+            return Again(restart, tail)
         # Once the proposal cannot be extended, no number of draws would settle the sd, but the quantiles stand.
         excused = found.by_chance and job.tails and (abs(change) < 5 * _SD_ERROR or job.evaluations_left > 0)
         if wrong and not excused:

@@ -31,6 +31,8 @@ class Job:
     peaks: Peaks
     tails: tuple[Proposal, ...] = ()
     """Mixtures that cover the tails, once a run has been found to neglect them."""
+    doubted: tuple[tuple[int, int], ...] = ()
+    """The column and sign of each tail that an audit has found wrong."""
 
     def proposal(self, fitted: Proposal, log_evidence: float) -> Proposal:
         """`fitted`, with the peaks that it neglects and the tails."""
