@@ -5,7 +5,6 @@ The largest study of `growth` takes six minutes.
 """
 
 import json
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -112,15 +111,16 @@ def times_of(command, name, source):
 
 def beside_the_release(run, label, command, name):
     cpu, printed, wall, peak = times_of(command, name, None)
-    ratios = ["", "", ""]
     if RELEASE in run.peers:
         their_cpu, _, their_wall, _ = times_of(command, name, run.release)
-        print(f"The release: {their_cpu:.1f} CPU s, {their_wall:.1f} s", file=sys.stderr)
-        ratios = [f"{ratio:.2f}" for ratio in (cpu / their_cpu, printed / their_wall, wall / their_wall)]
-    return label, *map(seconds, (cpu, printed, wall)), f"{round(peak, -1):,.0f}", *ratios
+        print(
+            f"{label} over the release's {their_cpu:.1f} CPU s and {their_wall:.1f} s: CPU {cpu / their_cpu:.2f}, "
+            f"to the result {printed / their_wall:.2f}, in all {wall / their_wall:.2f}"
+        )
+    return label, *map(seconds, (cpu, printed, wall)), f"{round(peak, -1):,.0f}"
 
 
-COLUMNS = "CPU s | s to the result | s in all | MB | over the release: CPU | result | in all"
+COLUMNS = "CPU s | s to the result | s in all | MB"
 
 
 @part(needs_data=True, peers=(RELEASE,), slow=True)

@@ -30,7 +30,8 @@ FIGURES, DOCS = ROOT / "benchmarks" / "figures", ROOT / "docs"
 DATA = ROOT.parent / "shared" / "data"
 """JETSCAPE's and ImQMD's public run tables, which are no part of the project."""
 RELEASE = "release"
-"""The peer that is another version of nucalib. Every other peer is named as pip knows it."""
+"""The peer that is another version of nucalib. Its figures are printed and never stored. Others are
+named as pip knows it."""
 BLOCK = re.compile(
     r"<!-- benchmark: (?P<key>\w+\.py \w+) -->\n(?P<text>.*?)<!-- end of benchmark -->", re.DOTALL
 )
@@ -191,9 +192,7 @@ def hardware():
 
 def block(key, pieces, peers, machine):
     """A part's tables and sentences between its marks, with the command, the hardware and the peers' versions."""
-    source = (
-        f"Command: `python benchmarks/{key}{' --release FOLDER' * (RELEASE in peers)}`. Hardware: {machine}."
-    )
+    source = f"Command: `python benchmarks/{key}`. Hardware: {machine}."
     if peers:
         source += f" Beside: {', '.join(f'{peer} {version}' for peer, version in peers.items())}."
     text = "\n\n".join(
@@ -260,8 +259,10 @@ def main(script):
             pieces = list(
                 chosen.measure(Run(given.smoke, peers, release, given.only, given.seeds, given.first))
             )
+        if RELEASE in peers:
+            print(f"The ratios above are to {RELEASE} {peers.pop(RELEASE)}.")
         print(new := block(key, pieces, peers, hardware()), flush=True)
-        if absent := [peer for peer in chosen.peers if peer not in peers]:
+        if absent := [peer for peer in chosen.peers if peer not in (*peers, RELEASE)]:
             print(f"Not stored, since it lacks: {', '.join(absent)}.")
         elif not changed:
             store(key, new)

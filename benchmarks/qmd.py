@@ -48,6 +48,8 @@ def speed(run):
         for _ in range(run.size(5, 1))
     ]
     times = dict(zip(sources, np.median(turns, axis=0), strict=True))
+    if theirs := times.pop("the release", None):
+        print(f"Over the release: {times['nucalib'] / theirs:.2f}")
     # These kernels are compiled anew, so they get a cache of their own.
     with tempfile.TemporaryDirectory() as cache:
         times["with the C library's exp and log"] = in_new_process(

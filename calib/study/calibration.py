@@ -166,7 +166,9 @@ class Study(Declaration):
 
         with located(self.provenance.file):
             problem, rounds = self._built(context)
-            fit = with_recorded(context.cache, rounds.run(fitted)[1] if rounds else fitted(problem))
+            fit = with_recorded(
+                context.cache and context.cache.parent, rounds.run(fitted)[1] if rounds else fitted(problem)
+            )
         with context.timer("check"):
             return self.examine(fit, CHECKS | {MODEL_CALLS: CheckEntry(model_calls)})
 

@@ -101,7 +101,7 @@ def confirm(
     tables: dict[str, Path] = {}
 
     def further(study: Study, fit: Fit) -> Mapping[str, Finding]:
-        record(out / "cache", fit, found := judged(study, fit))
+        record(out, fit, found := judged(study, fit))
         return found
 
     def judged(study: Study, fit: Fit) -> dict[str, Confirmation]:
@@ -124,9 +124,14 @@ def confirm(
             )
             if campaign is None:
                 raise _NoRunsYet
-            made = simulate(
-                _at(campaign, tables["points"]), folder, workers=Workers(jobs, scheduler), say=say
-            )
+            try:
+                made = simulate(
+                    _at(campaign, tables["points"]), folder, workers=Workers(jobs, scheduler), say=say
+                )
+            except InputError as error:
+                # Here --out is the result's folder, and so is not the user's to choose.
+                error.remedy = error.remedy.replace("choose a new --out folder", f"move {folder} away")
+                raise
             table, tables["runs"] = made.runs, made.runs
         real = read_runs(table, surrogate.parameters, surrogate.observables)
         finding = _of_table(

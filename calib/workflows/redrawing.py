@@ -52,7 +52,7 @@ _REPEATED = (
 )
 """The checks that depend on what a study may change without changing its posterior. All others are kept."""
 _AS_SAMPLED = " (as sampled)"
-_KEPT = Text("Kept from the run that made this posterior, with the labels and held-out data that it had.")
+_KEPT = Text("Not repeated since this posterior was sampled.")
 
 Further: TypeAlias = Callable[[Study, Fit], Mapping[str, Finding]]
 """Makes further findings from the stored fit, once that has proved to be the study's."""

@@ -8,7 +8,7 @@ from scipy import special, stats
 import calib
 from calib import closure
 from calib.checks.robustness.closure import verdict
-from calib.checks.robustness.mocks import DesignPrior, RunMocks
+from calib.checks.robustness.mocks import DesignPrior, RunMocks, prior_mocks
 from calib.checks.robustness.ranks import Recoveries, Recovery
 from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.runtime.functions import BoundFunction
@@ -151,3 +151,20 @@ def test_intervals_that_are_far_too_narrow_fail(width, status):
     pulls = width * special.ndtri((np.arange(100)[:, None] + 0.5) / 100)
     test = Recoveries("runs", ("a",), special.ndtr(-pulls), pulls, special.chdtr(1, pulls[:, 0] ** 2))
     assert verdict([test], None, []).status == status
+
+
+def test_mock_data_scatter_as_their_percentage_says_however_far_they_lie_from_the_real_ones():
+    def spectrum(T):
+        return dict(zip(names, np.exp(-x[:, None] / T), strict=True))
+
+    x, rng = np.linspace(0.2, 3, 12), np.random.default_rng(0)
+    names, values = [f"y{row}" for row in range(12)], np.exp(-x / 0.5) * rng.normal(1, 0.03, 12)
+    data = {"observable": names, "value": values, "error": ["3%"] * 12, "x": x}
+    study = calib.Study(
+        parameters={"T": calib.Uniform(0.2, 1.5)},
+        experiments=[calib.Experiment(spectrum, data)],
+        sampler=calib.SamplerSettings(ess=100),
+    )
+    mocks = prior_mocks(study.calibration(), 100, rng)
+    ratios = np.array([mock.calibration.terms[0].data.values / np.exp(-x / mock.truth[0]) for mock in mocks])
+    np.testing.assert_allclose(ratios.std(axis=0), 0.03, rtol=0.3)

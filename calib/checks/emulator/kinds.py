@@ -26,11 +26,12 @@ from calib.inference.sampling.sample import Earlier, sample
 from calib.runtime.parallel import Workers
 
 RECIPE, RUNNER_UP = "with the field's recipe", "with the runner-up settings"
+_PLAIN, _ALONE = "without the features", "without the cheap runs"
 _TRAITS = {
     "with Gaussian processes alone": (0, False),
     "with networks alone": (0, True),
-    "without the features": (1, False),
-    "without the cheap runs": (2, False),
+    _PLAIN: (1, False),
+    _ALONE: (2, False),
 }
 """For each kind, the entry of `Candidate.kind` that marks it."""
 _ESS = 200
@@ -133,19 +134,26 @@ def _rival(emulator: Surrogate, label: str) -> Rival | None:
     return next((rival for rival in emulator.rivals if rival.candidate.kind[trait] == wanted), None)
 
 
-def _model(emulator: Surrogate, rival: Rival | None) -> ForwardModel:
-    return (
-        emulator.of_rival(rival)
-        if rival and isinstance(emulator, Emulator)
-        else Recipe.like(emulator, Workers(1))
-    )
+def _model(emulator: Surrogate, rival: Rival | None, label: str) -> ForwardModel:
+    if not (rival and isinstance(emulator, Emulator)):
+        return Recipe.like(emulator, Workers(1))
+    # The search drops these kinds before it has tuned them, so they are chosen anew, as a study without them would be.
+    if label == _PLAIN:
+        return replace(emulator, settings=emulator.settings.model_copy(update={"features": None})).fit_afresh(
+            emulator.runs
+        )
+    if label == _ALONE:
+        return replace(emulator, cheap=None, cheap_map=()).fit_afresh(emulator.runs)
+    return emulator.of_rival(rival)
 
 
 def _refit(fit: Fit, plan: _Plan) -> KindRefit:
     (label, rivals), changed, own = plan, fit.calibration, fit.posterior.evidence
     for term, surrogate in fit.calibration.surrogates.items():
         if term.name in rivals:
-            changed = changed.with_term(replace(term, model=_model(surrogate, rivals[term.name]), whole=None))
+            changed = changed.with_term(
+                replace(term, model=_model(surrogate, rivals[term.name], label), whole=None)
+            )
     if label == RECIPE:
         # Its emulators err independently. Only experiments that a declared error ties still need a link.
         groups = [group for group in tied(changed.fitted_terms, []) if len(group) > 1]

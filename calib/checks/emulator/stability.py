@@ -29,7 +29,7 @@ LARGE_SHIFT = 3.0
 """A shift that is reported even if the emulator's errors account for it."""
 _SUBSETS = 5
 _FEW_PARAMETERS, _FEW_RUNS, _MANY_RUNS = 8, 300, 1500
-_REMEDY = "Add runs where the posterior lies (`calib suggest`), and until then quote a systematic error (`calib validate`)."
+_REMEDY = "Add runs at the posterior (`calib suggest`). Until then, quote the systematic error from `calib validate`."
 
 
 @dataclass(frozen=True, eq=False)

@@ -161,8 +161,8 @@ def verdict(from_runs: Sequence[Recoveries], from_prior: Recoveries | None, note
     )
     flaws = {test: test.worst_flaw(*tolerated) for test, tolerated in tolerances.items() if len(test)}
     faulty = [test for test, flaw in flaws.items() if flaw.chance < FALSE_ALARM / len(flaws)]
-    for test in from_runs:
-        if test not in faulty and len(test) and (flaw := _region_flaw(test)).chance < FALSE_ALARM:
+    for test in list(flaws):
+        if test not in faulty and (flaw := _region_flaw(test)).chance < FALSE_ALARM:
             flaws[test], faulty = flaw, [*faulty, test]
     if faulty:
         faults = [f"{_coverage(test)} In particular, {flaws[test].statement}." for test in faulty]

@@ -54,6 +54,8 @@ def _follows(term: Term) -> bool:
 def _at_truth(term: Term, true: Array) -> Term:
     """The term with every error that follows the values at the size that it has for the `true` ones."""
     expected = dict(zip(term.data.observables, true.tolist(), strict=True))
+    # Not by `expected` alone, which keeps an error within a small factor of the real data's.
+    term = _as_published(term, true)
     return replace(term, errors=replace(term.errors, expected=expected, independent_weight=1.0))
 
 
@@ -236,11 +238,11 @@ class RunMocks:
             the_run = term.observed(ConstantModel(outputs, runs.outputs[row, columns]))
             alone = replace(term, data=data, renaming=Renaming(), whole=None)
             true = the_run.predict(drawn | known).select(data.observables).mean[0]
-            values = (
-                (_at_truth(alone, true) if _follows(alone) else alone)
-                .likelihood_about(the_run, data)
-                .simulate(drawn | known, rng)[0]
-            )
+            try:
+                measured = _at_truth(alone, true) if _follows(alone) else alone
+                values = measured.likelihood_about(the_run, measured.data).simulate(drawn | known, rng)[0]
+            except (InputError, np.linalg.LinAlgError):
+                continue  # A truth that makes an error vanish could not have been published.
             model, scatter = term.observed(emulator.select(outputs)), of_run[np.ix_(columns, columns)]
             if isinstance(model, Composed):
                 slopes = model.jacobian(drawn | known)[positions(data.observables, model.observables)]

@@ -78,8 +78,8 @@ def prior_sensitivity(
             np.ptp(np.quantile(values, _CENTRAL)) / np.ptp(marginal.from_unit(np.array(_CENTRAL)))
         )
         for label, logs, edge in _other_priors(name, prior, values):
-            # That the data need no discrepancy is a finding, and its bound at zero is no choice.
-            if not (name in sizes and edge == 0) and np.isfinite(logs).any():
+            # That the data need no discrepancy is a finding, and neither that bound nor a model error's prior is a choice.
+            if not ((name in sizes and edge == 0) or name in calibration.added) and np.isfinite(logs).any():
                 changes.append(_reweighted(fit, name, label, logs, edge))
     for dependence in calibration.parameters.dependences:
         logs = dependence.log_density(calibration.parameters.to_unit(draws, dependence))

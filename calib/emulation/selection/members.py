@@ -40,7 +40,8 @@ class Candidate:
     """Where those stand among the parameters and the features."""
 
     def taken(self, inputs: Array) -> Array:
-        return inputs if self.columns is None else inputs[:, self.columns]
+        # In the order of a stored array, so that a loaded emulator rounds as a fresh one does.
+        return inputs if self.columns is None else np.ascontiguousarray(inputs[:, self.columns])
 
     @property
     def name(self) -> str:

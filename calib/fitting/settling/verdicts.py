@@ -11,6 +11,7 @@ from calib.core.errors import listing
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.changes import SMALL_SHIFT, Change, largest_change
+from calib.fitting.settling.family import FULLY_ASKED
 from calib.fitting.settling.settlement import Settlement, Settler, size_name, tested_terms
 from calib.fitting.term import Term
 from calib.inference.likelihoods.shapes import Shape
@@ -149,6 +150,8 @@ def _verdict(
         f"The data ask for a model error of {_rounded(size[1])} ({_rounded(size[0])} to {_rounded(size[2])}) times their "
         f"own errors ({odds}), most likely {described(shape)}."
     )
+    if weak := factor < FULLY_ASKED:
+        asked += " The evidence is weak, so only a part of it is allowed for, and its size is no measurement."
     if not matters:
         return Check(
             "model_error",
@@ -162,7 +165,10 @@ def _verdict(
         return Check(
             "model_error", "warn", f"{asked} The study rules it out, and the result depends on that.", remedy
         )
-    remedy = "Quote the size with the result. `size = 0` under [discrepancy] gives the fit with the declared errors alone."
+    remedy = "`size = 0` under [discrepancy] gives the fit with the declared errors alone."
+    if weak:
+        return Check("model_error", "warn", asked, f"Say so with the result. {remedy}")
+    remedy = f"Quote the size with the result. {remedy}"
     return Check("model_error", "warn", f"{asked} The result allows for it.", remedy)
 
 

@@ -28,7 +28,8 @@ def comparison_section(results: Mapping[str, Findings], factors: Mapping[str, Ba
     ]
     caption = (
         f"Medians and central 68% intervals. A positive log Bayes factor favours that row over {next(iter(results))}; "
-        "there is one only where both fit the same measurements."
+        "there is one only where both fit the same measurements. Its error is that of the sampling alone: "
+        "it also depends on the priors' widths and on any emulator, whose share `calib validate` gives."
     )
     return Section(
         "Parameters",

@@ -490,7 +490,10 @@ def _name_axes(
     """A label or unit that all points share goes on the axis; one that differs goes under its point."""
     label, unit = (
         values.pop() if len(values) == 1 else ""
-        for values in ({point.label for point in points}, {point.unit for point in points})
+        for values in (
+            {point.label for point in points},
+            {point.unit for point in points} - ({""} if along_x else set()),
+        )
     )
     top.set_title(plain(title))
     shared = label * (len(points) > 1)

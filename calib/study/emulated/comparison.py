@@ -182,7 +182,7 @@ class Comparison:
         most = int(np.abs(shift).argmax())
         error = f" ± {self.shift_error[most]:.2f}" if self.shift_error[most] else ""
         least = "" if self.shift.reliable else "at least "
-        return f"Their mean miss would move {names[most]} by {least}{abs(shift[most]):.2f}{error} sd, and no other further."
+        return f"Their mean miss would move {names[most]} most, by {least}{abs(shift[most]):.2f}{error} sd."
 
     @property
     def agreement(self) -> str:

@@ -1,4 +1,4 @@
-"""The finding `confirmation`, its section of the report, and its record for later runs with the same posterior."""
+"""The finding `confirmation`, its section of the report, and its record for later runs of the same problem."""
 
 import json
 from collections.abc import Mapping
@@ -21,6 +21,9 @@ from calib.study.emulated.misses import Misses
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_SAME_PLACE = 0.25
+"""How far the ends of a 68% interval may move, in its width, for runs that were drawn from it still to test it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,10 @@ class Confirmation(Finding):
                 found.fit.calibration.parameters.names, found.shift.shift, found.shift_error, strict=True
             )
         ]
-        caption = "What the runs' mean miss would do if it held throughout the posterior, in its standard deviations."
+        caption = (
+            "What the runs' mean miss would do if it held throughout the posterior, in its standard deviations. "
+            "Any error is that of the runs' noise. The posterior already allows for the emulator's own."
+        )
         plots = [
             Plot(
                 f"{NAME} {each.term.name}".strip(),
@@ -85,26 +91,46 @@ def _draw_misses(misses: Misses, scale: Array, figure: "Figure") -> None:
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
 
 
-def _record(cache: Path, fit: Fit) -> Path:
-    draws = (fit.posterior[name] for name in sorted(fit.calibration.parameters.names))
-    return cache / f"{NAME}-{content_hash(*draws)[:16]}.json"
+def _record(results: Path, fit: Fit) -> Path:
+    """One file for each set of runs and data."""
+    tables = [
+        (term.data.fingerprint, term.surrogate and term.surrogate.runs.fingerprint)
+        for term in fit.calibration.terms
+    ]
+    return results / NAME / f"verdicts-{content_hash(sorted(map(str, tables)))[:16]}.json"
 
 
-def _recorded(path: Path) -> dict[str, Check]:
-    with suppress(OSError, ValueError, TypeError, AttributeError):
-        return {name: Check(**check) for name, check in json.loads(path.read_bytes()).items()}
+def _intervals(fit: Fit) -> dict[str, list[float]]:
+    return {name: np.quantile(fit.posterior[name], [0.16, 0.84]).tolist() for name in _declared(fit)}
+
+
+def _declared(fit: Fit) -> list[str]:
+    return [name for name in fit.calibration.parameters.names if name not in fit.calibration.added]
+
+
+def _recorded(results: Path, fit: Fit) -> dict[str, Check]:
+    """The verdicts on runs where this posterior lies. Another seed gives other draws, and must not shed them."""
+    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
+        kept, now = json.loads(_record(results, fit).read_bytes()), _intervals(fit)
+        then = kept["intervals"]
+        if then.keys() == now.keys() and all(
+            np.abs(np.subtract(now[name], ends)).max() <= _SAME_PLACE * np.ptp(ends)
+            for name, ends in then.items()
+        ):
+            return {name: Check(**check) for name, check in kept["checks"].items()}
     return {}
 
 
-def record(cache: Path, fit: Fit, found: Mapping[str, Confirmation]) -> None:
+def record(results: Path, fit: Fit, found: Mapping[str, Confirmation]) -> None:
     """Keep the verdicts of `calib confirm`, so that running the study again does not make a failed one vanish."""
-    checks = _recorded(path := _record(cache, fit)) | {name: each.check for name, each in found.items()}
-    write_text(path, json.dumps({name: asdict(check) for name, check in checks.items()}))
+    checks = _recorded(results, fit) | {name: each.check for name, each in found.items()}
+    kept = {"intervals": _intervals(fit), "checks": {name: asdict(check) for name, check in checks.items()}}
+    write_text(_record(results, fit), json.dumps(kept))
 
 
-def with_recorded(cache: Path | None, fit: Fit) -> Fit:
-    """The fit with the verdicts on this very posterior, unless its own rounds have one that is no better."""
-    for name, check in _recorded(_record(cache, fit)).items() if cache else ():
+def with_recorded(results: Path | None, fit: Fit) -> Fit:
+    """The fit with the verdicts on its posterior, unless its own rounds have one that is no better."""
+    for name, check in _recorded(results, fit).items() if results else ():
         own = fit.found.get(name)
         if not isinstance(own, Confirmation) or SEVERITY[check.status] > SEVERITY[own.check.status]:
             fit = fit.with_findings({name: check})

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -159,7 +160,8 @@ def test_runs_made_by_hand_are_judged_with_the_shift_that_they_imply(table):
     assert abs(shift["b"]) < 0.3
     assert "Confirmation by real runs" in (table.out / "report.html").read_text()
     assert "none of this result's points" in confirm(0, points + 0.5).stderr
-    assert table.run().returncode == 3
+    shutil.rmtree(table.out / "cache")
+    assert table.run("--seed", 2).returncode == 3
     assert confirmation(table.summary())["status"] == "fail"
 
 
