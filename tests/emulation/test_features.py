@@ -8,6 +8,7 @@ from emulation.made_up_runs import ELSEWHERE, assert_gradients, design, error, f
 
 import calib
 from calib import InputError, load_emulator, save_emulator
+from calib.checks.emulator import kinds
 from calib.emulation.lookahead import Lookahead
 from calib.emulation.ridge import fit_ridge, quadratic_terms
 from calib.study.base import Context
@@ -69,13 +70,19 @@ def test_a_stored_emulator_gets_its_features_back_and_knows_them(featured, tmp_p
     save_emulator(featured, path := tmp_path / "fitted.nc")
     loaded = load_emulator(path, features=kink)
     assert loaded.fingerprint == featured.fingerprint
-    assert loaded.predict(THERE).sd == pytest.approx(featured.predict(THERE).sd, rel=1e-5)
+    assert np.array_equal(loaded.predict(THERE).sd, featured.predict(THERE).sd)
     for other in (loaded.refit(loaded.runs.take(np.arange(20))), loaded.fit_afresh(loaded.runs)):
         assert error(other, truth) < 0.1
     with pytest.raises(InputError, match=r"features of the function kink.*holds no code"):
         load_emulator(path).predict(THERE)
     with pytest.raises(InputError, match="other values of t"):
         load_emulator(path, features=lambda x0, x1: {"t": np.abs(x0 - x1)})
+
+
+def test_the_refit_without_features_is_the_emulator_that_a_study_without_them_gets(featured):
+    label = "without the features"
+    other = kinds._model(featured, kinds._rival(featured, label), label)
+    assert other.predict(THERE).mean == pytest.approx(fit(X, truth(X), **QUICK).predict(THERE).mean)
 
 
 def test_further_runs_are_judged_in_the_features(featured):
