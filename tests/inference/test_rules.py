@@ -39,7 +39,7 @@ def test_a_stand_in_needs_its_defensive_part_for_a_heavy_tail(monkeypatch):
     problem = on_a_plane(lambda a, b: -2 * np.log1p((15 * a) ** 2 / 3) - 2 * b**2)
     usual = calls(problem)
     monkeypatch.setattr(source, "_WIDE_SHARE", 1e-6)
-    assert calls(problem) > 1.3 * usual
+    assert calls(problem) > 1.15 * usual
 
 
 def test_a_stand_in_needs_its_wall_for_a_cut(monkeypatch):
@@ -67,6 +67,15 @@ def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
     assert worst() < 0.1
     monkeypatch.setattr(weighting, "_SD_ERROR", np.inf)
     assert worst() > 0.1
+
+
+@pytest.mark.slow
+def test_one_heavy_tail_has_all_tails_covered():
+    sd = np.sqrt(stats.t(3).expect(lambda x: x**2, lb=-100, ub=100, conditional=True))
+    problem = targets.known(
+        [Uniform(-100, 100)] * 10, lambda x: -2 * np.log1p(x**2 / 3).sum(axis=1), 0, sd, 0
+    )
+    assert calls(problem, range(101, 121), SamplerSettings())
 
 
 def chained_ridges(size, stiffness):

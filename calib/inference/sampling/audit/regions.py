@@ -89,6 +89,8 @@ class Weighing(NamedTuple):
     by_chance: bool
     """Whether the tail is so heavy that as many independent draws could be as far off."""
     reliable: bool
+    sd_error: float
+    """The relative error that a tail as heavy as this leaves in the sd, at the draws' ESS."""
 
 
 def weigh_tail(
@@ -124,6 +126,7 @@ def weigh_tail(
         wrong=bool(light or off > 0),
         by_chance=bool(not light and off < _ERRORS * np.sqrt(fourth_moment / len(reach))),
         reliable=reliable,
+        sd_error=float(np.sqrt(fourth_moment / ess) / 2),
     )
 
 
