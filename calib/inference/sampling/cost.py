@@ -11,7 +11,7 @@ from calib.inference.sampling.settings import FEW_PARAMETERS
 from calib.inference.sampling.target import Target
 from calib.runtime.pointwise import Pointwise
 
-_MANY_PARAMETERS = 20
+MANY_PARAMETERS = 20
 """The number of parameters beyond which sampling needs gradients, which a stand-in gives to a function
 without any."""
 _COSTLY = 5e5
@@ -41,10 +41,10 @@ def arithmetic(target: Target) -> float:
 def is_costly(target: Target, rough: bool) -> bool:
     """Whether a stand-in pays: for large covariances, an emulator, or any model of very many parameters.
 
-    For an emulator of few parameters, a `rough` fit is over before a stand-in is learnt.
+    For a function, or an emulator of few parameters, a `rough` fit is over before a stand-in is learnt.
     """
     terms = _gaussian_terms(target)
-    if terms and target.size > _MANY_PARAMETERS:
+    if terms and target.size > MANY_PARAMETERS and not rough:
         return True
     if (target.size > FEW_PARAMETERS or not rough) and any(
         term.predict(_point(target)).covariance for term in terms

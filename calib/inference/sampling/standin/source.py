@@ -6,12 +6,16 @@ import numpy as np
 
 from calib.core.arrays import Array, Indices
 from calib.core.posterior import Evidence
+from calib.inference.diagnostics import log_sum_exp
 from calib.inference.sampling.audit.regions import SHORTFALL
 from calib.inference.sampling.audit.review import with_evidence
+from calib.inference.sampling.cost import MANY_PARAMETERS
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.samplers.auto import AUTO
+from calib.inference.sampling.samplers.guided import start_guided
 from calib.inference.sampling.samplers.stage import Draws, Job, Sampler, Stage
+from calib.inference.sampling.samplers.tempering import Tempering
 from calib.inference.sampling.samplers.weighting import Source, Weighting
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey, find_peaks
@@ -95,6 +99,11 @@ class Learnt(Source):
             self.tails,
         )
         pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
+        if target.size > MANY_PARAMETERS and not (wanted and effort.tails):
+            # Here tempering would use up a trial's budget, and no mixture fits well enough to be weighted.
+            starts = target.evaluate(guess)
+            starts = starts[np.isfinite(starts.log_density())]
+            pool = start_guided(cheap, starts, log_sum_exp(self.peaks.log_masses), Tempering.step, rng)
         while isinstance(pool, Stage):
             enough = cheap.evaluations_left <= 0 or (not wanted and pool.worth() >= ess / 2)
             pool = pool.so_far(settings, rng) if enough else pool.advance(cheap, rng)
