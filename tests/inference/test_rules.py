@@ -10,7 +10,7 @@ from calib import SamplerSettings, Uniform, sample
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.audit import regions
-from calib.inference.sampling.samplers import weighting
+from calib.inference.sampling.samplers import stage, weighting
 from calib.inference.sampling.standin import regression, source
 from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
@@ -149,6 +149,8 @@ def test_a_draw_that_stands_out_sends_the_proposal_back(monkeypatch):
         )
         return np.unique(fit["x0"], return_counts=True)[1].max()
 
+    # As with many parameters, where the tails are not covered as a precaution.
+    monkeypatch.setattr(stage.Job, "covers_cheaply", False)
     usual = most_copies()
     monkeypatch.setattr(weighting, "_OUTSTANDING", np.inf)
     assert most_copies() > 3 * usual
