@@ -1,5 +1,7 @@
 """Each of the sampler's rules of thumb, on a case that goes wrong or takes far longer without it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from inference import targets
@@ -124,6 +126,13 @@ def test_the_search_finds_where_a_stand_in_is_too_low_though_its_weights_are_eve
     drawn = exact.with_examples(draws[draws[:, 0] < 1.5])[1]
     assert seek_shortfall(exact, cut, drawn, 256, rng)[1] > regions.SHORTFALL
     assert seek_shortfall(exact, exact, drawn, 256, rng)[1] < regions.SHORTFALL
+
+
+def test_the_defensive_part_gets_its_share_though_one_draw_lies_vastly_low():
+    logs = np.append(-np.random.default_rng(0).chisquare(4, 1000) / 2, -1e37)
+    fitted = SimpleNamespace(evaluate=lambda values, gradient: (logs, None))
+    defended = regression.StandIn(tuple("abcd"), fitted).defending(np.empty((1001, 4)), 0.4)
+    assert defended._wide_share(logs).mean() == pytest.approx(0.4, abs=0.01)
 
 
 def test_even_weights_pass_whatever_the_shape_of_their_tail(monkeypatch):

@@ -129,7 +129,8 @@ class StandIn(Likelihood):
     def defending(self, values: Array, share: float) -> "StandIn":
         """The stand-in with the knee at which the defensive part accounts for `share` of these draws."""
         logs = self.regression.evaluate(values, False)[0]
-        logs = logs[np.isfinite(logs)]
+        # A draw far outside the examples can lie so low that no bisection would end.
+        logs = np.maximum(logs[np.isfinite(logs)], np.nanmax(logs) - 1e6)
 
         def excess(knee: float) -> float:
             return float(replace(self, knee=knee)._wide_share(logs).mean() - share)
