@@ -24,6 +24,8 @@ from calib.emulation.scores import HeldOut
 from calib.emulation.selection.blend import Blend, Rival
 from calib.emulation.selection.choice import Choice, choose
 from calib.emulation.selection.member_fit import no_gradient
+from calib.emulation.selection.members import Member
+from calib.emulation.selection.plugin import PluginMember
 from calib.emulation.selection.search import ModelSearch, assign_folds, fit_candidate
 from calib.emulation.settings import EmulatorSettings
 from calib.emulation.surrogate import Surrogate
@@ -348,14 +350,16 @@ class Emulator(Surrogate):
             emulator = replace(self, table=table, rivals=(), cheap=cheap)
             search = emulator._search(workers)
 
+            without = [self.runs.take(self.folds != fold).fingerprint for fold in range(self.folds.max() + 1)]
+
+            def fitted(member: Member | PluginMember) -> Member | PluginMember:
+                if isinstance(member, Member) and member.folds and runs.fingerprint in without:
+                    return member.folds[without.index(runs.fingerprint)]
+                return fit_candidate(member.candidate, member, search.workers, search.whole).member
+
             def refitted(blend: Blend) -> Blend:
-                members = tuple(
-                    fit_candidate(member.candidate, member, search.workers, search.whole).member
-                    for member in blend.members
-                )
-                return replace(
-                    blend, members=members, held_out=None, plain=blend.plain and refitted(blend.plain)
-                )
+                members, plain = tuple(map(fitted, blend.members)), blend.plain and refitted(blend.plain)
+                return replace(blend, members=members, held_out=None, plain=plain)
 
             return replace(emulator, blend=refitted(self.blend))
 

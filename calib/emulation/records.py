@@ -40,7 +40,7 @@ _FORMAT: dict[str, tuple[Any, str]] = {
     "rival": (Rival, "candidate gains"),
     "features": (Features, "cube constants scaling used sample origin"),
     "held_out": (HeldOut, "mean emulator_sd noise_sd mahalanobis widening?"),
-    "member": (Member, "candidate offset blocks floor white link?"),
+    "member": (Member, "candidate offset blocks floor white link? folds?"),
     "link": (Link, "slope knee spread?"),
     "candidate": (
         Candidate,

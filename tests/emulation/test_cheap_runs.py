@@ -48,7 +48,9 @@ def alone():
 
 def test_the_slopes_are_found_and_the_error_falls_as_reported(both, alone):
     (member,) = both.blend.members
-    assert member.link.slope == pytest.approx([1.5, -0.7], rel=0.03)
+    # A slope on each namesake and a matrix of slopes tie here, so rounding picks one.
+    slopes = member.link.slope if member.link.spread is not None else np.diag(member.link.slope)
+    assert slopes == pytest.approx(np.diag([1.5, -0.7]), abs=0.02)
     assert error(both, fine) < error(alone, fine) / 8
     assert 0.4 < rms_pull(both, fine) < 1.5
     gain = both.choice.cheap

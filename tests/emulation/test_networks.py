@@ -96,7 +96,13 @@ def test_a_step_that_is_far_too_long_is_rolled_back_and_shortened(monkeypatch):
 def test_pinned_networks_predict_with_honest_errors(pinned):
     assert [each.name for each in pinned.choice.candidates] == ["sampled sparse networks, log outputs"]
     assert error(pinned) < 0.12
-    assert 0.5 < rms_pull(pinned) < 1.4
+    # One short chain is chaotic, so its pulls differ between processors. Those of three tables together do not.
+    tables = [(x := design(80, seed=seed), smooth(x) + NOISE, np.full((80, 3), 0.05)) for seed in range(3)]
+    networks, processes = (
+        np.median([rms_pull(fit(*each, network=network, transform="log", folds=3)) for each in tables])
+        for network in (True, False)
+    )
+    assert 0.5 < networks < 1.4 * processes
 
 
 def test_the_gradients_of_mean_and_error_are_those_of_differences(pinned):
@@ -110,6 +116,28 @@ def test_networks_are_stored_selected_refitted_and_asked_for_more_runs(pinned, t
     assert loaded.select(["y2"]).predict(there).sd == pytest.approx(pinned.predict(there).sd[:, 2:])
     assert error(loaded.refit(loaded.runs.take(np.arange(60)))) < 0.15
     assert np.all(Lookahead.of(loaded, ["y0"]).left_by_runs(there, points(design(80, seed=1))) < 1)
+
+
+def test_the_fit_without_a_fold_is_kept_and_has_not_seen_that_fold(pinned, tmp_path, monkeypatch):
+    save_emulator(pinned, tmp_path / "fitted.nc")
+    loaded, held = load_emulator(tmp_path / "fitted.nc"), pinned.folds == 1
+    monkeypatch.setattr(network_sampling, "_run_chain", None)
+    found = loaded.refit(loaded.runs.take(~held)).predict(points(X[held])).mean
+    assert found == pytest.approx(pinned.blend.held_out.mean[held])
+    assert found != pytest.approx(pinned.predict(points(X[held])).mean, rel=1e-3)
+
+
+def test_chains_that_go_on_from_a_fit_to_fewer_runs_learn_the_others():
+    def miss(networks, mixing, _):
+        return np.std(networks.evaluate(ELSEWHERE, False)[0][:, :, 0].T @ mixing - smooth(ELSEWHERE) + centre)
+
+    centre = smooth(X).mean(axis=0)
+    values, short, none = smooth(X) + NOISE - centre, Sampling(0, 2, 1000), np.zeros((3, 20))
+    fewer = sample_networks(Targets(X[:20], values[:20].T[:, :, None], none, none), short, Workers(1))
+    continued = sample_networks(targets(values), short, Workers(1), [fewer[0]])
+    assert miss(*continued) < min(
+        miss(*fewer), 1.5 * miss(*sample_networks(targets(values), short, Workers(1)))
+    )
 
 
 def test_networks_pass_the_screen_on_ridges_and_not_on_a_smooth_table(monkeypatch):

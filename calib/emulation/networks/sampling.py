@@ -4,6 +4,7 @@ Heavy-tailed priors let each unit attend to a few parameters, which a stationary
 move by full-batch gradients; their precisions and the noise have conjugate updates.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from calib.core.arrays import Array
 from calib.emulation.gp.training import Targets
 from calib.emulation.networks.ensemble import Networks, activate, network_inputs, straightening, warped
 from calib.emulation.ridge import fit_ridge
+from calib.emulation.uncertainty import Pair
 from calib.runtime.parallel import Workers
 
 _WIDTHS = (64, 48)
@@ -33,6 +35,8 @@ _STEP = 1.4
 _HOTTEST = 1.5
 """A mean square momentum that shows the step to be too long. It is 1 in equilibrium."""
 _DISCARDED = 0.3
+_CONTINUED_CHAINS, _CONTINUED_STEPS = 2, 0.25
+"""Chains that go on from another fit need no long warm-up. They are so many times as many, and so much as long."""
 _KEPT = 48
 """The number of networks that are kept, from all chains together."""
 _SINGLE: Any = np.float32
@@ -45,15 +49,27 @@ class Sampling:
     steps: int = 12_000
 
 
-def sample_networks(targets: Targets, sampling: Sampling, workers: Workers) -> tuple[Networks, Array, Array]:
+def sample_networks(
+    targets: Targets, sampling: Sampling, workers: Workers, earlier: Sequence[Networks] = ()
+) -> tuple[Networks, Array, Array]:
     """Networks, the matrix from their outputs to the targets, and a typical run's noise variance in each output.
 
     The outputs are those mixtures of the targets in which neither the noise nor the networks' scatter is correlated.
+    The chains go on from any `earlier` fits to much the same runs.
     """
     rates = straightening(targets.unit)
     targets = replace(targets, unit=warped(targets.unit, rates)[0])
+    starts: list[Pair | None] = [None] * sampling.chains
+    if earlier:
+        sampling = replace(
+            sampling, chains=_CONTINUED_CHAINS * sampling.chains, steps=int(_CONTINUED_STEPS * sampling.steps)
+        )
+        hidden = [pair for each in earlier for pair in zip(each.first, each.second, strict=True)]
+        starts = [hidden[row] for row in np.linspace(len(hidden) - 1, 0, sampling.chains, False, dtype=int)]
     seeds = np.random.SeedSequence(sampling.seed).spawn(sampling.chains)
-    chains = workers.map(partial(_run_chain, targets, sampling), seeds, "Sampling networks")
+    chains = workers.map(
+        partial(_run_chain, targets, sampling), zip(seeds, starts, strict=True), "Sampling networks"
+    )
     first, second, last, noises = (np.concatenate(parts).astype(float) for parts in zip(*chains, strict=True))
     networks = Networks(first, second, last, last.shape[1])
     outputs = networks.outputs(np.random.default_rng(sampling.seed).random((256, targets.unit.shape[1])))
@@ -94,17 +110,29 @@ class _Likelihood:
             start += rows * columns
         return views
 
-    def gradient(self, weights: Array) -> Array:
+    def gradient(self, weights: Array, signs: Array | int = 1) -> Array:
         (first, second, last), narrow = self.layers(weights), _WIDTHS[1]
         first_slope = activate(first @ self.inputs, self._hidden[:-1])
         second_slope = activate(second @ self._hidden, self._sources[:narrow])
         self._residuals = last @ self._sources - self.values
         by_outputs = self._precision @ self._residuals
-        by_outputs *= self._run_precision
+        by_outputs *= signs * self._run_precision
         second_slope *= last[:, :narrow].T @ by_outputs
         first_slope *= second[:, :-1].T @ second_slope
         parts = first_slope @ self.inputs.T, second_slope @ self._hidden.T, by_outputs @ self._sources.T
         return np.concatenate(parts, axis=None)
+
+    def fit_outputs(self, weights: Array) -> None:
+        """Set the last layer by ridge regression on the others."""
+        self.gradient(weights)
+        sources = self._sources.astype(float)
+        normal = sources @ sources.T + np.eye(len(sources))
+        self.layers(weights)[2][:] = np.linalg.solve(normal, sources @ self.values.T).T
+
+    def information(self, weights: Array, rng: np.random.Generator) -> Array:
+        """The sum of the runs' squared gradients, from sums with random signs."""
+        signs = rng.choice(np.array([-1, 1], _SINGLE), (_SWEEP, len(self._run_precision)))
+        return np.asarray(np.mean([self.gradient(weights, each) ** 2 for each in signs], axis=0))
 
     def update_noise(self, rng: np.random.Generator) -> None:
         """Draw the noise from the residuals of the last gradient.
@@ -183,6 +211,16 @@ class _Chain:
                 _DESCENT_RATE / (1 - 0.9**step) * mean / (np.sqrt(squares / (1 - 0.99**step)) + 1e-8)
             )
 
+    def resume(self, hidden: Pair) -> None:
+        """Start from another network's hidden layers, with the precisions and the noise that go with them."""
+        first, second, _ = self.likelihood.layers(self.weights)
+        first[:], second[:] = hidden
+        self.likelihood.fit_outputs(self.weights)
+        self.likelihood.gradient(self.weights)
+        for _ in range(_SWEEP):
+            self._update_precisions()
+        self.squares = self.likelihood.information(self.weights, self.rng)
+
     def _step_sizes(self) -> Array:
         """Each weight's step size, from a diagonal metric and a power iteration for the largest curvature in it."""
         scale, here = (self.squares + self.precision) ** -0.5, self.likelihood.gradient(self.weights)
@@ -216,7 +254,10 @@ class _Chain:
         if not np.mean(momentum**2) < _HOTTEST:
             (weights[:], self.squares), momentum[:] = start, 0
             self._step *= 0.8
-            return
+        else:
+            self._update_precisions()
+
+    def _update_precisions(self) -> None:
         self.likelihood.update_noise(self.rng)
         for layer, prior in self._priors:
             prior.update(layer, self.rng)
@@ -225,11 +266,17 @@ class _Chain:
         self._linear_precision[:] = _gamma(self.rng, 1 + inputs / 2, rate)
 
 
-def _run_chain(targets: Targets, sampling: Sampling, seed: np.random.SeedSequence) -> list[Array]:
+def _run_chain(
+    targets: Targets, sampling: Sampling, start: tuple[np.random.SeedSequence, Pair | None]
+) -> list[Array]:
     """The three layers and the noise covariance, each stacked over the networks that are kept."""
+    seed, hidden = start
     chain, sweeps = _Chain(targets, np.random.default_rng(seed)), sampling.steps // _SWEEP
     wanted = np.linspace(sweeps - 1, _DISCARDED * sweeps, _KEPT // sampling.chains).astype(int)
-    chain.descend()
+    if hidden:
+        chain.resume(hidden)
+    else:
+        chain.descend()
     kept = []
     # A sweep that overflows is rolled back.
     with np.errstate(over="ignore", invalid="ignore"):

@@ -39,6 +39,8 @@ class FitTask:
     """The cheap emulator's mean at the runs, and its mean and variance at the probes."""
     links: dict[tuple[object, ...], Link] = field(default_factory=dict)
     """Those fitted so far. Most candidates have the link of an earlier one."""
+    folds: tuple[Member, ...] = ()
+    """The candidate's fits without each fold of these runs, from which its networks go on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +96,7 @@ def fit_member(candidate: Candidate, task: FitTask, start: Member | None, worker
     for index, layout in enumerate(lay_out(standard, candidate)):
         earlier = _earlier(start, index, layout.loading * scale)
         if index == 0 and candidate.sampling:
-            part = _fit_networks(layout, candidate.sampling, probes, workers)
+            part = _fit_networks(layout, candidate.sampling, task.folds, probes, workers)
         else:
             if index == 0 and candidate.basis == "rotated" and len(layout.loading) > 1:
                 layout, earlier = rotate(layout, standard, candidate.form, earlier, workers)
@@ -110,7 +112,9 @@ def fit_member(candidate: Candidate, task: FitTask, start: Member | None, worker
     known = floor + sum(part.spread(part.at_probes) for part in parts)
     remainders = [_thin_remainder(part, known, len(sample.unit)) for part in parts[1:]]
     blocks, constants = zip(_thin(parts[0]), *remainders, strict=True)
-    member = Member(candidate, offset, blocks, floor + sum(constants), white - misfit, link)
+    # A refit would thin the cheap runs, which the folds have not done.
+    folds = None if link else task.folds or None
+    member = Member(candidate, offset, blocks, floor + sum(constants), white - misfit, link, folds)
 
     bare = tuple(Block(part.processes, part.loading, np.zeros((0, len(scale)))) for part in parts)
     # The processes' variances at the probes are known already, and go in as a floor.
@@ -177,8 +181,11 @@ def _fit_processes(
     return _Part(processes, layout.loading, variances, hyper.error_factor * typical + hyper.nugget)
 
 
-def _fit_networks(layout: Layout, sampling: Sampling, probes: Array, workers: Workers) -> _Part:
-    networks, mixing, white = sample_networks(layout.targets, sampling, workers)
+def _fit_networks(
+    layout: Layout, sampling: Sampling, folds: tuple[Member, ...], probes: Array, workers: Workers
+) -> _Part:
+    earlier = [each for fold in folds if isinstance(each := fold.blocks[0].processes, Networks)]
+    networks, mixing, white = sample_networks(layout.targets, sampling, workers, earlier)
     loading, variances = (mixing @ layout.loading[:, 0])[:, None], networks.evaluate(probes, False)[1]
     return _Part(replace(networks, with_variance=0), loading, variances, white)
 

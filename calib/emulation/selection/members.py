@@ -92,6 +92,8 @@ class Member:
     white: Array
     """The variance of a run's noise, as fitted."""
     link: Link | None = None
+    folds: tuple["Member", ...] | None = None
+    """For networks, which take long to fit: the same without each fold."""
 
     def evaluate(self, unit: Array, gradients: bool, cheap: Evaluation | None = None) -> Evaluation:
         """The mean and the emulator's variance, each (points, observables). A link needs the `cheap` ones."""
@@ -132,4 +134,7 @@ class Member:
         candidate = self.candidate.select(columns)
         blocks = tuple(block.select(columns) for block in self.blocks)
         link = self.link.select(columns) if self.link else None
-        return Member(candidate, self.offset[columns], blocks, self.floor[columns], self.white[columns], link)
+        folds = self.folds and tuple(fold.select(columns) for fold in self.folds)
+        return Member(
+            candidate, self.offset[columns], blocks, self.floor[columns], self.white[columns], link, folds
+        )

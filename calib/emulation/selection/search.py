@@ -49,6 +49,10 @@ def assign_folds(table: ScreenedRuns, folds: int, seed: int) -> Indices:
     return np.asarray(np.argsort(order)[table.points] % min(folds, usable.sum()))
 
 
+def _has_networks(trial: Trial) -> bool:
+    return isinstance(trial.candidate, Candidate) and bool(trial.candidate.sampling)
+
+
 def fit_candidate(
     candidate: Candidate | PluginCandidate,
     start: Member | PluginMember | None,
@@ -133,7 +137,10 @@ class ModelSearch:
     def fit_whole(self, trial: Trial) -> Fitted:
         """The trial's candidate on all runs, which only those that are chosen need."""
         start = trial.fold_members[0] if self._points >= FEW_RUNS else None
-        return fit_candidate(trial.candidate, start, self.workers, self.whole)
+        folds = tuple(
+            each for each in trial.fold_members if isinstance(each, Member) and _has_networks(trial)
+        )
+        return fit_candidate(trial.candidate, start, self.workers, replace(self.whole, folds=folds))
 
     def trial(
         self, candidate: Candidate | PluginCandidate, like: Trial | None = None, done: Sequence[Fitted] = ()
@@ -144,8 +151,9 @@ class ModelSearch:
         """
         in_folds = candidate
         if isinstance(candidate, Candidate) and (sampling := candidate.sampling):
-            # Half the chains predict almost as well, and err on the side of caution.
-            in_folds = replace(candidate, sampling=replace(sampling, chains=max(1, sampling.chains // 2)))
+            # Fewer and shorter chains predict almost as well, and err on the side of caution.
+            shorter = replace(sampling, chains=max(1, sampling.chains // 2), steps=sampling.steps * 2 // 3)
+            in_folds = replace(candidate, sampling=shorter)
         fits = self._fit(self._fold_jobs(in_folds, like)[len(done) :], f"Trying {candidate.name}")
         fits = [*done, *fits]
         mean, variance, noise = self._assemble(fits)
@@ -193,8 +201,8 @@ class ModelSearch:
                 dropped.append(candidate.name)
                 continue
             trials.append(trial)
-            # The folds' fits are large, and only those of these two can be needed again.
-            needed = self._leader(trials), self.guide(trials)
+            # The folds' fits are large, and only those of these can be needed again.
+            needed = self._leader(trials), self.guide(trials), *filter(_has_networks, trials)
             trials[:] = [
                 each if each in needed else replace(each, fold_shapes=(), fold_members=each.fold_members[:1])
                 for each in trials
@@ -210,11 +218,7 @@ class ModelSearch:
 
     def _leader(self, trials: Sequence[Trial]) -> Trial | None:
         """The best of the trials with processes."""
-        own = [
-            trial
-            for trial in trials
-            if isinstance(trial.candidate, Candidate) and not trial.candidate.sampling
-        ]
+        own = [each for each in trials if isinstance(each.candidate, Candidate) and not _has_networks(each)]
         return min(own, key=by_loss, default=None)
 
     def guide(self, trials: Sequence[Trial]) -> Trial:
