@@ -12,7 +12,7 @@ from scipy import special
 from calib.core.arrays import Array, Mask, Points, as_points, positions
 from calib.core.checks import Check
 from calib.core.errors import InputError
-from calib.core.priors import Fixed, Prior, Reshaped
+from calib.core.priors import Fixed, Prior, Reshaped, Uniform
 
 LEAST_ALLOWED = 1e-3
 """The least share of the prior that constraints must allow. Below it, drawing by rejection takes minutes and
@@ -108,6 +108,20 @@ class Parameters:
     def _restricted(self) -> bool:
         return bool(self.constraints) or not all(dependence.is_copula for dependence in self.dependences)
 
+    @cached_property
+    def _bounds(self) -> Array:
+        return np.reshape([prior.bounds for prior in self.priors.values()], (-1, 2)).T
+
+    @cached_property
+    def _sloping(self) -> dict[int, Prior]:
+        """By column. Chains ask for a few points at a time, so the flat priors are best dealt with together."""
+        return {column: each for column, each in enumerate(self.priors.values()) if type(each) is not Uniform}
+
+    @cached_property
+    def _log_constant(self) -> float:
+        widths = np.delete(self._bounds[1] - self._bounds[0], list(self._sloping))
+        return -float(np.log(widths).sum()) - math.log(self.allowed_share)
+
     def allowed(self, values: Array) -> Mask:
         """Which points lie within the bounds and meet the constraints.
 
@@ -117,7 +131,7 @@ class Parameters:
         Returns:
             True or false for each point.
         """
-        low, high = np.reshape([prior.bounds for prior in self.priors.values()], (-1, 2)).T
+        low, high = self._bounds
         kept: Mask = ((values >= low) & (values <= high)).all(axis=1)
         for constraint in self.constraints:
             if kept.any():
@@ -162,11 +176,9 @@ class Parameters:
         Returns:
             One number for each point; minus infinity where it is forbidden.
         """
-        total = np.zeros(len(values)) - math.log(self.allowed_share)
-        if self.constraints:
-            total[~self.allowed(values)] = -np.inf
-        for column, prior in zip(values.T, self.priors.values(), strict=True):
-            total += prior.log_density(column)
+        total = np.where(self.allowed(values), self._log_constant, -np.inf)
+        for column, prior in self._sloping.items():
+            total += prior.log_density(values[:, column])
         for dependence in self.dependences:
             inside = np.isfinite(total)
             total[inside] += dependence.log_density(self.to_unit(values[inside], dependence))
@@ -181,8 +193,9 @@ class Parameters:
         Returns:
             The derivatives, in the same shape.
         """
-        pairs = zip(values.T, self.priors.values(), strict=True)
-        slopes = np.column_stack([prior.slope(column) for column, prior in pairs])
+        slopes = np.zeros(values.shape)
+        for column, prior in self._sloping.items():
+            slopes[:, column] = prior.slope(values[:, column])
         for dependence in self.dependences:
             unit = self.to_unit(values, dependence)
             steps = np.maximum(1e-5 * np.minimum(unit, 1 - unit), 1e-15)

@@ -16,6 +16,7 @@ from calib.formats.stored.codec import Arrays, Codec
 from calib.formats.stored.store import Stored, StoreGroup, open_store, write_store
 from calib.inference.identity import Identity
 from calib.inference.normal_mixture import NormalMixture
+from calib.inference.sampling.audit.tails import Cover, Tail
 from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.samplers.chains import Kernel
@@ -45,7 +46,6 @@ class SamplerState:
     evaluations: int
     preface: str = ""
     """Why the run began again, if it did."""
-    doubted: tuple[tuple[int, int], ...] = ()
 
 
 def _stored_types(*roots: type) -> Iterator[type]:
@@ -64,6 +64,8 @@ _VALUES = (
     Reparametrisation,
     NormalMixture,
     Proposal,
+    Cover,
+    Tail,
     Hamiltonian,
     Examples,
     Regression,

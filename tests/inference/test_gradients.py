@@ -62,7 +62,7 @@ def test_a_chart_keeps_each_prior_normalised(warped):
     latent = np.linspace(-30, 30, 60_001)[:, None]
     for prior, _ in PRIORS.values():
         coordinates = Reparametrisation.unbounded(Parameters({"x": prior}))
-        coordinates = coordinates.with_warped(coordinates.warped & warped)
+        coordinates = coordinates if warped else coordinates.straight
         values = coordinates.from_latent(latent)
         density = np.exp(prior.log_density(values) + coordinates.log_stretch(latent, values))
         assert np.nansum(density) * 1e-3 == pytest.approx(1, abs=2e-3)
@@ -77,15 +77,13 @@ def test_the_gradient_in_a_chart_matches_differences(warped):
         PARAMETERS, GaussianLikelihood(model, Data.from_errors(model.observables, [0.1] * 7, 0.3))
     )
     coordinates = Reparametrisation.unbounded(PARAMETERS)
-    coordinates = coordinates.with_warped(coordinates.warped & warped)
+    coordinates = coordinates if warped else coordinates.straight
     latent = coordinates.to_latent(
         PARAMETERS.from_unit(np.random.default_rng(0).uniform(0.1, 0.9, (6, len(PRIORS))))
     )
 
     def log_density(at):
-        return coordinates.log_density(target.evaluate(coordinates.from_latent(at)), at, 0.7)
+        return coordinates.log_density(target.evaluate(coordinates.from_latent(at)), at)
 
     expected = [differences(log_density, latent, 1e-4 * axis) / 1e-4 for axis in np.eye(len(PRIORS))]
-    np.testing.assert_allclose(
-        coordinates.with_gradient(target, latent, 0.7)[1].T, expected, rtol=1e-8, atol=1e-8
-    )
+    np.testing.assert_allclose(coordinates.with_gradient(target, latent)[1].T, expected, rtol=1e-8, atol=1e-8)

@@ -173,7 +173,7 @@ def test_a_plain_function_leaves_the_other_terms_their_gradients():
     points, column = as_points(VALUES, NAMES), NAMES.index("x2")
     expected = sum(term.with_gradient(points)[1]["x2"] for term in (first, second)) + np.cos(points["x2"])
     assert target.has_gradients
-    np.testing.assert_allclose(target.with_gradient(VALUES, 1.0, 1e-7)[1][:, column], expected, atol=1e-5)
+    np.testing.assert_allclose(target.with_gradient(VALUES, 1e-7)[1][:, column], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", DISCREPANCIES)

@@ -16,8 +16,8 @@ from calib.inference.sampling.samplers.stage import Job
 from calib.inference.sampling.target import Target
 
 COUNT = 4000
-# At the power one half the posterior is Beta(3, 1) times a log-normal: bounded, skewed and known.
-SKEWED = known([Uniform(0, 1), LogNormal(0, 0.5)], lambda x: 4 * np.log(x[:, 0]), [], [], np.nan)
+# The posterior is Beta(3, 1) times a log-normal: bounded, skewed and known.
+SKEWED = known([Uniform(0, 1), LogNormal(0, 0.5)], lambda x: 2 * np.log(x[:, 0]), [], [], np.nan)
 MARGINALS = stats.beta(3, 1), stats.lognorm(0.5)
 
 
@@ -35,20 +35,22 @@ def stays_exact(move):
 def jump(target, current, coordinates, rng):
     means, factors = np.array([[0.0, 0.3], [1.0, -0.5]]), np.array([np.eye(2), [[0.5, 0], [0.3, 0.8]]])
     warped = Proposal.of(coordinates, NormalMixture(np.array([0.3, 0.7]), means, factors))
-    straight = Proposal.of(
-        coordinates.with_warped(np.zeros(2, dtype=bool)), NormalMixture(np.ones(1), means[:1], factors[:1])
-    )
-    return moves.jump(target, current, warped.with_part(straight, 0.4), 0.5, rng, 2)[0]
+    straight = Proposal.of(coordinates.straight, NormalMixture(np.ones(1), means[:1], factors[:1]))
+    # Half the power of twice the log likelihood is the same target.
+    doubled = Target(SKEWED.parameters, SKEWED.likelihood + SKEWED.likelihood)
+    return moves.jump(
+        doubled, doubled.evaluate(current.values), warped.with_part(straight, 0.4), 0.5, rng, 2
+    )[0]
 
 
 def differential(target, current, coordinates, rng):
-    return moves.differential(target, current, coordinates, rng.standard_normal((100, 2)), 0.5, rng)[0]
+    return moves.differential(target, current, coordinates, rng.standard_normal((100, 2)), rng)
 
 
 def hamiltonian(target, current, coordinates, rng):
-    gradient = coordinates.with_gradient(target, coordinates.to_latent(current.values), 0.5)[1]
+    gradient = coordinates.with_gradient(target, coordinates.to_latent(current.values))[1]
     kernel = moves.Hamiltonian(coordinates, np.array([[1.0, 0.2], [-0.3, 0.7]]), 2.0, 0.9)
-    return kernel.move(target, current, gradient, 0.5, rng).ends
+    return kernel.move(target, current, gradient, rng).ends
 
 
 def accept_all(log_ratio, rng):
@@ -108,7 +110,5 @@ def test_the_metric_of_a_normal_is_exact_from_few_points_and_too_long_a_step_div
     matrix = problem.likelihood.model.matrix
     precision = (np.eye(10) + matrix @ matrix.T / 0.25) * np.outer(coordinates.width, coordinates.width)
     np.testing.assert_allclose(kernel.factor.T @ precision @ kernel.factor, np.eye(10), atol=1e-6)
-    assert not kernel.move(target, points, gradient, 1.0, rng).diverged.any()
-    assert (
-        replace(kernel, step=4.0, duration=30).move(target, points, gradient, 1.0, rng).diverged.mean() > 0.8
-    )
+    assert not kernel.move(target, points, gradient, rng).diverged.any()
+    assert replace(kernel, step=4.0, duration=30).move(target, points, gradient, rng).diverged.mean() > 0.8

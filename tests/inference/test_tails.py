@@ -55,12 +55,12 @@ def test_the_neck_of_a_funnel_is_reached():
 def test_a_run_resumed_after_its_proposal_was_extended_gives_the_same_numbers(tmp_path, monkeypatch):
     weigh = review.weigh_tail
     monkeypatch.setattr(
-        review, "weigh_tail", lambda job, *rest: weigh(job, *rest)._replace(wrong=not job.tails)
+        review, "weigh_tail", lambda job, *rest: weigh(job, *rest)._replace(wrong=not job.covers)
     )
     problem, path, save = targets.normal(2), tmp_path / "checkpoint.nc", Checkpoint.save
 
     def save_and_stop(self, state):
-        if state.stage.tails:
+        if state.stage.covers:
             save(self, state)
             raise KeyboardInterrupt
 

@@ -43,7 +43,7 @@ class Effort:
     surplus: float
     """The ESS that is aimed at, over that requested: the ends of intervals need more draws than means do."""
     pool: float
-    """The ESS of a stand-in's own draws, over that aimed at. If it is large, no call goes to a repeated draw."""
+    """The ESS of a stand-in's own draws, over the number that are weighted. If it is large, no call is a repeat."""
     thorough_fits: bool
     """Whether a stand-in is fitted with all care, which takes seconds and saves calls."""
     tails: int
@@ -78,33 +78,22 @@ class Effort:
         stand_in = not direct and (settings.kind == "stand-in" or (automatic and costly))
 
         # A training batch has several evaluations for each term of a quadratic, if those are few.
-        batch = int(
-            np.clip(
-                3 * terms if sparing or rough else max(6 * terms, 1000),
-                128 if rough else 256,
-                max(1.2 * terms, 1100),
-            )
-        )
+        wanted = 3 * terms if sparing or rough else max(6 * terms, 1000)
+        batch = int(np.clip(wanted, 128 if rough else 256, max(1.2 * terms, 1100)))
         particles = int(np.clip(10 * terms, 320 if rough else 1000, 4000))
         survey = int(np.clip(2 * settings.ess, 600, _SURVEY) * (1 if smooth else _FOR_FUNCTIONS))
         climbers, probes = (12, 0) if rough else (24, survey)
         if sparing and (rough or (settings.frugal and not wide)):
             survey, climbers, probes = _SHORT_SURVEY, 6, 4 * _SHORT_SURVEY
         elif not (smooth or rough):
-            most = min(
-                _SURVEY_SHARE * settings.max_evaluations,
-                _SURVEY_WORK / arithmetic(target),
-                _SOLVER_SURVEY if sparing else np.inf,
-            )
+            most = min(_SURVEY_SHARE * settings.max_evaluations, _SURVEY_WORK / arithmetic(target))
+            most = min(most, _SOLVER_SURVEY) if sparing else most
             survey = int(max(_SURVEY, min(survey * min(_GROWTH ** (size - 1), _MOST_GROWTH), most)))
             probes = survey if sparing else int(min(_FOR_FUNCTIONS * survey, 1.4 * most))
         if searched or (again and rough and stand_in):
+            survey, probes = min(survey, _SHORT_SURVEY // (3 if rough else 1)), 0
             # One refit of many cannot afford exact climbs, so they are made on its stand-in.
-            survey, climbers, probes = (
-                min(survey, _SHORT_SURVEY // (3 if rough else 1)),
-                0 if rough and stand_in else climbers // 2,
-                0,
-            )
+            climbers = 0 if rough and stand_in else climbers // 2
         surplus = 20.0
         if costly or is_costly(target, False):
             # With many parameters the search and the training cost more than the draws do.
@@ -121,7 +110,7 @@ class Effort:
             walkers=8 if rough else 16,
             batch=batch if stand_in else int(max(np.clip(settings.ess, 600, 2000), particles / 2)),
             surplus=1.1 if sparing else surplus,
-            pool=6 if sparing and not rough else 1.5,
+            pool=5 if sparing and not rough else 0.9,
             thorough_fits=sparing and not rough,
             tails=0 if rough else 2 if smooth else 4,
             tail_calls=250 if sparing else 1000,

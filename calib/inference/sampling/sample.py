@@ -16,7 +16,7 @@ from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
 from calib.core.posterior import Evidence, Posterior
 from calib.inference.checkpoint import Checkpoint, SamplerState
-from calib.inference.sampling.audit.review import Again, review
+from calib.inference.sampling.audit.review import review
 from calib.inference.sampling.cost import calls_a_solver
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.samplers.external import OneCallStage, live_points, nested
@@ -86,15 +86,12 @@ def sample(
             stopped = job.evaluations_left <= 0 and state.rounds > 1
             following = stage.so_far(settings, rng) if stopped else stage.advance(job, rng)
             if isinstance(following, Draws):
-                reviewed = review(job, stage, following, rng)
-                if isinstance(reviewed, Again):
-                    state = replace(state, doubted=(*state.doubted, reviewed.tail))
-                following = reviewed.stage if isinstance(reviewed, Again) else reviewed
+                following = review(job, stage, following, rng)
             if isinstance(following, Abandoned) and job.evaluations_left > 0:
                 state = replace(run.begin(following.cause), rounds=state.rounds + 1)
             else:
-                state = replace(
-                    state, stage=following, rounds=state.rounds + 1, evaluations=target.evaluations
+                state = SamplerState(
+                    following, state.peaks, state.rounds + 1, target.evaluations, state.preface
                 )
             run.save(state, last=isinstance(following, Draws))
         return conclude(run.job(state), stage, state.preface)
@@ -112,14 +109,8 @@ def search(
 ) -> Peaks:
     """The search with which `sample` begins, for several fits to share. A `wide` one ignores `settings.frugal`."""
     _require_parameters(parameters, likelihood)
-    run = _Run(
-        Target(parameters, likelihood, workers),
-        settings.for_size(len(parameters.names)),
-        seed,
-        None,
-        checkpoint,
-        wide,
-    )
+    settings = settings.for_size(len(parameters.names))
+    run = _Run(Target(parameters, likelihood, workers), settings, seed, None, checkpoint, wide)
     with run.started("Searching for modes") as (state, _):
         run.save(state, last=True)
         return state.peaks
@@ -140,49 +131,40 @@ class _Run:
 
     def effort(self, direct: bool) -> Effort:
         if direct not in self._efforts:
-            searched = bool(self.earlier and self.earlier.peaks)
+            how = {"searched": bool(self.earlier and self.earlier.peaks), "again": bool(self.earlier)}
             self._efforts[direct] = Effort.of(
-                self.target,
-                self.settings,
-                direct=direct,
-                wide=self.wide,
-                searched=searched,
-                again=bool(self.earlier),
+                self.target, self.settings, direct=direct, wide=self.wide, **how
             )
         return self._efforts[direct]
 
     def job(self, state: SamplerState) -> Job:
-        return Job(
-            self.target, self.settings, self.effort(bool(state.preface)), state.peaks, doubted=state.doubted
-        )
+        covers = state.stage.gathered() if isinstance(state.stage, Stage) else ()
+        return Job(self.target, self.settings, self.effort(bool(state.preface)), state.peaks, covers)
 
     @property
     def _store(self) -> Checkpoint | None:
-        return (
-            Checkpoint(Path(self.checkpoint), self.target, self.settings, self.seed)
-            if self.checkpoint
-            else None
-        )
+        path = self.checkpoint
+        return Checkpoint(Path(path), self.target, self.settings, self.seed) if path else None
 
     @contextmanager
     def started(self, description: str) -> Iterator[tuple[SamplerState, Callable[[float], None]]]:
         """The state to go on from, and a function that shows the progress."""
         with threadpool_limits(1), progress(description, 1.0) as show:
             target, state = self.target, self._store.load() if self._store else None
-            if calls_a_solver(target.likelihood) and self.effort(False).examples:
-                # Calls are what takes the time, so the bar counts them, and can tell the time left.
+            if calls_a_solver(target.likelihood):
                 expected = self.effort(False).expected_calls(target.size, self.settings.ess)
-                target.watch = lambda calls: show(calls / max(expected, 1.1 * calls))
-            if not (state or self.earlier) and calls_a_solver(target.likelihood):
-                _say_if_long(target, self.effort(False).expected_calls(target.size, self.settings.ess))
+                if self.effort(False).examples:
+                    # Calls are what takes the time, so the bar counts them, and can tell the time left.
+                    target.watch = lambda calls: show(calls / max(expected, 1.1 * calls))
+                if not (state or self.earlier):
+                    _say_if_long(target, expected)
             state = state or self.begin()
             target.evaluations = state.evaluations
             yield state, lambda share: None if target.watch else show(share)
 
     def save(self, state: SamplerState, last: bool) -> None:
-        if (store := self._store) and (
-            time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS or (last and store.path.exists())
-        ):
+        due = time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS
+        if (store := self._store) and (due or (last and store.path.exists())):
             store.save(state)
             self.saved_at = time.monotonic()
 
@@ -190,35 +172,24 @@ class _Run:
         """Search, and start the sampler. A `cause` says why a stand-in is ruled out."""
         target, parameters, effort = self.target, self.target.parameters, self.effort(bool(cause))
         preface = (
-            cause
-            and f"The likelihood was sampled directly, because {cause} ({target.evaluations:,} evaluations)."
+            f"The likelihood was sampled directly, because {cause} ({target.evaluations:,} evaluations)."
         )
         kind = "stand-in" if effort.examples else self.settings.kind.replace("stand-in", "auto")
         registered, rng = load_plugin("samplers", kind), _generator(self.seed, 0)
         sampler = registered if isinstance(registered, Sampler) else Sampler(OneCallStage.start)
-        least = (
-            0
-            if effort.examples
-            else max(sampler.starting_points(target, self.settings), 100, 10 * target.size)
+        least = max(sampler.starting_points(target, self.settings), 100, 10 * target.size) * (
+            not effort.examples
         )
         earlier = self.earlier or Earlier(self.seed)
         found, none = earlier.peaks, np.empty((0, target.size))
-        known = [
+        marks = [
             *target.likelihood.landmarks(parameters),
             *([as_points(found.ends, found.names)] if found else []),
         ]
-        guess = {
-            name: np.asarray(values)[:: 1 + len(values) // _MOST_GUESSED]
-            for name, values in earlier.draws.items()
-        }
-        drawn = survey(
-            target,
-            effort,
-            least,
-            np.vstack([none, *(completed(points, parameters, rng) for points in known)]),
-            rng.permutation(completed(guess, parameters, rng)),
-            _generator(earlier.seed, 0, 1),
-        )
+        known = np.vstack([none, *(completed(points, parameters, rng) for points in marks)])
+        some = {name: each[:: 1 + len(each) // _MOST_GUESSED] for name, each in earlier.draws.items()}
+        guess = rng.permutation(completed(some, parameters, rng))
+        drawn = survey(target, effort, least, known, guess, _generator(earlier.seed, 0, 1))
         if effort.examples and (obstacle := _unlearnable(drawn, target.size)):
             return self.begin(obstacle)
         if found and not effort.probes and _hold_for(found, target):
@@ -228,7 +199,7 @@ class _Run:
             peaks = find_peaks(target, drawn, effort.climbers, effort.probes, tops)
             peaks = replace(peaks, surveyed=max(peaks.surveyed, found.surveyed if found else 0))
         stage = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
-        return SamplerState(stage, peaks, 1, target.evaluations, preface)
+        return SamplerState(stage, peaks, 1, target.evaluations, cause and preface)
 
 
 def _hold_for(peaks: Peaks, target: Target) -> bool:
@@ -242,11 +213,8 @@ def _unlearnable(drawn: Survey, size: int) -> str:
     logs = drawn.sample.log_likelihood[drawn.sample.log_likelihood > _RULED_OUT]
     if len(logs) < max(_LEAST_ALLOWED * drawn.drawn, 10 * size):
         return "too little of the prior is allowed to fit a stand-in"
-    return (
-        "it is flat, so no slope would lead to a peak"
-        if np.mean(np.abs(logs - np.median(logs)) < _FLAT) > 0.5
-        else ""
-    )
+    flat = np.mean(np.abs(logs - np.median(logs)) < _FLAT) > 0.5
+    return "it is flat, so no slope would lead to a peak" * bool(flat)
 
 
 def _say_if_long(target: Target, calls: int) -> None:
@@ -295,7 +263,7 @@ def _require_parameters(parameters: Parameters, likelihood: Likelihood) -> None:
 def _prior(target: Target, settings: SamplerSettings, rng: np.random.Generator) -> Posterior:
     count = min(max(20 * settings.ess, 4000), settings.most_draws)
     draws = as_runs(target.evaluate(target.parameters.draw(count, rng)))
-    outcome = Draws.measure("prior", draws, markov=False)
+    outcome = Draws.measure("prior", draws)
     message = f"There are no data, so these are {count:,} independent draws from the prior."
     evidence = Evidence(0.0, 0.0) if settings.evidence else None
     return as_posterior(outcome, quantities(target.parameters), True, message, 0, evidence)

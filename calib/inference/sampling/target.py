@@ -64,6 +64,17 @@ class Sample:
     def reshape(self, *leading: int) -> "Sample":
         return Sample(self.table.reshape(*leading, self.table.shape[-1]))
 
+    @property
+    def allowed(self) -> "Sample":
+        """The points of a flat sample that neither the prior nor the likelihood rules out."""
+        return self[np.isfinite(self.log_density())]
+
+    def thinned(self, most: int, axis: int = 0) -> "Sample":
+        length = self.table.shape[axis]
+        return Sample(
+            self.table.take(np.linspace(0, length - 1, min(most, length)).round().astype(int), axis)
+        )
+
     def updated(self, accepted: Mask, proposed: "Sample") -> "Sample":
         return Sample(np.where(accepted[:, None], proposed.table, self.table))
 
@@ -77,9 +88,8 @@ class Examples:
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        return cls(
-            Sample.join([part.sample for part in parts]), _stacked([part.residuals for part in parts], 0)
-        )
+        residuals = _stacked([part.residuals for part in parts], 0)
+        return cls(Sample.join([part.sample for part in parts]), residuals)
 
     def __getitem__(self, rows: Any) -> "Examples":
         return Examples(self.sample[rows], self.residuals[rows])
@@ -134,14 +144,14 @@ class Target:
         sample.log_likelihood[inside] = answer[:, 0]
         return sample, Examples(sample[inside], answer[:, 1:])
 
-    def with_gradient(self, values: Array, power: float, step: float) -> tuple[Sample, Array]:
-        """The sample, and the gradient of its `log_density(power)`; zero outside the prior."""
+    def with_gradient(self, values: Array, step: float) -> tuple[Sample, Array]:
+        """The sample, and the gradient of its log density; zero outside the prior."""
         sample, inside = self._with_prior(values)
         gradient = np.zeros_like(values)
         if inside.any():
             answer = self._in_batches(values[inside], step)
             sample.log_likelihood[inside] = answer[:, 0]
-            gradient[inside] = self.parameters.gradient(values[inside]) + power * answer[:, 1:]
+            gradient[inside] = self.parameters.gradient(values[inside]) + answer[:, 1:]
         return sample, gradient
 
     def map_runs(
@@ -202,9 +212,8 @@ def _batch(parameters: Parameters, likelihood: Likelihood, extra: _Extra, values
         # NaN is reported with its point, so numpy's warnings would add only noise.
         with np.errstate(all="ignore"):
             if isinstance(extra, float):
-                return np.asarray(
-                    sum(_with_slopes(parameters, term, rows, extra) for term in likelihood.terms)
-                )
+                slopes = [_with_slopes(parameters, term, rows, extra) for term in likelihood.terms]
+                return np.asarray(sum(slopes))
             points, residuals = parameters.points(rows), []
             if extra == "residuals":
                 parts = [with_residuals(term, points) for term in likelihood.terms]

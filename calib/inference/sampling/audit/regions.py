@@ -58,16 +58,12 @@ class Integral(NamedTuple):
         logs = np.where(allowed, logs - evidence.log, -np.inf)
         shortfall = 0.0
         if guide and allowed.any():
-            calls, chances = (
-                job.effort.tail_calls,
-                (1 - _BLIND_SHARE) * normalised(logs) + _BLIND_SHARE * allowed / allowed.sum(),
-            )
+            calls = job.effort.tail_calls
+            chances = (1 - _BLIND_SHARE) * normalised(logs) + _BLIND_SHARE * allowed / allowed.sum()
             rows, copies = np.unique(resample(chances, calls, rng), return_counts=True)
             ratios = job.target.evaluate(draws.values[rows]).log_likelihood - draws.log_likelihood[rows]
-            exact, logs = (
-                logs[rows] + ratios + np.log(copies / (calls * chances[rows])),
-                np.full(count, -np.inf),
-            )
+            exact = logs[rows] + ratios + np.log(copies / (calls * chances[rows]))
+            logs = np.full(count, -np.inf)
             logs[rows], shortfall = exact, float(ratios[exact.argmax()])
         return cls(draws, logs, evidence, shortfall)
 
@@ -103,22 +99,16 @@ def weigh_tail(
         job, cover, lambda draws: tail.reach(draws) > cut, count, outcome.evidence, rng, guide
     )
     squares, seen = ((tail.reach(fresh.draws) - mean) / sd) ** 2, float((reach > cut).mean())
-    (mass, mass_noise), (variance, variance_noise), fourth_moment = (
-        fresh.mean(),
-        fresh.mean(squares),
-        fresh.mean(squares**2)[0],
-    )
+    (mass, mass_noise), (variance, variance_noise) = fresh.mean(), fresh.mean(squares)
+    fourth_moment = fresh.mean(squares**2)[0]
     variance -= np.mean((reach > cut) * ((reach - mean) / sd) ** 2)
     reliable = weights_ess(fresh.log_weights) >= _RELIABLE_ESS
     light = mass - seen > _MISSING_MASS + _ERRORS * np.sqrt(mass_noise + SHARE / ess)
     if guide and not reliable:
         # A stand-in has not learnt this tail. Uneven weights sum too low, so an excess counts without its error.
         light |= variance > 2 * _MISSING_VARIANCE or (fresh.shortfall > SHORTFALL and mass > seen)
-    off = (
-        (abs(variance) if reliable else variance)
-        - _MISSING_VARIANCE
-        - _ERRORS * np.sqrt(variance_noise + _NORMAL_FOURTH_MOMENT / ess)
-    )
+    error = np.sqrt(variance_noise + _NORMAL_FOURTH_MOMENT / ess)
+    off = (abs(variance) if reliable else variance) - _MISSING_VARIANCE - _ERRORS * error
     return Weighing(
         mass=mass,
         seen=seen,
@@ -144,18 +134,11 @@ def undersampled_peak(job: Job, outcome: Draws, shares: Array, rng: np.random.Ge
     """Name a peak whose ellipsoid, integrated afresh, holds more of the posterior than its share of the draws."""
     peaks, ess = job.peaks, min(outcome.ess.min(), outcome.chains.log_likelihood.size / 4)
     for index in np.flatnonzero(peaks.log_masses > outcome.log_evidence + NEGLIGIBLE).tolist():
-        cover, seen = (
-            Proposal.of(job.coordinates, peaks.normals.take(np.array([index]), np.ones(1))),
-            shares[index],
-        )
-        mass, noise = Integral.of(
-            job, cover, partial(_in_peak, job, index), 256, outcome.evidence, rng
-        ).mean()
+        cover = Proposal.of(job.coordinates, peaks.normals.take(np.array([index]), np.ones(1)))
+        fresh = Integral.of(job, cover, partial(_in_peak, job, index), 256, outcome.evidence, rng)
+        (mass, noise), seen = fresh.mean(), shares[index]
         error = np.sqrt(noise / max(mass, 1) ** 2 + max(seen * (1 - seen), 1 / ess) / ess)
         if min(mass, 1) - seen > _MISSING_PEAK + _PEAK_ERRORS * error:
-            where = ", ".join(
-                f"{name} = {value:.4g}"
-                for name, value in zip(peaks.names, peaks.tops.values[index], strict=True)
-            )
+            where = ", ".join(map("{} = {:.4g}".format, peaks.names, peaks.tops.values[index]))
             return f"the mode at {where} has only {seen:.1%} of the draws, fewer than its mass calls for"
     return ""

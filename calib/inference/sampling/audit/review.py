@@ -1,13 +1,12 @@
 """The audit of draws that have converged. Where a peak or a tail is wrong, the sampler goes on or the fit fails."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from calib.inference.evidence import bridge
 from calib.inference.sampling.audit.regions import in_peaks, undersampled_peak, weigh_tail
-from calib.inference.sampling.audit.tails import Tail, follow, ranked_tails
+from calib.inference.sampling.audit.tails import Cover, follow, ranked_tails
 from calib.inference.sampling.proposals.mixtures import fit_mixture
 from calib.inference.sampling.proposals.reparametrisation import best_coordinates
 from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Stage
@@ -19,21 +18,13 @@ _IN_ONE_PEAK = 0.3
 """The share of the draws that a lone peak's 90% ellipsoid must hold, or the peak may not be where they are."""
 
 
-class Again(NamedTuple):
-    """The stage that goes on, since a tail was wrong."""
-
-    stage: Stage
-    tail: Tail
-
-
-def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Again | Stage | Draws:
+def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
     if not outcome.satisfies(job.settings):
         return outcome
     shares = in_peaks(job, outcome.chains.reshape(-1)[::4]).mean(axis=1)
     doubtful = len(shares) > 1 or (shares < _IN_ONE_PEAK).any()
-    outcome = (
-        with_evidence(job, outcome, rng) if job.settings.evidence or job.effort.tails or doubtful else outcome
-    )
+    if job.settings.evidence or job.effort.tails or doubtful:
+        outcome = with_evidence(job, outcome, rng)
     if doubtful and (missed := undersampled_peak(job, outcome, shares, rng)):
         if stage.guide(job):
             return Abandoned(outcome.chains.reshape(-1), "a stand-in could not learn all its modes")
@@ -41,33 +32,37 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
         if job.settings.kind != "auto":
             remedy = 'Use kind = "auto" under [sampler], which jumps between modes.'
         return replace(outcome, problem=missed, remedy=remedy)
-    return _with_tails_weighed(stage.extended(job), stage, outcome, rng) if job.effort.tails else outcome
+    return _with_tails_weighed(job, stage, outcome, rng) if job.effort.tails else outcome
 
 
-def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Again | Draws:
+def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
     """Weigh the heaviest tail, the worst-sampled ones and any that was wrong before. A wrong one extends the proposal."""
     guide = stage.guide(job)
     target, draws = job.target, outcome.chains.reshape(-1)
     coordinates, weighed, notes = best_coordinates(job.coordinates, draws.values[::8]), 0, []
     starts = guide.evaluate(draws.values) if guide else draws
-    tails = [*ranked_tails(outcome.chains)[: job.effort.tails], *(Tail(*each) for each in job.doubted)]
+    tails = [
+        *ranked_tails(outcome.chains)[: job.effort.tails],
+        *(each.tail for each in job.covers if each.tail),
+    ]
+    covered = bool(job.covers) and not guide
     for rank, tail in enumerate(dict.fromkeys(tails)):
         cover = follow(
             guide or target, coordinates, starts, outcome.log_evidence, tail, rng, thorough=not rank
         )
         found = weigh_tail(job, outcome, tail, cover, guide, rng)
         name, change = tail.describe(target.parameters.names), found.sd_change
-        wrong = found.wrong and not (found.by_chance and job.tails and abs(change) < 2 * _SD_ERROR)
+        wrong = found.wrong and not (found.by_chance and covered and abs(change) < 2 * _SD_ERROR)
         # Where one tail is heavy so are others, which are not weighed. Covering them all pays if it is cheap.
         heavy = found.sd_error > _SD_ERROR and job.covers_cheaply and not (target.smooth or guide)
         if (
             (wrong or heavy)
             and (guide or job.can_extend_proposal)
-            and (restart := stage.extend_proposal(job, outcome, cover, rng))
+            and (restart := stage.extend_proposal(job, outcome, Cover(cover, tail), rng))
         ):
-            return Again(restart, tail)
+            return restart
         # Once the proposal cannot be extended, no number of draws would settle the sd, but the quantiles stand.
-        excused = found.by_chance and job.tails and (abs(change) < 5 * _SD_ERROR or job.evaluations_left > 0)
+        excused = found.by_chance and covered and (abs(change) < 5 * _SD_ERROR or job.evaluations_left > 0)
         if wrong and not excused:
             problem = (
                 f"integrated again, {name} holds {found.mass:.2%} of the posterior against {found.seen:.2%} "
@@ -94,7 +89,6 @@ def with_evidence(job: Job, outcome: Draws, rng: np.random.Generator) -> Draws:
     fitting, held = outcome.chains[: RUNS // 2].reshape(-1), outcome.chains[RUNS // 2 :]
     proposal = fit_mixture(job.coordinates, fitting.values, None, outcome.ess.min() / 2, rng)
     at_posterior = held.log_density() - proposal.log_density(held.reshape(-1).values).reshape(len(held), -1)
-    evidence = bridge(
-        at_posterior, proposal.weighted(job.target, int(np.clip(job.settings.ess, 500, 10_000)), rng)[1]
-    )
+    count = int(np.clip(job.settings.ess, 500, 10_000))
+    evidence = bridge(at_posterior, proposal.weighted(job.target, count, rng)[1])
     return replace(outcome, log_evidence=evidence.log, evidence_error=evidence.error)

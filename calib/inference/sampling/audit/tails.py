@@ -1,7 +1,7 @@
 """Following a posterior's tails to their ends. R-hat and the ESS see only where the draws have been."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,7 +27,8 @@ _EASY, _PASSABLE = 0.25, 0.08
 others."""
 
 
-class Tail(NamedTuple):
+@dataclass(frozen=True)
+class Tail:
     column: int
     sign: int
     """+1 for the upper tail, -1 for the lower."""
@@ -37,6 +38,14 @@ class Tail(NamedTuple):
 
     def describe(self, names: Sequence[str]) -> str:
         return f"the {'upper' if self.sign > 0 else 'lower'} tail of {names[self.column]}"
+
+
+@dataclass(frozen=True)
+class Cover:
+    """A mixture that reaches to the end of a `tail` that an audit found wrong, or else of all tails."""
+
+    proposal: Proposal
+    tail: Tail | None = None
 
 
 def ranked_tails(chains: Sample) -> list[Tail]:
@@ -77,7 +86,7 @@ def follow(
             particles = particles[resample((tail.reach(particles) >= cut).astype(float), count, rng)]
             archive = coordinates.to_latent(particles.values)
             for _ in range(2):
-                moved = differential(target, particles, coordinates, archive, 1.0, rng)[0]
+                moved = differential(target, particles, coordinates, archive, rng)
                 particles = particles.updated(tail.reach(moved) >= cut, moved)
             fitted = fit_quickly(
                 coordinates, particles.values, tail.reach(particles), 3 * count // batch, rng
@@ -109,7 +118,7 @@ def cover_all(
     particles: Sample,
     log_evidence: float,
     rng: np.random.Generator,
-) -> Proposal:
+) -> Cover:
     """Each tail of `chains`, and the body between them, which is fitted to the fewer `particles`."""
     draws = chains.reshape(-1)
     tails = [
@@ -118,7 +127,7 @@ def cover_all(
     ]
     # Slices of equal density follow a funnel from its mouth to its neck.
     body = fit_quickly(coordinates, particles.values, particles.log_density(), _BODY_COMPONENTS, rng)
-    return Proposal.join([Proposal.join(tails), body], (1 - _BODY_SHARE, _BODY_SHARE))
+    return Cover(Proposal.join(tails).with_part(body, _BODY_SHARE))
 
 
 def _batch(size: int) -> int:

@@ -41,15 +41,13 @@ class Proposal:
         for share, each in zip(shares or [1.0] * len(proposals), proposals, strict=True):
             for part in zip(each.coordinates, each.mixtures, share * each.shares, strict=True):
                 parts.setdefault(part[0].warped.tobytes(), []).append(part)
-        coordinates, mixtures, weights = zip(
-            *(zip(*alike, strict=True) for alike in parts.values()), strict=True
-        )
-        totals = np.array(list(map(sum, weights)))
-        joined = (
-            NormalMixture.join(each, np.divide(own, sum(own)))
-            for each, own in zip(mixtures, weights, strict=True)
-        )
-        return cls(tuple(each[0] for each in coordinates), tuple(joined), totals / totals.sum())
+        coordinates, mixtures, totals = [], [], []
+        for alike in parts.values():
+            frames, own, weights = zip(*alike, strict=True)
+            coordinates.append(frames[0])
+            totals.append(sum(weights))
+            mixtures.append(NormalMixture.join(own, np.divide(weights, totals[-1])))
+        return cls(tuple(coordinates), tuple(mixtures), np.divide(totals, sum(totals)))
 
     def with_part(self, part: "Proposal", share: float) -> "Proposal":
         return Proposal.join([self, part], [1 - share, share])

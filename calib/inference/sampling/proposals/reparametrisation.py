@@ -6,7 +6,6 @@ sent to infinity. A *straight* one is left as it is, which keeps a narrow ridge 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,14 +16,8 @@ from calib.core.priors import Normal, OnLogarithm
 from calib.inference.sampling.target import Sample, Target
 
 FINEST_STEP = 1e-7
-_LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
+_ROOT_TWO_PI = float(np.sqrt(2 * np.pi))
 _TINY = 1e-300
-
-
-class _Kinds(NamedTuple):
-    boxed: Mask
-    one_sided: Mask
-    heavy: Mask
 
 
 @dataclass(frozen=True)
@@ -42,26 +35,25 @@ class Reparametrisation:
     def unbounded(cls, parameters: Parameters) -> "Reparametrisation":
         given = parameters.priors.values()
         priors = [prior.of_logarithm if isinstance(prior, OnLogarithm) else prior for prior in given]
-        low, high, centre, width = np.array(
-            [(*prior.bounds, prior.median, prior.width) for prior in priors]
-        ).T
+        low, high, centre, width = np.transpose([(*each.bounds, each.median, each.width) for each in priors])
         normal = np.array([isinstance(prior, Normal) for prior in priors]) & np.isinf(low) & np.isinf(high)
-        return cls(
-            np.array([isinstance(prior, OnLogarithm) for prior in given]), ~normal, low, high, centre, width
-        )
+        logged = np.array([isinstance(prior, OnLogarithm) for prior in given])
+        return cls(logged, ~normal, low, high, centre, width)
 
-    def with_warped(self, warped: Mask) -> "Reparametrisation":
-        return replace(self, warped=warped)
+    @property
+    def straight(self) -> "Reparametrisation":
+        return replace(self, warped=np.zeros_like(self.warped))
 
     @cached_property
-    def _kinds(self) -> _Kinds:
+    def _kinds(self) -> list[Mask]:
+        """The warped parameters with two bounds, with one, and with none."""
         ends = np.isfinite(self.low).astype(int) + np.isfinite(self.high)
-        return _Kinds(*(self.warped & (ends == count) for count in (2, 1, 0)))
+        return [self.warped & (ends == count) for count in (2, 1, 0)]
 
     @cached_property
     def _anchor(self) -> tuple[Array, Array]:
         """The one bound of each one-sided parameter, and the signed distance from it to the median."""
-        sided = self._kinds.one_sided
+        sided = self._kinds[1]
         bound = np.where(np.isfinite(self.low), self.low, self.high)[sided]
         return bound, self.centre[sided] - bound
 
@@ -86,10 +78,9 @@ class Reparametrisation:
         with np.errstate(over="ignore", invalid="ignore"):
             values = self.centre + self.width * latent
             if boxed.any():
-                inward = (self.high - self.low)[boxed] * special.ndtr(-np.abs(latent[:, boxed]))
-                values[:, boxed] = np.where(
-                    latent[:, boxed] < 0, self.low[boxed] + inward, self.high[boxed] - inward
-                )
+                low, high, own = self.low[boxed], self.high[boxed], latent[:, boxed]
+                inward = (high - low) * special.ndtr(-np.abs(own))
+                values[:, boxed] = np.where(own < 0, low + inward, high - inward)
             if sided.any():
                 bound, reach = self._anchor
                 values[:, sided] = bound + reach * np.exp(latent[:, sided])
@@ -103,9 +94,9 @@ class Reparametrisation:
     def log_stretch(self, latent: Array, values: Array) -> Array:
         """log |d value / d latent| for each parameter."""
         boxed, sided, heavy = self._kinds
-        logs = np.tile(np.log(self.width), (len(latent), 1))
-        logs[:, boxed] = (
-            np.log((self.high - self.low)[boxed]) - _LOG_ROOT_TWO_PI - 0.5 * latent[:, boxed] ** 2
+        logs = (
+            np.log(np.where(boxed, (self.high - self.low) / _ROOT_TWO_PI, self.width))
+            - 0.5 * (boxed * latent) ** 2
         )
         if sided.any():
             logs[:, sided] = np.log(np.abs(self._anchor[1])) + latent[:, sided]
@@ -115,21 +106,20 @@ class Reparametrisation:
             logs[:, self.logged] += np.log(np.maximum(values[:, self.logged], _TINY))
         return logs
 
-    def log_density(self, sample: Sample, latent: Array, power: float = 1.0) -> Array:
+    def log_density(self, sample: Sample, latent: Array) -> Array:
         """The sample's density in these coordinates."""
-        logs = sample.log_density(power) + self.log_stretch(latent, sample.values).sum(axis=1)
+        logs = sample.log_density() + self.log_stretch(latent, sample.values).sum(axis=1)
         return np.where(np.isnan(logs), -np.inf, logs)
 
-    def with_gradient(self, target: Target, latent: Array, power: float = 1.0) -> tuple[Sample, Array]:
+    def with_gradient(self, target: Target, latent: Array) -> tuple[Sample, Array]:
         """The gradient of `log_density`: analytic where the likelihood has one, else by differences."""
         with np.errstate(over="ignore", invalid="ignore"):
             if target.has_gradients:
-                sample, slopes = target.with_gradient(self.from_latent(latent), power, self.step)
+                sample, slopes = target.with_gradient(self.from_latent(latent), self.step)
                 gradient = self._pull_back(latent, sample.values, slopes)
             else:
-                sample, gradient = self._differences(
-                    target.evaluate(self.from_latent(self._stencil(latent))), latent, power
-                )
+                around = target.evaluate(self.from_latent(self._stencil(latent)))
+                sample, gradient = self._differences(around, latent)
         return sample, np.where(np.isfinite(gradient), gradient, 0.0)
 
     def _pull_back(self, latent: Array, values: Array, slopes: Array) -> Array:
@@ -144,11 +134,10 @@ class Reparametrisation:
         size = latent.shape[1]
         return np.asarray(latent[:, None, :] + self.step * np.eye(size + 1, size, -1)).reshape(-1, size)
 
-    def _differences(self, sample: Sample, latent: Array, power: float) -> tuple[Sample, Array]:
-        logs = self.log_density(sample, self._stencil(latent), power).reshape(len(latent), -1)
-        return sample[:: logs.shape[1]], np.nan_to_num(
-            (logs[:, 1:] - logs[:, :1]) / self.step, nan=0, posinf=0, neginf=0
-        )
+    def _differences(self, sample: Sample, latent: Array) -> tuple[Sample, Array]:
+        logs = self.log_density(sample, self._stencil(latent)).reshape(len(latent), -1)
+        slopes = np.nan_to_num((logs[:, 1:] - logs[:, :1]) / self.step, nan=0, posinf=0, neginf=0)
+        return sample[:: logs.shape[1]], slopes
 
     @np.errstate(over="ignore", invalid="ignore")
     def with_covariance(self, target: Target, latent: Array) -> tuple[Sample, Array, Array]:
@@ -160,7 +149,7 @@ class Reparametrisation:
         stacked = residuals.reshape(len(latent), latent.shape[1] + 1, -1)
         slopes = np.nan_to_num((stacked[:, 1:] - stacked[:, :1]) / self.step)
         precisions, axes = np.linalg.eigh(slopes @ slopes.mT)
-        return *self._differences(sample, latent, 1.0), axes / (1 + np.abs(precisions[:, None])) @ axes.mT
+        return *self._differences(sample, latent), axes / (1 + np.abs(precisions[:, None])) @ axes.mT
 
 
 def best_coordinates(
@@ -168,20 +157,15 @@ def best_coordinates(
 ) -> Reparametrisation:
     """Warp or straighten each parameter, whichever lets one normal distribution fit the points better."""
     size, weights = values.shape[1], np.full(len(values), 1 / len(values)) if weights is None else weights
-    candidates = (unbounded.with_warped(np.zeros(size, dtype=bool)), unbounded)
+    candidates = (unbounded.straight, unbounded)
     latents = [coordinates.to_latent(values) for coordinates in candidates]
-    costs = np.array(
-        [
-            weights @ coordinates.log_stretch(z, values)
-            for coordinates, z in zip(candidates, latents, strict=True)
-        ]
+    costs = weights @ np.array(
+        [each.log_stretch(z, values) for each, z in zip(candidates, latents, strict=True)]
     )
     mean, covariance = moments(np.hstack(latents), weights)
     # A straight parameter that meets its bound has a hard edge, which must be worth having.
-    middle, sd = (
-        unbounded.centre + unbounded.width * mean[:size],
-        unbounded.width * np.diag(covariance)[:size] ** 0.5,
-    )
+    middle = unbounded.centre + unbounded.width * mean[:size]
+    sd = unbounded.width * np.diag(covariance)[:size] ** 0.5
     costs[0] += 0.15 * (np.minimum(middle - unbounded.low, unbounded.high - middle) < 3 * sd)
 
     def entropy(choices: Mask) -> Array:
@@ -197,7 +181,7 @@ def best_coordinates(
                 break
             warped = warped ^ flips[best]
         ends.append(warped)
-    return unbounded.with_warped(ends[int(np.argmin(entropy(np.array(ends))))] & unbounded.warped)
+    return replace(unbounded, warped=ends[int(np.argmin(entropy(np.array(ends))))] & unbounded.warped)
 
 
 def moments(points: Array, weights: Array) -> tuple[Array, Array]:

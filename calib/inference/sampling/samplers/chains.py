@@ -17,8 +17,8 @@ _DRIFT = "early and late steps disagree"
 _WARM_R_HAT = 1.03
 """The limit on R-hat between the ends of a warm-up window. Looser than the final limit, which is applied
 again afterwards."""
-_DRIFT_BY_CHANCE = 12
-"""How far above one chance alone takes R-hat, times the effective sample size."""
+_DRIFT_BY_CHANCE, _ENOUGH_TO_SHOW_DRIFT = 12, 400
+"""How far above one chance takes R-hat, times the ESS; and the ESS at which a drift means that warm-up ended early."""
 
 
 class Pace(NamedTuple):
@@ -90,38 +90,32 @@ class Chains(Stage):
     def _walked(self, job: Job, rng: np.random.Generator) -> "Chains":
         count = min(self.due - self.steps, self.kernel.pace.round_steps)
         path, kernel = self.kernel.walk(job, self.walkers, count, self.warming, rng)
-        kept, stride = (
-            Sample.join([self.kept, path[:, -self.steps % self.stride :: self.stride]], 1),
-            self.stride,
-        )
+        stride = self.stride
+        kept = Sample.join([self.kept, path[:, -self.steps % stride :: stride]], 1)
         while kept.table.shape[1] > max(2 * job.settings.most_draws // len(kept), 32):
             kept, stride = kept[:, ::2], 2 * stride
-        return replace(
-            self, kernel=kernel, walkers=path[:, -1], kept=kept, steps=self.steps + count, stride=stride
-        )
+        steps = self.steps + count
+        return replace(self, kernel=kernel, walkers=path[:, -1], kept=kept, steps=steps, stride=stride)
 
     def _after_window(self, job: Job, rng: np.random.Generator) -> "Chains":
-        """The stage after a warm-up window.
-
-        Warm-up ends with one of several autocorrelation times in which nothing drifts.
-        """
-        ess = float(
-            np.nan_to_num(np.min([bulk_ess(draws) for draws in np.moveaxis(self._runs().values, 2, 0)]))
-        )
+        """Warm-up ends with a window of several autocorrelation times in which nothing drifts."""
+        each = [bulk_ess(draws) for draws in np.moveaxis(self._runs().values, 2, 0)]
+        ess = float(np.nan_to_num(np.min(each)))
         settled = ess > 2 * len(self.walkers) and not self._drifts(ess, _WARM_R_HAT)
         warming = not settled and job.evaluations_left > 0.7 * job.settings.max_evaluations
         walkers, kernel = self.kernel.adapted(job, self.kept, ess, rng)
         due = self.steps * (2 if warming else np.clip(job.settings.ess / max(ess, 1), 1, 3))
-        fresh = Chains.start(kernel, walkers, int(due))
-        return replace(fresh, warming=warming, discarded=self.discarded + self.steps)
+        return self._afresh(kernel, walkers, int(due), warming)
+
+    def _afresh(self, kernel: Kernel, walkers: Sample, due: int, warming: bool) -> "Chains":
+        return replace(
+            Chains.start(kernel, walkers, due), warming=warming, discarded=self.discarded + self.steps
+        )
 
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
-        settings = job.settings
-        outcome = self.so_far(settings, rng)
-        ess, growth = (
-            float(np.nan_to_num(outcome.ess.min())),
-            np.clip(1.1 * outcome.shortage(settings), 1.3, 2.5),
-        )
+        settings, outcome = job.settings, self.so_far(job.settings, rng)
+        ess = float(np.nan_to_num(outcome.ess.min()))
+        growth = np.clip(1.1 * outcome.shortage(settings), 1.3, 2.5)
         if outcome.satisfies(settings):
             spare = min(self.kernel.pace.spare_evaluations * settings.ess, settings.max_evaluations / 2)
             wanted = min(job.effort.surplus * settings.ess, 0.4 * settings.most_draws)
@@ -129,30 +123,13 @@ class Chains(Stage):
             if growth < 1.2:
                 return outcome
         kernel = self.kernel.refined(job, self.kept, ess, rng)
-        if self.kernel.problem:
-            fresh = Chains.start(kernel, self.walkers, self.due)
-            return replace(fresh, warming=False, discarded=self.discarded + self.steps)
-        longer = replace(self, kernel=kernel, due=int(self.steps * growth) + 1)
-        if outcome.problem == _DRIFT and ess > 400:
-            # The warm-up ended too early after all.
-            half = self.kept.table.shape[1] // 2
-            dropped = half * self.stride
-            return replace(
-                longer,
-                kept=self.kept[:, half:],
-                steps=self.steps - dropped,
-                discarded=self.discarded + dropped,
-            )
-        return longer
+        if self.kernel.problem or (outcome.problem == _DRIFT and ess > _ENOUGH_TO_SHOW_DRIFT):
+            return self._afresh(kernel, self.walkers, self.due, False)
+        return replace(self, kernel=kernel, due=int(self.steps * growth) + 1)
 
-    def _runs(self, most: int | None = None) -> Sample:
-        """The draws by run.
-
-        Within a run one walker follows another, so that its autocorrelation can be read from them.
-        """
-        length = self.kept.table.shape[1]
-        count = length if most is None else int(np.clip(most // len(self.kept), 1, length))
-        return self.kept[:, np.linspace(0, length - 1, count).round().astype(int)].reshape(RUNS, -1)
+    def _runs(self, most: int = 2**62) -> Sample:
+        """The draws by run. Within a run one walker follows another, so that its autocorrelation shows."""
+        return self.kept.thinned(max(most // len(self.kept), 1), 1).reshape(RUNS, -1)
 
     def _drifts(self, ess: float, limit: float) -> bool:
         """Whether the first and last thirds of the steps differ. Runs that drift alike would agree with each other."""
@@ -172,12 +149,8 @@ class Chains(Stage):
             problem = _DRIFT
         elif not problem and outcome.ess.min() < min(times * len(self.walkers), 4 * settings.ess, 8000):
             problem = f"a walker is shorter than {times} autocorrelation times"
-        return replace(
-            outcome,
-            account=f"{RUNS} chains of {len(self.walkers) // RUNS} walkers, "
-            f"{self.steps:,} steps after {self.discarded:,} of warm-up",
-            problem=problem,
-        )
+        account = f"{RUNS} chains of {len(self.walkers) // RUNS} walkers, {self.steps:,} steps"
+        return replace(outcome, account=f"{account} after {self.discarded:,} of warm-up", problem=problem)
 
     def worth(self) -> float:
         return self.kept.log_likelihood.size * self.stride * 5 / self.kernel.pace.autocorrelation_times

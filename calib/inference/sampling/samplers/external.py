@@ -69,21 +69,22 @@ class OneCallStage(Stage):
             partial(_call, sampler, job.settings), rng.spawn(RUNS), 1000 * job.settings.ess
         )
         length = min(job.settings.most_draws // RUNS, *(len(draws) for draws, _ in runs))
-        added = Sample(np.array([_thinned(draws.table, length, 0) for draws, _ in runs]))
+        added = Sample(np.array([draws.thinned(length).table for draws, _ in runs]))
         evidences = np.vstack([self.evidences, *(evidence or (np.nan, np.nan) for _, evidence in runs)])
         longer = OneCallStage(self.kind, Sample.join([self.chains, added], 1), evidences)
         outcome = longer.so_far(job.settings, rng)
         if outcome.satisfies(job.settings):
             return outcome
         return (
-            replace(outcome, problem="the limit cut the runs short") if job.evaluations_left <= 0 else longer
+            longer if job.evaluations_left > 0 else replace(outcome, problem="the limit cut the runs short")
         )
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
-        chains = Sample(_thinned(self.chains.table, settings.most_draws // RUNS, 1))
+        chains = self.chains.thinned(settings.most_draws // RUNS, 1)
         logs, errors = self.evidences.T
-        return replace(
-            Draws.measure(self.kind, chains, markov=False),
+        return Draws.measure(
+            self.kind,
+            chains,
             account=f"{len(logs)} independent runs",
             log_evidence=float(logs.mean()),
             evidence_error=math.sqrt(np.maximum((errors**2).mean(), logs.var(ddof=1)) / len(logs)),
@@ -98,7 +99,9 @@ def _call(
 ) -> tuple[Sample, Evidence | None]:
     draws, evidence = sampler(target, settings, rng)
     if np.shape(draws)[1:] == (target.size,) and len(draws):
-        sample = target.evaluate(_thinned(np.asarray(draws, dtype=float), settings.most_draws // RUNS, 0))
+        sample = target.evaluate(
+            np.asarray(draws, dtype=float)[:: math.ceil(RUNS * len(draws) / settings.most_draws)]
+        )
         if np.isfinite(sample.log_density()).all():
             return sample, evidence
     raise InputError(
@@ -106,8 +109,3 @@ def _call(
         place="sampler.kind",
         remedy=f"They must be shaped (draws, {target.size}), each with a finite prior and likelihood.",
     )
-
-
-def _thinned(array: Array, most: int, axis: int) -> Array:
-    length = array.shape[axis]
-    return array.take(np.linspace(0, length - 1, min(most, length)).round().astype(int), axis)

@@ -1,4 +1,4 @@
-"""Chains that start from the tempered particles and alternate a local move with a jump between modes."""
+"""Chains that alternate a local move with a jump between modes."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ from calib.inference.sampling.target import Sample
 _DIVERGENT_SHARE, _DIVERGENT_BY_CHANCE = 0.005, 3
 """The share of the trajectories that may diverge, and how many more by chance. Beyond that, chains avoid a
 region that holds real mass."""
-_SHORTER = 0.7
+FIRST_STEP, _SHORTER = 0.5, 0.7
 
 
 def start_guided(
@@ -53,15 +53,12 @@ class Guided(Kernel):
         rng: np.random.Generator,
     ) -> "Guided":
         fitted = fit_mixture(job.coordinates, points.values, None, max(ess, 50), rng)
-        archive, hamiltonian = fitted.coordinates[0].to_latent(rng.permutation(points.values)[:4000]), None
+        coordinates, hamiltonian = fitted.coordinates[0], None
+        archive = coordinates.to_latent(rng.permutation(points.values)[:4000])
         if step is not None:
             latent = archive[: max(256, 16 * job.target.size)]
-            hamiltonian = Hamiltonian.fit(
-                fitted.coordinates[0],
-                latent,
-                fitted.coordinates[0].with_gradient(job.target, latent)[1],
-                step,
-            )
+            gradient = coordinates.with_gradient(job.target, latent)[1]
+            hamiltonian = Hamiltonian.fit(coordinates, latent, gradient, step)
         return cls(job.proposal(fitted, log_evidence), log_evidence, archive, hamiltonian)
 
     @property
@@ -89,12 +86,12 @@ class Guided(Kernel):
                 if stale.any():
                     latent = hamiltonian.coordinates.to_latent(walkers.values[stale])
                     gradient[stale] = hamiltonian.coordinates.with_gradient(target, latent)[1]
-                moved = hamiltonian.move(target, walkers, gradient, 1.0, rng)
+                moved = hamiltonian.move(target, walkers, gradient, rng)
                 walkers, gradient = moved.ends, moved.gradient
                 divergences += int(moved.diverged.sum())
                 hamiltonian = hamiltonian.tuned(moved, self.longest) if tune else hamiltonian
             else:
-                walkers = differential(target, walkers, coordinates, self.archive, 1.0, rng)[0]
+                walkers = differential(target, walkers, coordinates, self.archive, rng)
             # A jump needs no gradient, so several cost little beside one trajectory.
             jumps = int(np.ceil(hamiltonian.steps / 2)) if hamiltonian else 1
             walkers, stale = jump(target, walkers, self.proposal, 1.0, rng, jumps)

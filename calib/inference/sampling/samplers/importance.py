@@ -1,6 +1,6 @@
 """A mixture as the source of proposals, fitted again to its own weighted draws: adaptive importance sampling."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from calib.inference.diagnostics import normalised, weights_ess
 from calib.inference.evidence import from_weights
 from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
 from calib.inference.sampling.samplers.stage import Job
-from calib.inference.sampling.samplers.weighting import Source
+from calib.inference.sampling.samplers.weighting import Source, Weighting
 from calib.inference.sampling.settings import RUNS
 from calib.inference.sampling.target import Sample
 
@@ -32,13 +32,11 @@ class Adaptive(Source):
     log_evidence: float
 
     @classmethod
-    def start(
+    def stage(
         cls, job: Job, fitted: Proposal, wide: Proposal | None, particles: Sample, log_evidence: float
-    ) -> "Adaptive":
-        proposal = job.proposal(fitted, log_evidence).with_part(
-            wide or fitted.widened(_WIDENING), _WIDE_SHARE
-        )
-        return cls(proposal, wide, particles, 0.2 * len(particles), log_evidence)
+    ) -> Weighting:
+        proposal = _defended(job, fitted, wide, log_evidence)
+        return Weighting.start(job, cls(proposal, wide, particles, 0.2 * len(particles), log_evidence))
 
     def weighted(
         self, job: Job, done: int, count: int, rng: np.random.Generator
@@ -57,26 +55,22 @@ class Adaptive(Source):
         # New draws count double, so that a mode that the particles lack soon has its weight.
         older = np.full(len(self.particles), 0.5 * self.particles_ess / len(self.particles))
         weights = np.append(ess * weights, older)
-        return (
-            Sample.join([draws[allowed], self.particles]),
-            weights / weights.sum(),
-            ess + 0.7 * self.particles_ess,
-        )
+        worth = ess + 0.7 * self.particles_ess
+        return Sample.join([draws[allowed], self.particles]), weights / weights.sum(), worth
 
     def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> Source:
         pool, weights, ess = self._pooled(draws, logs)
         log_evidence = from_weights(logs).log if weights_ess(logs) > 10 else self.log_evidence
-        particles = pool[
-            resample(
-                weights, int(np.clip(2 * ess, max(len(self.particles), job.effort.particles), 8000)), rng
-            )
-        ]
+        count = int(np.clip(2 * ess, max(len(self.particles), job.effort.particles), 8000))
+        particles = pool[resample(weights, count, rng)]
         fitted = fit_mixture(job.coordinates, pool.values, weights, ess, rng)
-        return replace(
-            Adaptive.start(job, fitted, self.wide, particles, log_evidence),
-            particles_ess=min(ess, len(particles) / 2),
-        )
+        proposal = _defended(job, fitted, self.wide, log_evidence)
+        return Adaptive(proposal, self.wide, particles, min(ess, count / 2), log_evidence)
 
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
         pool, weights, _ = self._pooled(draws, logs)
         return pool[resample(weights, max(len(self.particles), 320), rng)]
+
+
+def _defended(job: Job, fitted: Proposal, wide: Proposal | None, log_evidence: float) -> Proposal:
+    return job.proposal(fitted, log_evidence).with_part(wide or fitted.widened(_WIDENING), _WIDE_SHARE)

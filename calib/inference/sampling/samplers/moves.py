@@ -1,4 +1,4 @@
-"""Metropolis-Hastings moves of a whole batch of points. Each leaves prior x likelihood^power unchanged."""
+"""Metropolis-Hastings moves of a whole batch of points. Each leaves its target unchanged."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -25,7 +25,7 @@ def jump(
     rng: np.random.Generator,
     times: int = 1,
 ) -> tuple[Sample, Mask]:
-    """Independent draws from the proposal, which can land in any mode. Also returns which points moved."""
+    """Independent draws from the proposal, under a `power` of the likelihood. Also returns which points moved."""
     count = len(current)
     offered = Sample.join([current, target.evaluate(proposal.draw(times * count, rng))])
     weights, rows = offered.log_density(power) - proposal.log_density(offered.values), np.arange(count)
@@ -35,13 +35,8 @@ def jump(
 
 
 def differential(
-    target: Target,
-    current: Sample,
-    coordinates: Reparametrisation,
-    archive: Array,
-    power: float,
-    rng: np.random.Generator,
-) -> tuple[Sample, Mask]:
+    target: Target, current: Sample, coordinates: Reparametrisation, archive: Array, rng: np.random.Generator
+) -> Sample:
     """A step along the difference of two fixed latent points (ter Braak and Vrugt, Stat. Comput. 18, 435)."""
     count, size = current.values.shape
     first, second = archive[rng.integers(len(archive), size=(2, count))]
@@ -51,10 +46,8 @@ def differential(
     here = coordinates.to_latent(current.values)
     there = here + scales[:, None] * (first - second)
     proposed = target.evaluate(coordinates.from_latent(there))
-    accepted = accept(
-        coordinates.log_density(proposed, there, power) - coordinates.log_density(current, here, power), rng
-    )
-    return current.updated(accepted, proposed), accepted
+    change = coordinates.log_density(proposed, there) - coordinates.log_density(current, here)
+    return current.updated(accept(change, rng), proposed)
 
 
 class Trajectories(NamedTuple):
@@ -103,13 +96,13 @@ class Hamiltonian:
         return replace(self, step=float(np.clip(self.step * np.exp(change), 1e-6, min(longest, 1.5))))
 
     def move(
-        self, target: Target, current: Sample, gradient: Array, power: float, rng: np.random.Generator
+        self, target: Target, current: Sample, gradient: Array, rng: np.random.Generator
     ) -> Trajectories:
         """Follow one trajectory from each point. `gradient` is the current points', and the moved points' is returned."""
         latent = self.coordinates.to_latent(current.values)
         momentum = rng.standard_normal(latent.shape)
         kinetic = 0.5 * (momentum**2).sum(axis=1)
-        before = self.coordinates.log_density(current, latent, power) - kinetic
+        before = self.coordinates.log_density(current, latent) - kinetic
         # Now and then a much shorter step lets a point into, or out of, a narrow neck.
         shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
         step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
@@ -119,10 +112,10 @@ class Hamiltonian:
             for _ in range(count):
                 momentum = momentum + step / 2 * (force @ self.factor)
                 latent = latent + step * (momentum @ self.factor.T)
-                proposed, force = self.coordinates.with_gradient(target, latent, power)
+                proposed, force = self.coordinates.with_gradient(target, latent)
                 momentum = momentum + step / 2 * (force @ self.factor)
             gained = 0.5 * (momentum**2).sum(axis=1) - kinetic
-            change = self.coordinates.log_density(proposed, latent, power) - kinetic - gained - before
+            change = self.coordinates.log_density(proposed, latent) - kinetic - gained - before
         accepted = accept(change, rng)
         # A point that merely ends beyond a wall has gained no speed.
         diverged = ~(change > -25) & ~(gained < 25)

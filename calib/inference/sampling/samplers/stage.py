@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from calib.core.arrays import Array
 from calib.core.posterior import Evidence
 from calib.inference.diagnostics import ess_and_r_hat
-from calib.inference.sampling.audit.tails import cost_of_following_all
+from calib.inference.sampling.audit.tails import Cover, cost_of_following_all
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
@@ -29,33 +30,26 @@ class Job:
     settings: SamplerSettings
     effort: Effort
     peaks: Peaks
-    tails: tuple[Proposal, ...] = ()
-    """Mixtures that cover the tails, once a run has been found to neglect them."""
-    doubted: tuple[tuple[int, int], ...] = ()
-    """The column and sign of each tail that an audit has found wrong."""
+    covers: tuple[Cover, ...] = ()
 
     def proposal(self, fitted: Proposal, log_evidence: float) -> Proposal:
         """`fitted`, with the peaks that it neglects and the tails."""
         proposal = self.peaks.covering(fitted, log_evidence)
-        for part, share in zip(self.tails, _TAIL_SHARES, strict=False):
-            proposal = proposal.with_part(part, share)
+        for cover, share in zip(self.covers, _TAIL_SHARES, strict=False):
+            proposal = proposal.with_part(cover.proposal, share)
         return proposal
 
     @property
     def can_extend_proposal(self) -> bool:
         """Whether there is room to extend the proposal by one more cover of the tails."""
-        cost = 0 if self.tails else cost_of_following_all(self.target.size)
-        return len(self.tails) < len(_TAIL_SHARES) and self.evaluations_left > cost
+        cost = 0 if self.covers else cost_of_following_all(self.target.size)
+        return len(self.covers) < len(_TAIL_SHARES) and self.evaluations_left > cost
 
     @property
     def covers_cheaply(self) -> bool:
         """Whether the tails may be covered as a precaution, before any has been found wrong."""
-        return (
-            bool(self.effort.tails)
-            and self.can_extend_proposal
-            and not self.tails
-            and self.target.size <= FEW_TO_COVER
-        )
+        wanted = bool(self.effort.tails) and not self.covers and self.target.size <= FEW_TO_COVER
+        return wanted and self.can_extend_proposal
 
     @property
     def coordinates(self) -> Reparametrisation:
@@ -75,7 +69,7 @@ class Draws:
     chains: Sample
     ess: Array
     r_hat: Array
-    markov: bool
+    markov: bool = False
     account: str = ""
     problem: str = ""
     remedy: str = ""
@@ -86,9 +80,9 @@ class Draws:
     """What weighing the tails afresh showed, in a sentence."""
 
     @classmethod
-    def measure(cls, sampler: str, chains: Sample, *, markov: bool) -> "Draws":
+    def measure(cls, sampler: str, chains: Sample, **details: Any) -> "Draws":
         ess, r_hat = np.array([ess_and_r_hat(draws) for draws in np.moveaxis(chains.values, 2, 0)]).T
-        return cls(sampler, chains, ess, r_hat, markov)
+        return cls(sampler, chains, ess, r_hat, **details)
 
     @property
     def evidence(self) -> Evidence:
@@ -96,8 +90,8 @@ class Draws:
 
     def satisfies(self, settings: SamplerSettings) -> bool:
         """Whether the draws reach the requested ESS and R-hat. NaN reaches neither."""
-        return bool(
-            not self.problem and (self.ess >= settings.ess).all() and (self.r_hat <= settings.r_hat).all()
+        return not self.problem and bool(
+            self.ess.min() >= settings.ess and self.r_hat.max() <= settings.r_hat
         )
 
     def shortage(self, settings: SamplerSettings) -> float:
@@ -123,16 +117,16 @@ class Stage(ABC):
         """Roughly, the independent draws that it has so far, whether or not they have converged."""
         return 0.0
 
-    def extended(self, job: Job) -> Job:
-        """The job with the covers of tails that this stage has gathered."""
-        return job
+    def gathered(self) -> tuple[Cover, ...]:
+        """The covers of tails that its proposal has been extended by."""
+        return ()
 
     def guide(self, job: Job) -> Target | None:
         """A cheap stand-in for the job's target, if the stage has one."""
         return None
 
     def extend_proposal(
-        self, job: Job, draws: Draws, cover: Proposal, rng: np.random.Generator
+        self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator
     ) -> "Stage | None":
         """A new start whose proposal is extended by `cover`, for `draws` that neglect its tail; None if there is none."""
         return None
@@ -149,9 +143,7 @@ class Abandoned(Stage):
         return self.so_far(job.settings, rng)
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
-        return replace(
-            Draws.measure("importance sampling", as_runs(self.particles), markov=False), problem=self.cause
-        )
+        return Draws.measure("importance sampling", as_runs(self.particles), problem=self.cause)
 
     def progress(self) -> float:
         return 0.0

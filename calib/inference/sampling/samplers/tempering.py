@@ -1,4 +1,4 @@
-"""The warm-up of the automatic samplers: sequential Monte Carlo from the prior to the posterior."""
+"""The warm-up of importance sampling: sequential Monte Carlo from the prior to the posterior."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,8 +8,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
 from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
-from calib.inference.sampling.proposals.reparametrisation import best_coordinates
-from calib.inference.sampling.samplers.moves import Hamiltonian, jump
+from calib.inference.sampling.samplers.moves import jump
 from calib.inference.sampling.samplers.stage import Draws, Job, Stage, as_runs
 from calib.inference.sampling.search.survey import Survey
 from calib.inference.sampling.settings import SamplerSettings
@@ -31,17 +30,14 @@ class Tempering(Stage):
     log_evidence: float
     count: int
     """The number of particles of the next generation."""
-    gradients: bool
-    step: float = 0.5
     fitted: Proposal | None = None
     """The mixture fitted to the posterior, once the power is one."""
     wide: Proposal | None = None
     """The last fit at a power of at most `_WIDE_POWER`."""
 
     @classmethod
-    def start(cls, job: Job, survey: Survey, gradients: bool) -> "Tempering":
-        count = job.effort.walkers * max(8, job.target.size // 2) if gradients else job.effort.particles
-        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn), count, gradients)
+    def start(cls, job: Job, survey: Survey) -> "Tempering":
+        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn), job.effort.particles)
 
     def advance(self, job: Job, rng: np.random.Generator) -> "Tempering":
         count, logs = self.count, self.particles.log_likelihood
@@ -51,8 +47,6 @@ class Tempering(Stage):
         log_evidence = self.log_evidence + log_sum_exp(rise * logs) - math.log(len(logs))
         chosen = self.particles[resample(weights, count, rng)]
         risen = replace(self, particles=chosen, power=power, log_evidence=log_evidence)
-        if self.gradients:
-            return risen._hmc_moves(job, rng)
         fitted = fit_mixture(job.coordinates, self.particles.values, weights, weights_ess(rise * logs), rng)
         if power == 1:
             return replace(risen, fitted=fitted)
@@ -72,29 +66,9 @@ class Tempering(Stage):
         most = self.count if renewed.mean() > _RENEWED else job.effort.most_particles
         return replace(self, particles=particles, count=min(2 * self.count, most))
 
-    def _hmc_moves(self, job: Job, rng: np.random.Generator) -> "Tempering":
-        """Follow trajectories until most particles are new."""
-        particles = self.particles
-        coordinates = best_coordinates(job.coordinates, particles.values)
-        latent = coordinates.to_latent(particles.values)
-        gradient = coordinates.with_gradient(job.target, latent, self.power)[1]
-        kernel, renewed = (
-            Hamiltonian.fit(coordinates, latent, gradient, self.step),
-            np.zeros(len(latent), dtype=bool),
-        )
-        for _ in range(6):
-            moved = kernel.move(job.target, particles, gradient, self.power, rng)
-            particles, gradient, kernel = moved.ends, moved.gradient, kernel.tuned(moved)
-            renewed |= moved.accepted
-            if renewed.mean() > _RENEWED:
-                break
-        return replace(self, particles=particles, step=kernel.step)
-
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
-        outcome = Draws.measure("tempering", as_runs(self.particles[: settings.most_draws]), markov=False)
-        return replace(
-            outcome, problem=f"the warm-up had reached only the power {self.power:.2g} of the likelihood"
-        )
+        problem = f"the warm-up had reached only the power {self.power:.2g} of the likelihood"
+        return Draws.measure("tempering", as_runs(self.particles[: settings.most_draws]), problem=problem)
 
     def progress(self) -> float:
         return float(0.25 * self.power**0.25)

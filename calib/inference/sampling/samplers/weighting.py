@@ -11,7 +11,8 @@ from calib.core.arrays import Array, Indices
 from calib.core.posterior import Evidence
 from calib.inference.diagnostics import PARETO_LIMIT, normalised, pareto_smooth, weights_ess
 from calib.inference.evidence import from_weights
-from calib.inference.sampling.proposals.mixtures import Proposal, resample
+from calib.inference.sampling.audit.tails import Cover
+from calib.inference.sampling.proposals.mixtures import resample
 from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Stage, as_runs
 from calib.inference.sampling.settings import MOST_DRAWS, RUNS, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
@@ -45,6 +46,7 @@ class Source(ABC):
     """The efficiency below which another method is quicker."""
     growth: ClassVar[float] = 1.0
     """The factor by which each trial is larger than the last."""
+    covers: tuple[Cover, ...] = ()
 
     @abstractmethod
     def weighted(
@@ -60,8 +62,8 @@ class Source(ABC):
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
         """The best equally weighted points that there are, though the weights cannot be trusted."""
 
-    def prepared(self, job: Job, ess: float | None, rng: np.random.Generator) -> "Source":
-        """The source, ready for a trial or for draws worth `ess`. Only if it is the same do its draws so far count."""
+    def prepared(self, job: Job, count: int | None, rng: np.random.Generator) -> "Source":
+        """The source, ready for a trial or for `count` draws. Only if it is the same do its draws so far count."""
         return self
 
     def probed(self, job: Job, rng: np.random.Generator) -> tuple["Source", bool]:
@@ -90,7 +92,7 @@ class Source(ABC):
     def guide(self, job: Job) -> Target | None:
         return None
 
-    def extended(self, job: Job, cover: Proposal, rng: np.random.Generator) -> "Source":
+    def extended(self, job: Job, cover: Cover, rng: np.random.Generator) -> "Source":
         """The source after learning of a tail that its draws got wrong."""
         return self
 
@@ -111,13 +113,8 @@ class Weighting(Stage):
     def start(
         cls, job: Job, source: Source, efficiencies: tuple[float, ...] = (), attempts: int = 1
     ) -> "Weighting":
-        return cls(
-            source,
-            Sample(np.empty((RUNS, 0, job.target.size + 2))),
-            np.empty((RUNS, 0)),
-            efficiencies,
-            attempts,
-        )
+        none = Sample(np.empty((RUNS, 0, job.target.size + 2)))
+        return cls(source, none, none.log_prior, efficiencies, attempts)
 
     @property
     def struggling(self) -> bool:
@@ -127,36 +124,23 @@ class Weighting(Stage):
         done, batch = self.log_weights.shape[1], job.effort.batch // RUNS
         if not self.planned:
             count = int(batch * min(self.source.growth ** len(self.efficiencies), _BATCHES_A_ROUND))
-            return (
-                replace(self, source=self.source.prepared(job, None, rng))
-                ._drawn(job, count, rng)
-                ._tried(job, rng)
-            )
+            ready = replace(self, source=self.source.prepared(job, None, rng))
+            return ready._drawn(job, count, rng)._tried(job, rng)
         if done < self.planned:
             return self._drawn(job, min(self.planned - done, _BATCHES_A_ROUND * batch), rng)
         return self._judged(job, rng)
 
     def _drawn(self, job: Job, count: int, rng: np.random.Generator) -> "Weighting":
         source, draws, logs = self.source.weighted(job, self.log_weights.shape[1], count, rng)
-        return replace(
-            self,
-            source=source,
-            draws=Sample.join([self.draws, draws], 1),
-            log_weights=np.hstack([self.log_weights, logs]),
-        )
+        draws, logs = Sample.join([self.draws, draws], 1), np.hstack([self.log_weights, logs])
+        return replace(self, source=source, draws=draws, log_weights=logs)
 
     def _tried(self, job: Job, rng: np.random.Generator) -> Stage:
         """After a trial: fit the source again, give it up, or plan its draws."""
         efficiency, ess = weights_ess(self.log_weights) / self.log_weights.size, job.settings.ess
-        stage, usable = (
-            replace(self, efficiencies=(*self.efficiencies, efficiency)),
-            max(efficiency, self.source.hopeless),
-        )
-        planned = max(
-            min(job.effort.surplus * ess / usable, MOST_DRAWS),
-            min(job.effort.surplus, 1.5) * ess / usable,
-            200,
-        )
+        stage = replace(self, efficiencies=(*self.efficiencies, efficiency))
+        usable, surplus = max(efficiency, self.source.hopeless), job.effort.surplus
+        planned = max(min(surplus * ess / usable, MOST_DRAWS), min(surplus, 1.5) * ess / usable, 200)
         # The next fit is expected to change the efficiency by as much as the last two did.
         change = abs(math.log(usable / (np.mean(self.efficiencies[-2:]) + 1e-9))) if self.efficiencies else 1
         pays = efficiency < _GOOD and planned * min(1 - efficiency, change) > _PAYS * self.log_weights.size
@@ -171,21 +155,14 @@ class Weighting(Stage):
         if neglected:
             stage = replace(stage, source=source)
             return stage._refitted(job, rng) if may_refit else stage._abandoned(job, rng)
-        source = source.prepared(job, planned * efficiency, rng)
-        stage = (
-            stage
-            if source is self.source
-            else Weighting.start(job, source, stage.efficiencies, self.attempts)
-        )
+        if (source := source.prepared(job, int(planned), rng)) is not self.source:
+            stage = Weighting.start(job, source, stage.efficiencies, self.attempts)
         return replace(stage, planned=int(min(planned / RUNS, source.capacity)))
 
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         """After the planned draws: accept them, add more, or throw them away."""
-        settings, outcome, weights = (
-            job.settings,
-            self._outcome(job.settings, rng),
-            normalised(self.log_weights.ravel()),
-        )
+        settings, outcome = job.settings, self._outcome(job.settings, rng)
+        weights = normalised(self.log_weights.ravel())
         careful, last = bool(job.effort.tails), self.attempts == self.source.most_attempts
         if outcome.problem or (
             careful and not last and weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
@@ -213,13 +190,8 @@ class Weighting(Stage):
         return Weighting.start(job, source, self.efficiencies, self.attempts)
 
     def _abandoned(self, job: Job, rng: np.random.Generator, cause: str = "") -> Abandoned:
-        cause = (
-            cause
-            or self.source.fault
-            or heavy_tail(self.log_weights.ravel(), job.settings.ess)
-            or "the weights stayed too uneven"
-        )
-        return Abandoned(self.picture(rng), cause)
+        cause = cause or self.source.fault or heavy_tail(self.log_weights.ravel(), job.settings.ess)
+        return Abandoned(self.picture(rng), cause or "the weights stayed too uneven")
 
     def picture(self, rng: np.random.Generator) -> Sample:
         return self.source.picture(self.draws.reshape(-1), self.log_weights.ravel(), rng)
@@ -227,20 +199,14 @@ class Weighting(Stage):
     def _outcome(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         name, order = self.source.name, self.source.order(self.log_weights.shape[1])
         if not np.isfinite(self.log_weights).any(axis=1).all():
-            return replace(
-                Draws.measure(name, as_runs(self.picture(rng)), markov=False),
-                problem="the proposal was still being fitted",
+            return Draws.measure(
+                name, as_runs(self.picture(rng)), problem="the proposal was still being fitted"
             )
-        draws, logs, flat = self.draws[:, order], self.log_weights[:, order], self.log_weights.ravel()
-        ess, evidence, normaliser = weights_ess(flat), from_weights(flat), self.source.normaliser
-        each = int(max(min(settings.most_draws, 4 * ess) // RUNS, 25))
-        # Unsmoothed weights: smoothing would hide a single draw that has found a missing mode.
-        chains = [draws.table[run, resample(normalised(logs[run]), each, rng)] for run in range(RUNS)]
+        outcome = resampled(name, self.draws[:, order], self.log_weights[:, order], settings, rng)
+        evidence, normaliser = from_weights(self.log_weights.ravel()), self.source.normaliser
         return replace(
-            Draws.measure(name, Sample(np.array(chains)), markov=False),
-            account=f"{len(flat):,} weighted draws, worth {ess:,.0f}, with Pareto k {pareto_smooth(flat)[1]:.2f} "
-            f"and at most {100 * normalised(flat).max():.2g}% of the weight on one",
-            problem=heavy_tail(flat, settings.ess) or self.source.fault,
+            outcome,
+            problem=outcome.problem or self.source.fault,
             log_evidence=normaliser.log + evidence.log,
             evidence_error=math.hypot(normaliser.error, evidence.error),
         )
@@ -252,27 +218,40 @@ class Weighting(Stage):
     def guide(self, job: Job) -> Target | None:
         return self.source.guide(job)
 
-    def extend_proposal(self, job: Job, draws: Draws, cover: Proposal, rng: np.random.Generator) -> Stage:
-        return replace(self, source=self.source.extended(job, cover, rng))._again(
-            job, rng, "the draws missed a tail"
-        )
+    def gathered(self) -> tuple[Cover, ...]:
+        return self.source.covers
+
+    def extend_proposal(self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator) -> Stage:
+        extended = replace(self, source=self.source.extended(job, cover, rng))
+        return extended._again(job, rng, "the draws missed a tail")
 
     def worth(self) -> float:
         return weights_ess(self.log_weights) if self.log_weights.size else 0.0
 
     def progress(self) -> float:
-        return (
-            0.5 + 0.45 * self.log_weights.shape[1] / self.planned
-            if self.planned
-            else 0.5 - 0.2 * 0.7 ** len(self.efficiencies)
-        )
+        if self.planned:
+            return 0.5 + 0.45 * len(self.log_weights.T) / self.planned
+        return 0.5 - 0.2 * 0.7 ** len(self.efficiencies)
+
+
+def resampled(
+    name: str, draws: Sample, logs: Array, settings: SamplerSettings, rng: np.random.Generator
+) -> Draws:
+    """Equally weighted draws from weighted runs. Smoothing the weights would hide a draw that has found a mode."""
+    flat, ess = logs.ravel(), weights_ess(logs.ravel())
+    each = int(max(min(settings.most_draws, 4 * ess) // RUNS, 25))
+    chains = [draws.table[run, resample(normalised(logs[run]), each, rng)] for run in range(RUNS)]
+    account = f"{len(flat):,} weighted draws, worth {ess:,.0f}, with Pareto k {pareto_smooth(flat)[1]:.2f} "
+    account += f"and at most {100 * normalised(flat).max():.2g}% of the weight on one"
+    return Draws.measure(
+        name, Sample(np.array(chains)), account=account, problem=heavy_tail(flat, settings.ess)
+    )
 
 
 def heavy_tail(logs: Array, ess: int) -> str:
     """The fault of weights with a heavy tail, if any. Among nearly equal weights k is often high, and harmless."""
-    if not np.isfinite(logs).any() or normalised(logs).max() <= max(
-        _NEGLIGIBLE / max(ess, 200), _ORDINARY / len(logs)
-    ):
+    harmless = max(_NEGLIGIBLE / max(ess, 200), _ORDINARY / max(len(logs), 1))
+    if not np.isfinite(logs).any() or normalised(logs).max() <= harmless:
         return ""
     shape = pareto_smooth(logs)[1]
     return "" if shape <= PARETO_LIMIT else f"the weights have a heavy tail (Pareto k {shape:.2f})"

@@ -50,7 +50,7 @@ def survey(
     def add(values: Array, taught: int) -> Sample:
         first, kept = target.with_examples(values[:taught])
         sample = Sample.join([first, target.evaluate(values[taught:])])
-        samples.append(sample[np.isfinite(sample.log_likelihood)])
+        samples.append(sample.allowed)
         examples.append(kept)
         return sample
 
@@ -75,11 +75,10 @@ def survey(
 def completed(points: Points, parameters: Parameters, rng: np.random.Generator) -> Array:
     """The points as a matrix. A value that they lack, or that lies outside its prior, is drawn from that."""
     known = [name for name in parameters.names if name in points]
-    values = (
-        parameters.draw(point_count(points) if known else 0, rng)
-        if len(known) < len(parameters.names)
-        else as_matrix(points, known).copy()
-    )
+    if len(known) < len(parameters.names):
+        values = parameters.draw(point_count(points) if known else 0, rng)
+    else:
+        values = as_matrix(points, known).copy()
     for name, column in zip(known, positions(known, parameters.names), strict=True):
         prior, given = parameters.priors[name], np.asarray(points[name])
         values[:, column], outside = given, (given <= prior.bounds[0]) | (given >= prior.bounds[1])
@@ -112,8 +111,7 @@ def find_peaks(target: Target, start: Survey, climbers: int, probes: int, tops: 
     Finding the latter takes up to `probes` evaluations; without any, there is one round of `climbers`. Otherwise
     rounds go on while some peak that matters has seldom been reached, since others like it may have been missed.
     """
-    coordinates, given = Reparametrisation.unbounded(target.parameters), target.evaluate(tops)
-    given = given[np.isfinite(given.log_likelihood)]
+    coordinates, given = Reparametrisation.unbounded(target.parameters), target.evaluate(tops).allowed
     sample, leaders = Sample.join([given, start.sample]), np.empty(0, dtype=int)
     if climbers:
         leaders = len(given) + _basin_leaders(target.parameters, start.sample, _MOST_CLIMBS)
@@ -141,22 +139,13 @@ def find_peaks(target: Target, start: Survey, climbers: int, probes: int, tops: 
 
     masses, size = np.array([peak.log_mass for peak in peaks]), target.size
     kept = masses >= np.logaddexp.reduce(masses) + 2 * NEGLIGIBLE
-    means, factors = (
-        np.reshape([peak.latent for peak in peaks], (-1, size)),
-        np.reshape([peak.factor for peak in peaks], (-1, size, size)),
-    )
-    normals = NormalMixture(masses, means, factors).take(
-        kept, np.exp(masses[kept] - masses.max(initial=-np.inf))
-    )
-    found_tops = Sample.join([sample[:0], *(peak.top for peak in peaks)])[kept]
+    means = np.reshape([peak.latent for peak in peaks], (-1, size))
+    factors = np.reshape([peak.factor for peak in peaks], (-1, size, size))
+    weights = np.exp(masses[kept] - masses.max(initial=-np.inf))
+    normals = NormalMixture(masses, means, factors).take(kept, weights)
+    highest, ends = Sample.join([sample[:0], *(peak.top for peak in peaks)]), coordinates.from_latent(ends)
     return Peaks(
-        target.parameters.names,
-        coordinates,
-        found_tops,
-        normals,
-        masses[kept],
-        coordinates.from_latent(ends),
-        start.drawn,
+        target.parameters.names, coordinates, highest[kept], normals, masses[kept], ends, start.drawn
     )
 
 
@@ -190,7 +179,7 @@ def _oddness(target: Target, coordinates: Reparametrisation, points: Sample, top
 
     A point in another basin stands out so even where it is no higher than its neighbours.
     """
-    straight, step = coordinates.with_warped(np.zeros(target.size, dtype=bool)), 0.01
+    straight, step = coordinates.straight, 0.01
     here, there = straight.to_latent(points.values), straight.to_latent(top.values)
     nearer = here + step * (there - here)
     base = straight.log_density(points, here)

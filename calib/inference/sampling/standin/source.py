@@ -6,16 +6,12 @@ import numpy as np
 
 from calib.core.arrays import Array, Indices
 from calib.core.posterior import Evidence
-from calib.inference.diagnostics import log_sum_exp
 from calib.inference.sampling.audit.regions import SHORTFALL
 from calib.inference.sampling.audit.review import with_evidence
-from calib.inference.sampling.cost import MANY_PARAMETERS
+from calib.inference.sampling.audit.tails import Cover
 from calib.inference.sampling.effort import Effort
-from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.samplers.auto import AUTO
-from calib.inference.sampling.samplers.guided import start_guided
 from calib.inference.sampling.samplers.stage import Draws, Job, Sampler, Stage
-from calib.inference.sampling.samplers.tempering import Tempering
 from calib.inference.sampling.samplers.weighting import Source, Weighting
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey, find_peaks
@@ -49,16 +45,15 @@ class Learnt(Source):
     knee: float = -np.inf
     pool: Draws | None = None
     """The stand-in's own draws; None until it has been fitted to all examples."""
-    tails: tuple[Proposal, ...] = ()
-    """Covers of the tails that earlier attempts got wrong."""
+    covers: tuple[Cover, ...] = ()
 
     def guide(self, job: Job) -> Target:
         assert self.regression
         stand_in = StandIn(job.target.parameters.names, self.regression, self.knee)
         return Target(job.target.parameters, stand_in, batch=1024)
 
-    def prepared(self, job: Job, ess: float | None, rng: np.random.Generator) -> Source:
-        return (self if ess else self._fitted(job, rng))._sampled(job, ess, rng)
+    def prepared(self, job: Job, count: int | None, rng: np.random.Generator) -> Source:
+        return (self if count else self._fitted(job, rng))._sampled(job, count, rng)
 
     def _fitted(self, job: Job, rng: np.random.Generator) -> "Learnt":
         examples = Examples.join([self.examples, self.fresh])
@@ -75,15 +70,13 @@ class Learnt(Source):
         sample = cheap.evaluate(self.surveyed)
         return Survey(sample, len(sample), self.guess)
 
-    def _sampled(self, job: Job, wanted: float | None, rng: np.random.Generator) -> "Learnt":
-        """The source with a pool from which draws worth `wanted` can be taken. That of a trial need not converge."""
+    def _sampled(self, job: Job, wanted: int | None, rng: np.random.Generator) -> "Learnt":
+        """The source with a pool from which `wanted` draws can be taken. That of a trial need not converge."""
         assert self.regression
         guess, effort = self.guess if len(self.guess) else self.peaks.draw(2000, rng), job.effort
         knee = StandIn(self.peaks.names, self.regression).defending(guess, _WIDE_SHARE).knee
-        source, ess = (
-            replace(self, guess=guess, knee=knee),
-            int(np.clip(effort.pool * wanted if wanted else effort.batch, 50, 10**6)),
-        )
+        source = replace(self, guess=guess, knee=knee)
+        ess = int(np.clip(effort.pool * wanted if wanted else effort.batch, 50, 10**6))
         settings = SamplerSettings(
             ess=ess,
             r_hat=job.settings.r_hat if wanted else 1.1,
@@ -91,28 +84,19 @@ class Learnt(Source):
             walkers=job.settings.walkers or 4 * effort.walkers,
         )
         target = source.guide(job)
-        cheap = Job(
-            target,
-            settings,
-            replace(Effort.of(target, settings), surplus=1.2, tails=int(effort.thorough_fits)),
-            self.peaks,
-            self.tails,
-        )
+        own = replace(Effort.of(target, settings), surplus=1.2, tails=int(effort.thorough_fits))
+        cheap = Job(target, settings, own, self.peaks, self.covers)
         pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
-        if target.size > MANY_PARAMETERS and not (wanted and effort.tails):
-            # Here tempering would use up a trial's budget, and no mixture fits well enough to be weighted.
-            starts = target.evaluate(guess)
-            starts = starts[np.isfinite(starts.log_density())]
-            pool = start_guided(cheap, starts, log_sum_exp(self.peaks.log_masses), Tempering.step, rng)
         while isinstance(pool, Stage):
             enough = cheap.evaluations_left <= 0 or (not wanted and pool.worth() >= ess / 2)
+            cheap = replace(cheap, covers=pool.gathered() or self.covers)
             pool = pool.so_far(settings, rng) if enough else pool.advance(cheap, rng)
         if wanted and effort.tails and not pool.problem:
             pool = with_evidence(cheap, pool, rng)
         # Any first part of the pool is then spread evenly along the runs.
         spread = replace(pool, chains=pool.chains[:, _spread(pool.chains.table.shape[1])])
         draws = pool.chains.reshape(-1).values
-        return replace(source, pool=spread, guess=draws[:: 1 + len(draws) // 4000])
+        return replace(source, pool=spread, guess=rng.permutation(draws)[:4000])
 
     def weighted(
         self, job: Job, done: int, count: int, rng: np.random.Generator
@@ -140,9 +124,9 @@ class Learnt(Source):
     def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> Source:
         return replace(self, pool=None)
 
-    def extended(self, job: Job, cover: Proposal, rng: np.random.Generator) -> Source:
-        examples = job.target.with_examples(cover.draw(job.effort.batch, rng))[1]
-        return replace(self, fresh=Examples.join([self.fresh, examples]), tails=(cover, *self.tails))
+    def extended(self, job: Job, cover: Cover, rng: np.random.Generator) -> Source:
+        examples = job.target.with_examples(cover.proposal.draw(job.effort.batch, rng))[1]
+        return replace(self, fresh=Examples.join([self.fresh, examples]), covers=(cover, *self.covers))
 
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
         sample = Sample.join([self.examples.sample, self.fresh.sample])
@@ -173,14 +157,10 @@ def _start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
     """The first examples are the survey's, some of the guess, and draws about the peaks."""
     assert survey.examples
     batch, peaks = job.effort.batch, job.peaks
-    points = [
-        survey.guess[: 2 * batch],
-        *((peaks.tops.values, peaks.draw(batch, rng)) if len(peaks.tops) else ()),
-    ]
-    fresh = job.target.with_examples(np.vstack(points))[1]
-    return Weighting.start(
-        job, Learnt(survey.examples, fresh, survey.sample.values[-4000:], survey.guess, peaks)
-    )
+    about_peaks = (peaks.tops.values, peaks.draw(batch, rng)) if len(peaks.tops) else ()
+    fresh = job.target.with_examples(np.vstack([survey.guess[: 2 * batch], *about_peaks]))[1]
+    source = Learnt(survey.examples, fresh, survey.sample.values[-4000:], survey.guess, peaks)
+    return Weighting.start(job, source)
 
 
 STAND_IN = Sampler(_start)
