@@ -144,7 +144,7 @@ class Study(Declaration):
         """
         context = context or Context(self.seed)
         with located(self.provenance.file), threadpool_limits(1):
-            return Fitter(context.seed, context.workers).declared_errors(self.problem(context))
+            return Fitter(context.seed, context.workers).declared_errors(self.problem(context))[0]
 
     def problem(self, context: Context) -> Calibration:
         # With its emulators fitted, and its errors as they are written.

@@ -1,7 +1,7 @@
 """Does the method recover parameters that are known?"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,14 @@ from calib.checks.robustness.ranks import JOINT, Flaw, Recoveries, Recovery
 from calib.core.checks import Check, Finding, Skipped
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
-from calib.fitting.refits import FALSE_ALARM, NOTHING_FITTED, fit_workers, seed_for, short_settings
+from calib.fitting.refits import (
+    FALSE_ALARM,
+    NOTHING_FITTED,
+    fit_workers,
+    reweighted,
+    seed_for,
+    short_settings,
+)
 from calib.fitting.settling.stage import Fitter
 from calib.inference.sampling.sample import Earlier, sample
 from calib.inference.sampling.settings import SamplerSettings
@@ -138,10 +145,18 @@ def _recover(
 ) -> list[Recovery]:
     recoveries = []
     for seed, mock in batch:
-        likelihood = (
-            mock.likelihood or Fitter(earlier.seed, Workers(1)).declared_errors(mock.calibration).likelihood
-        )
-        fit = sample(mock.parameters, likelihood, settings, seed=seed, earlier=earlier)
+        likelihood, first, fit = mock.likelihood, None, None
+        if not likelihood:
+            problem, first = Fitter(earlier.seed, Workers(1), purpose=str(seed)).declared_errors(
+                mock.calibration
+            )
+            # The first fit is the default sampler's, so it cannot stand for a test of another.
+            likelihood, fit = (
+                problem.likelihood,
+                first and settings.kind == "auto" and reweighted(first, problem, seed),
+            )
+        start = replace(earlier, draws=first.points) if first else earlier
+        fit = fit or sample(mock.parameters, likelihood, settings, seed=seed, earlier=start)
         at_truth = float(likelihood.log_likelihood(mock.parameters.points(mock.truth[None]))[0])
         recoveries.append(Recovery.of(fit, mock.truth, at_truth, np.random.default_rng(seed)))
     return recoveries

@@ -15,7 +15,7 @@ from calib.core.errors import InputError
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
 from calib.core.prediction import ConstantModel
-from calib.core.priors import Fixed, Prior
+from calib.core.priors import Fixed, Prior, Uniform
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
 from calib.fitting.calibration import Calibration
@@ -27,6 +27,7 @@ from calib.runtime.renaming import Renaming
 
 _RUNS_PER_STEP, _MOST_STEPS = 20, 5
 _FEWEST_VALUES = 10
+_UNEVEN_BY_CHANCE = 0.05
 _SMOOTH = 0.1
 """Points whose variance about a curve is below this share of what they declare digitise a band."""
 
@@ -132,6 +133,13 @@ class DesignPrior(Prior):
         edges = np.r_[low, (distinct[cuts] + distinct[cuts + 1]) / 2, high]
         return cls(stats.rv_histogram((np.diff(np.r_[0, below[cuts], 1]), edges), density=False))
 
+    def or_flat(self, values: Array) -> Prior:
+        """A flat prior if the `values` bear that out. Steps that are mere chance would only hinder a sampler."""
+        from scipy import stats
+
+        flat = Uniform(*self.bounds)
+        return flat if stats.kstest(flat.to_unit(values), "uniform").pvalue > _UNEVEN_BY_CHANCE else self
+
     @property
     def bounds(self) -> tuple[float, float]:
         return float(self.histogram.a), float(self.histogram.b)
@@ -202,7 +210,7 @@ class RunMocks:
             values = truths.points[name]
             if len(values) < _FEWEST_VALUES or not np.ptp(values):
                 values = np.append(values, self.emulator.runs.points[name])
-            priors[name] = DesignPrior.of(values)
+            priors[name] = DesignPrior.of(values).or_flat(values)
         return priors
 
     def _mocks(

@@ -12,7 +12,7 @@ from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.fit import Fit
-from calib.fitting.refits import fit_workers, seed_for
+from calib.fitting.refits import fit_workers, reweighted, seed_for
 from calib.fitting.settling.links import links_at, overlaps
 from calib.fitting.settling.mistakes import likely_mistake
 from calib.fitting.settling.settlement import (
@@ -64,6 +64,8 @@ class Fitter:
     """A folder for checkpoints, which the caller removes."""
     peaks: Peaks | None = None
     """What the search of the study's functions has found. Each fit starts from it, and does not repeat it."""
+    purpose: str = ""
+    """Gives the brief fits random numbers of their own, though the survey stays that of the `seed`."""
 
     def _checkpoint(self, problem: Calibration, task: str) -> Path | None:
         key = content_hash(task, problem.pilot, problem.added)[:16]
@@ -100,7 +102,7 @@ class Fitter:
             problem,
             settings,
             task,
-            seed_for(self.seed, task),
+            seed_for(self.seed, self.purpose + task),
             Earlier(self.seed, earlier.points if earlier else {}, self.peaks),
         )
 
@@ -187,16 +189,18 @@ class Fitter:
         found = (settler := Settler(declared, _some(declared, first))).settle(tested)
         changed = found.calibration.added or needs_pilot(declared)
         if changed and not settler.linear.holds_for(found.regressions):
-            first = self.briefly(found.calibration, "second fit", earlier=first)
+            second = reweighted(first, found.calibration, self.seed)
+            first = second or self.briefly(found.calibration, "second fit", earlier=first)
             found = (settler := Settler(declared, _some(declared, first))).settle(tested)
         return settler, found, first
 
-    def declared_errors(self, calibration: Calibration) -> Calibration:
-        """The problem with its declared errors settled, and no model error added."""
+    def declared_errors(self, calibration: Calibration) -> tuple[Calibration, Posterior | None]:
+        """The problem with its declared errors settled and no model error added, and any fit that settled them."""
         declared = prepared(calibration)
         if not needs_pilot(declared):
-            return declared
-        return self.settled(declared, self.pilot(declared, ()), ())[1].calibration
+            return declared, None
+        _, found, first = self.settled(declared, self.pilot(declared, ()), ())
+        return found.calibration, first
 
     def fit(self, calibration: Calibration, thorough: bool = False) -> Fit:
         """The fit to report, with the findings `model_error` and `error_scale`."""
