@@ -13,7 +13,7 @@ from calib.checks.data.repeated_data import check_repeated_data
 from calib.checks.data.source_range import check_source_range
 from calib.checks.data.tension import tension
 from calib.checks.emulator.extrapolation import check_extrapolation
-from calib.checks.emulator.stability import emulator_stability
+from calib.checks.emulator.stability import stability_of
 from calib.checks.emulator.validation import check_emulators, check_failed_runs
 from calib.checks.inputs import check_derived, check_failed_calls, check_inputs
 from calib.checks.learning import combinations
@@ -65,11 +65,7 @@ def _refitting(check: Callable[..., Finding]) -> Callable[[Fit], Finding]:
 
 
 def _stability(fit: Fit) -> Finding | None:
-    if not (fit.thorough or fit.calibration.surrogates):
-        return None
-    return emulator_stability(
-        fit.calibration, fit.posterior, seed=fit.seed, workers=fit.workers, thorough=fit.thorough
-    )
+    return stability_of(fit) if fit.thorough or fit.calibration.surrogates else None
 
 
 CHECKS = {

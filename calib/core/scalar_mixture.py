@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from calib.core.arrays import Array
+from calib.core.arrays import Array, Mask
 from calib.core.marginals import Interval, Marginal
 from calib.core.student import standard_log_density
 
@@ -49,15 +49,31 @@ class ScalarMixture:
         own = self.centres + self.scales * z[..., None]
         low, high, values = own.min(axis=-1), own.max(axis=-1), (self.weights * own).sum(axis=-1)
         tolerance = 1e-10 * np.minimum(levels, 1 - levels) + 1e-15 * levels
+        found, left = np.array(values), self
+        rows = np.ones(found.shape, dtype=bool)
+        levels, tolerance = np.broadcast_to(levels, found.shape), np.broadcast_to(tolerance, found.shape)
         for _ in range(80):
-            excess = self.cdf(values) - levels
-            done = (np.abs(excess) <= tolerance) | (high - low <= 1e-15 * np.abs(values))
-            if done.all():
+            excess = left.cdf(values) - levels
+            going = np.asarray((np.abs(excess) > tolerance) & (high - low > 1e-15 * np.abs(values)))
+            if not going.any():
                 break
+            # Most values settle in a few steps, and only the others go on.
+            values, excess, low, high, levels, tolerance = (
+                np.asarray(each)[going] for each in (values, excess, low, high, levels, tolerance)
+            )
+            rows[rows.copy()], left = going.ravel(), left._of(going)
             low, high = np.where(excess < 0, values, low), np.where(excess > 0, values, high)
-            step = values - excess / np.maximum(self.density(values), 1e-300)
-            values = np.where(done, values, np.where((low < step) & (step < high), step, (low + high) / 2))
-        return np.asarray(values)
+            step = values - excess / np.maximum(left.density(values), 1e-300)
+            found[rows] = values = np.where((low < step) & (step < high), step, (low + high) / 2)
+        return found
+
+    def _of(self, rows: Mask) -> "ScalarMixture":
+        """The mixtures of some of the values."""
+        weights, centres, scales = (
+            each if each.ndim == 1 else np.broadcast_to(each, (*rows.shape, each.shape[-1]))[rows]
+            for each in (self.weights, self.centres, self.scales)
+        )
+        return ScalarMixture(weights, centres, scales, self.df)
 
     @property
     def mean(self) -> float:

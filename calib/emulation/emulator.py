@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -34,6 +35,9 @@ from calib.emulation.uncertainty import Pair, StatedNoise
 from calib.runtime.parallel import Workers
 
 _BATCH, _PROBES = 256, 1024
+_REMEMBERED_SETS, _MOST_REMEMBERED = 3, 500_000
+_recent: WeakKeyDictionary["Emulator", dict[bytes, list[Pair]]] = WeakKeyDictionary()
+"""Each emulator's last few predictions at many points, since one check after another asks for the same draws."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,7 +250,14 @@ class Emulator(Surrogate):
         ]
 
     def predict(self, points: Points) -> Prediction:
-        return self._prediction(self._moments(self._unit(points), self._blends, strict=True))[0]
+        unit = self._unit(points)
+        if len(unit) <= _BATCH or len(unit) * len(self.observables) > _MOST_REMEMBERED:
+            return self._prediction(self._moments(unit, self._blends, strict=True))[0]
+        recent, key = _recent.setdefault(self, {}), unit.tobytes()
+        moments = recent[key] = recent.pop(key, []) or self._moments(unit, self._blends, strict=True)
+        for old in list(recent)[:-_REMEMBERED_SETS]:
+            recent.pop(old, [])
+        return self._prediction([(mean.copy(), variance.copy()) for mean, variance in moments])[0]
 
     def _predict_unseen(self, points: Points) -> Prediction:
         return self._prediction(self._moments(self._unit(points), self._blends, strict=True, unseen=True))[0]

@@ -20,7 +20,7 @@ from calib.report.labels import as_html, labelled
 from calib.report.layout import ReportFigure
 from calib.report.style import SETTINGS
 from calib.report.verdicts import warnings_of
-from calib.runtime.forked import with_a_copy
+from calib.runtime.forked import with_copies
 from calib.runtime.parallel import Workers
 from calib.runtime.progress import progress
 
@@ -97,7 +97,7 @@ def write_page(
     plots.sort(key=lambda plot: -plot.size[0] * plot.size[1])
     drawn: dict[int, dict[str, bytes]] = {}
     with progress("Drawing figures", len(plots)) as show:
-        for index, files in with_a_copy([partial(_files, plot) for plot in plots], workers or Workers(1)):
+        for index, files in with_copies([partial(_files, plot) for plot in plots], workers or Workers(1)):
             drawn[id(plots[index])] = files
             show(len(drawn))
 

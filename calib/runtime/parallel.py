@@ -137,7 +137,7 @@ class Workers:
         elif (processes := self.processes(len(items))) > 1:
             reports = _on_cores(function, items, processes, self.processes(sys.maxsize))
         else:
-            yield from ((index, _single_threaded(function, item)) for index, item in enumerate(items))
+            yield from ((index, single_threaded(function, item)) for index, item in enumerate(items))
             return
         with closing(reports):
             for index, result, seconds, used in reports:
@@ -162,7 +162,7 @@ def _thread_pools(imported_modules: int) -> Any:
     return ThreadpoolController()
 
 
-def _single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
+def single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
     with _thread_pools(len(sys.modules)).limit(limits=1):
         return function(item)
 
@@ -172,7 +172,7 @@ def _work(function: Callable[[Item], Result], index: int, item: Item, turns: Pat
     forget_outdated_code()
     require_current_imports()
     with collecting() as used:
-        result = isolated(lambda: _single_threaded(function, item), turns)
+        result = isolated(lambda: single_threaded(function, item), turns)
     # Counted from the last report, so that start-up and imports are included.
     before, _thread.reported_seconds = _thread.reported_seconds, time.thread_time()
     return index, result, _thread.reported_seconds - before, used

@@ -250,3 +250,19 @@ def test_a_registered_emulator_is_calibrated_stored_and_differentiated(tmp_path,
     assert_same(fitted.select(["y1"]), load_emulator(tmp_path / "fitted.nc").select(["y1"]))
     with pytest.raises(InputError, match="Did you mean 'plane'"):
         fit(X, Y, kind="plain")
+
+
+def test_a_prediction_that_is_asked_for_again_is_not_computed_again_and_cannot_be_spoilt(monkeypatch):
+    emulator, many = fit(X, Y, folds=3), np.random.default_rng(1).random((600, 3))
+    expected = np.vstack([emulator.predict(points(part)).mean for part in np.split(many, 3)])
+    emulator.predict(points(many)).mean[:] = 0
+    assert emulator.predict(points(many[::-1])).mean == pytest.approx(expected[::-1])
+    monkeypatch.setattr(type(emulator), "_evaluate", None)
+    assert emulator.predict(points(many)).mean == pytest.approx(expected)
+
+
+def test_copies_of_the_process_fit_the_same_emulator(monkeypatch):
+    alone = fit(X, Y, folds=3)
+    monkeypatch.setattr(selection, "_SMALL", X.size * len(X))
+    shared = fit_emulator(table(X, Y), EmulatorSettings(folds=3), workers=Workers(2))
+    assert shared.fingerprint == alone.fingerprint

@@ -12,7 +12,7 @@ from calib import SamplerSettings, Uniform, sample
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.audit import regions
-from calib.inference.sampling.samplers import stage, weighting
+from calib.inference.sampling.samplers import importance, stage, weighting
 from calib.inference.sampling.standin import regression, source
 from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
@@ -44,6 +44,51 @@ def test_a_stand_in_needs_its_defensive_part_for_a_heavy_tail(monkeypatch):
     assert calls(problem) > 1.15 * usual
 
 
+def test_a_rough_fit_needs_the_tempered_part_of_its_proposal_on_a_bent_ridge(monkeypatch):
+    problem, settings, defended = (
+        targets.banana(2),
+        SamplerSettings(ess=100, r_hat=1.05),
+        importance._defended,
+    )
+
+    def error_of_the_sd():
+        fits = (sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(16))
+        return np.mean([problem.errors(fit.draws)[1] for fit in fits])
+
+    usual = error_of_the_sd()
+    monkeypatch.setattr(importance, "_defended", lambda job, fitted, _, log: defended(job, fitted, None, log))
+    assert error_of_the_sd() > 1.5 * usual
+
+
+@pytest.mark.long
+def test_a_bare_likelihood_is_learnt_sooner_as_a_sum_of_squares(monkeypatch):
+    problem = targets.known(
+        [Uniform(-10, 10)] * 8,
+        lambda x: (
+            -0.5
+            * (x[:, ::2] ** 2 + (x[:, 1::2] - 2 * np.log(np.cosh(0.8 * x[:, ::2]))) ** 2 / 0.1).sum(axis=1)
+        ),
+        0,
+        1,
+        0,
+    )
+    tried, first = weighting.Weighting._tried, []
+
+    def first_trial(self, job, rng):
+        if isinstance(self.source, source.Learnt):
+            first.append(self.worth() / self.log_weights.size)
+            raise KeyboardInterrupt
+        return tried(self, job, rng)
+
+    monkeypatch.setattr(weighting.Weighting, "_tried", first_trial)
+    for least in (regression._CONSTANT, np.inf):
+        monkeypatch.setattr(regression, "_CONSTANT", least)
+        for seed in range(3):
+            with pytest.raises(KeyboardInterrupt):
+                sample(problem.parameters, problem.likelihood, FRUGAL, seed=seed)
+    assert np.median(first[:3]) > 2 * np.median(first[3:])
+
+
 def test_a_stand_in_needs_its_wall_for_a_cut(monkeypatch):
     problem = on_a_plane(
         lambda a, b: np.where(a + b < -2.5, -0.5 * a**2 - 2 * (b - np.sin(2 * a)) ** 2, -np.inf)
@@ -53,12 +98,14 @@ def test_a_stand_in_needs_its_wall_for_a_cut(monkeypatch):
     assert calls(problem, [0]) > 3 * usual
 
 
+def student():
+    sd = np.sqrt(stats.t(3).expect(lambda x: x**2, lb=-100, ub=100, conditional=True))
+    return targets.known([Uniform(-100, 100)] * 10, lambda x: -2 * np.log1p(x**2 / 3).sum(axis=1), 0, sd, 0)
+
+
 @pytest.mark.slow
 def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
-    sd = np.sqrt(stats.t(3).expect(lambda x: x**2, lb=-100, ub=100, conditional=True))
-    problem = targets.known(
-        [Uniform(-100, 100)] * 10, lambda x: -2 * np.log1p(x**2 / 3).sum(axis=1), 0, sd, 0
-    )
+    problem = student()
 
     def worst():
         return max(
@@ -73,11 +120,7 @@ def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
 
 @pytest.mark.slow
 def test_one_heavy_tail_has_all_tails_covered():
-    sd = np.sqrt(stats.t(3).expect(lambda x: x**2, lb=-100, ub=100, conditional=True))
-    problem = targets.known(
-        [Uniform(-100, 100)] * 10, lambda x: -2 * np.log1p(x**2 / 3).sum(axis=1), 0, sd, 0
-    )
-    assert calls(problem, range(101, 121), SamplerSettings())
+    assert calls(student(), range(101, 121), SamplerSettings())
 
 
 def chained_ridges(size, stiffness):

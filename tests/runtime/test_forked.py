@@ -1,12 +1,13 @@
 import os
 import sys
+import threading
 import time
 from functools import partial
 
 import pytest
 
 from calib import Workers
-from calib.runtime.forked import with_a_copy
+from calib.runtime.forked import Copies, with_copies
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -18,18 +19,26 @@ def where(number):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_each_task_is_done_once_by_so_many_processes(jobs):
-    done = sorted(with_a_copy([partial(where, number) for number in range(10)], Workers(jobs)))
+    done = sorted(with_copies([partial(where, number) for number in range(10)], Workers(jobs)))
     assert [(index, number) for index, (number, _) in done] == [(number, number) for number in range(10)]
     assert len({process for _, (_, process) in done}) == jobs
 
 
-@pytest.mark.parametrize("end", [lambda: 1 / 0, lambda: os._exit(1)], ids=["raises", "dies"])
+def test_copies_map_as_workers_do():
+    done = Copies(2).map(where, range(6))
+    assert [number for number, _ in done] == list(range(6))
+    assert os.getpid() in (processes := {process for _, process in done}) and len(processes) == 2
+
+
+@pytest.mark.parametrize(
+    "end", [lambda: 1 / 0, lambda: os._exit(1), threading.Lock], ids=["raises", "dies", "unsendable"]
+)
 def test_what_the_copy_fails_at_is_done_here(end):
     here = os.getpid()
 
     def task(number):
         return where(number)[0] if os.getpid() == here else end()
 
-    assert dict(with_a_copy([partial(task, number) for number in range(4)], Workers(2))) == {
+    assert dict(with_copies([partial(task, number) for number in range(4)], Workers(2))) == {
         n: n for n in range(4)
     }

@@ -21,6 +21,7 @@ from calib.fitting.fit import Fit
 from calib.fitting.refits import fit_workers
 from calib.fitting.response import Response
 from calib.fitting.term import Term
+from calib.runtime.forked import Copies
 from calib.runtime.parallel import Workers
 
 EXPECTED_SHIFTS = 3.0
@@ -105,23 +106,27 @@ def emulator_stability(
         workers: Where the work runs; by default, in this process.
         thorough: Try every subset, however large the study, and emulators of other kinds.
     """
-    emulators = calibration.surrogates
+    return stability_of(Fit(calibration, posterior, seed, workers or Workers(1), thorough))
+
+
+def stability_of(fit: Fit) -> Stability | Skipped:
+    calibration, thorough, emulators = fit.calibration, fit.thorough, fit.calibration.surrogates
     if not emulators:
         return Skipped("No fitted data are predicted by an emulator.")
-    fit = Fit(calibration, posterior, seed)
     responses = {term.name: fit.response(term) for term in emulators}
     names, runs = calibration.parameters.names, max(len(emulator.runs) for emulator in emulators.values())
     small = len(names) <= _FEW_PARAMETERS and runs <= _FEW_RUNS
     large = runs > (_MANY_RUNS if len(names) <= _FEW_PARAMETERS else _FEW_RUNS)
     count = _SUBSETS if thorough or small else 1 if large else 2
     tasks = list(range(min(count, max(emulator.folds.max() for emulator in emulators.values()) + 1)))
-    if not posterior.diagnostics.converged:
+    if not fit.posterior.diagnostics.converged:
         tasks = []
-    # A small study is done before other processes have started.
-    workers = fit_workers(calibration, workers if thorough or not small else None)
-    task = partial(_refit, fit, responses, workers)
+    workers = fit_workers(calibration, Copies(fit.workers.jobs) if small and not thorough else fit.workers)
+    # Other processes need none of the findings so far.
+    bare = Fit(calibration, fit.posterior, fit.seed)
+    task = partial(_refit, bare, responses, workers)
     refits = tuple(refit for refit in workers.map(task, tasks, "Refitting the emulator") if refit)
-    kinds, budget = systematic(fit, workers) if thorough and tasks else None, Budget.of(fit)
+    kinds, budget = systematic(bare, workers) if thorough and tasks else None, Budget.of(fit)
     refits += tuple(Refit.of_kind(each.change) for each in (kinds.refits if kinds else ()))
     check = _verdict(names, refits, budget)
     if kinds:

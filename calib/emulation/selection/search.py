@@ -22,14 +22,15 @@ from calib.emulation.selection.members import Candidate, Member
 from calib.emulation.selection.plugin import PluginCandidate, PluginMember, fit_plugin
 from calib.emulation.settings import BUILT_IN, EmulatorSettings
 from calib.emulation.table import ScreenedRuns
+from calib.runtime.forked import CAN_COPY, Copies
 from calib.runtime.parallel import Workers
 
 _Job: TypeAlias = tuple[Candidate | PluginCandidate, Member | PluginMember | None, FitTask]
 _PROBES = 200
 EXACT = 1e-4
 """The held-out nrmse below which no other candidate is tried."""
-_SMALL = 2e6
-"""The size, in runs squared times observables, below which a fit takes a second or two."""
+_SMALL, _BRIEF = 2e6, 1e7
+"""The sizes, in runs squared times observables, below which a fit takes a second or two, and a few seconds."""
 _NETWORK_POINTS, _NETWORK_OUTPUTS = 150, 16
 _SCREEN_STEPS = 3000
 _GAIN_A_PROCESS = 2e-4
@@ -80,8 +81,12 @@ class ModelSearch:
 
     @property
     def workers(self) -> Workers:
-        runs, observables = self.table.values.shape
-        return (self.given_workers or Workers()) if runs**2 * (observables + 20) > _SMALL else Workers(1)
+        (runs, observables), given = self.table.values.shape, self.given_workers or Workers()
+        size = runs**2 * (observables + 20)
+        # A plug-in's fit may need threads or a device, which no copy of a process has.
+        if CAN_COPY and _SMALL < size <= _BRIEF and self.settings.kind == BUILT_IN:
+            return Copies(given.jobs)
+        return given if size > _SMALL else Workers(1)
 
     @cached_property
     def cross_validation(self) -> CrossValidation:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import linalg
 
 from calib.core.arrays import Array, Indices, Mask, Points, as_matrix, as_points
 from calib.core.prediction import Cotangent, FactoredCovariance, Prediction, Pullback
@@ -31,6 +31,8 @@ class _Cube:
 
     @classmethod
     def around(cls, runs: RunTable) -> "_Cube":
+        from scipy import stats
+
         varied = ~is_constant(runs.inputs)
         values = runs.inputs[:, varied]
         logged = (values.min(axis=0) > 0) & (values.max(axis=0) > 20 * values.min(axis=0))

@@ -132,9 +132,8 @@ class _Run:
     def effort(self, direct: bool) -> Effort:
         if direct not in self._efforts:
             how = {"searched": bool(self.earlier and self.earlier.peaks), "again": bool(self.earlier)}
-            self._efforts[direct] = Effort.of(
-                self.target, self.settings, direct=direct, wide=self.wide, **how
-            )
+            how |= {"direct": direct, "wide": self.wide}
+            self._efforts[direct] = Effort.of(self.target, self.settings, **how)
         return self._efforts[direct]
 
     def job(self, state: SamplerState) -> Job:
@@ -171,26 +170,21 @@ class _Run:
     def begin(self, cause: str = "") -> SamplerState:
         """Search, and start the sampler. A `cause` says why a stand-in is ruled out."""
         target, parameters, effort = self.target, self.target.parameters, self.effort(bool(cause))
-        preface = (
-            f"The likelihood was sampled directly, because {cause} ({target.evaluations:,} evaluations)."
-        )
+        size, spent = target.size, target.evaluations
+        preface = cause and f"The likelihood was sampled directly, because {cause} ({spent:,} evaluations)."
         kind = "stand-in" if effort.examples else self.settings.kind.replace("stand-in", "auto")
         registered, rng = load_plugin("samplers", kind), _generator(self.seed, 0)
         sampler = registered if isinstance(registered, Sampler) else Sampler(OneCallStage.start)
-        least = max(sampler.starting_points(target, self.settings), 100, 10 * target.size) * (
-            not effort.examples
-        )
+        least = 0 if effort.examples else max(sampler.starting_points(target, self.settings), 100, 10 * size)
         earlier = self.earlier or Earlier(self.seed)
-        found, none = earlier.peaks, np.empty((0, target.size))
-        marks = [
-            *target.likelihood.landmarks(parameters),
-            *([as_points(found.ends, found.names)] if found else []),
-        ]
+        found, none = earlier.peaks, np.empty((0, size))
+        ends = [as_points(found.ends, found.names)] if found else []
+        marks = [*target.likelihood.landmarks(parameters), *ends]
         known = np.vstack([none, *(completed(points, parameters, rng) for points in marks)])
         some = {name: each[:: 1 + len(each) // _MOST_GUESSED] for name, each in earlier.draws.items()}
         guess = rng.permutation(completed(some, parameters, rng))
         drawn = survey(target, effort, least, known, guess, _generator(earlier.seed, 0, 1))
-        if effort.examples and (obstacle := _unlearnable(drawn, target.size)):
+        if effort.examples and (obstacle := _unlearnable(drawn, size)):
             return self.begin(obstacle)
         if found and not effort.probes and _hold_for(found, target):
             peaks = found
@@ -199,7 +193,7 @@ class _Run:
             peaks = find_peaks(target, drawn, effort.climbers, effort.probes, tops)
             peaks = replace(peaks, surveyed=max(peaks.surveyed, found.surveyed if found else 0))
         stage = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
-        return SamplerState(stage, peaks, 1, target.evaluations, cause and preface)
+        return SamplerState(stage, peaks, 1, target.evaluations, preface)
 
 
 def _hold_for(peaks: Peaks, target: Target) -> bool:

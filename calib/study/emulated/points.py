@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import qmc
 
 from calib.core.arrays import Array, as_matrix
 from calib.core.likelihood import DataLikelihood
@@ -33,6 +32,8 @@ SETTLED = 0.12
 
 def first_design(parameters: Parameters, count: int, rng: np.random.Generator) -> Array:
     """A Latin hypercube in the prior's quantiles. Draws take the place of points that it forbids."""
+    from scipy.stats import qmc
+
     unit = qmc.LatinHypercube(len(parameters.names), rng=rng).random(count)
     values = parameters.from_unit(unit)
     values = values[parameters.allowed(values)]

@@ -57,11 +57,11 @@ class Kernel(ABC):
     ) -> tuple[Sample, "Kernel"]:
         """The path, shaped (walkers, steps), and the kernel, which may change only if `tune` is set."""
 
-    @abstractmethod
     def adapted(
         self, job: Job, window: Sample, ess: float, rng: np.random.Generator
     ) -> tuple[Sample, "Kernel"]:
         """Walkers and kernel after a warm-up window, shaped (walkers, steps), of `ess` effective draws."""
+        return without_stragglers(window, rng), self
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,8 @@ class Chains(Stage):
         return self._afresh(kernel, walkers, int(due), warming)
 
     def _afresh(self, kernel: Kernel, walkers: Sample, due: int, warming: bool) -> "Chains":
-        return replace(
-            Chains.start(kernel, walkers, due), warming=warming, discarded=self.discarded + self.steps
-        )
+        fresh = Chains.start(kernel, walkers, due)
+        return replace(fresh, warming=warming, discarded=self.discarded + self.steps)
 
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         settings, outcome = job.settings, self.so_far(job.settings, rng)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from calib.core.arrays import Array
-from calib.inference.sampling.samplers.chains import Kernel, chain_sampler, without_stragglers
+from calib.inference.sampling.samplers.chains import Kernel, chain_sampler
 from calib.inference.sampling.samplers.stage import Job
 from calib.inference.sampling.settings import RUNS, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
@@ -26,22 +26,14 @@ def ensemble_size(parameters: int, settings: SamplerSettings) -> int:
 
 @dataclass(frozen=True)
 class Ensembles(Kernel):
-    @property
-    def name(self) -> str:
-        return "emcee"
+    name = "emcee"
 
     def walk(
         self, job: Job, walkers: Sample, steps: int, tune: bool, rng: np.random.Generator
     ) -> tuple[Sample, Kernel]:
-        runs = list(
-            zip(walkers.reshape(RUNS, -1).table, rng.integers(2**32, size=RUNS).tolist(), strict=True)
-        )
+        seeds = rng.integers(2**32, size=RUNS).tolist()
+        runs = list(zip(walkers.reshape(RUNS, -1).table, seeds, strict=True))
         return Sample.join(job.target.map_runs(partial(_run, steps), runs, steps * len(walkers))), self
-
-    def adapted(
-        self, job: Job, window: Sample, ess: float, rng: np.random.Generator
-    ) -> tuple[Sample, Kernel]:
-        return without_stragglers(window, rng), self
 
 
 EMCEE = chain_sampler(lambda target: Ensembles(), ensemble_size)

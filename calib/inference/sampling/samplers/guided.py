@@ -15,7 +15,7 @@ from calib.inference.sampling.target import Sample
 _DIVERGENT_SHARE, _DIVERGENT_BY_CHANCE = 0.005, 3
 """The share of the trajectories that may diverge, and how many more by chance. Beyond that, chains avoid a
 region that holds real mass."""
-FIRST_STEP, _SHORTER = 0.5, 0.7
+FIRST_STEP = 0.5
 
 
 def start_guided(
@@ -39,8 +39,6 @@ class Guided(Kernel):
     divergences: int = 0
     """The trajectories that diverged. Like `trajectories`, it counts since the kernel was fitted or its step
     was halved."""
-    longest: float = np.inf
-    """A limit on the step, once a window of the warm-up has diverged."""
 
     @classmethod
     def fit(
@@ -89,7 +87,7 @@ class Guided(Kernel):
                 moved = hamiltonian.move(target, walkers, gradient, rng)
                 walkers, gradient = moved.ends, moved.gradient
                 divergences += int(moved.diverged.sum())
-                hamiltonian = hamiltonian.tuned(moved, self.longest) if tune else hamiltonian
+                hamiltonian = hamiltonian.tuned(moved) if tune else hamiltonian
             else:
                 walkers = differential(target, walkers, coordinates, self.archive, rng)
             # A jump needs no gradient, so several cost little beside one trajectory.
@@ -110,10 +108,6 @@ class Guided(Kernel):
     def adapted(
         self, job: Job, window: Sample, ess: float, rng: np.random.Generator
     ) -> tuple[Sample, Kernel]:
-        step, longest = self.hamiltonian.step if self.hamiltonian else None, self.longest
-        if step and self.divergences > _DIVERGENT_SHARE * self.trajectories / 2 + 1:
-            # Half of the share that is allowed later, so that chance does not cost the draws.
-            step = longest = _SHORTER * step
+        step = self.hamiltonian.step if self.hamiltonian else None
         points = window[:, window.table.shape[1] // 4 :].reshape(-1)
-        fitted = Guided.fit(job, points, max(2 * ess, len(window)), self.log_evidence, step, rng)
-        return window[:, -1], replace(fitted, longest=longest)
+        return window[:, -1], Guided.fit(job, points, max(2 * ess, len(window)), self.log_evidence, step, rng)

@@ -18,6 +18,7 @@ from calib.inference.sampling.target import Sample
 class RandomWalk(Kernel):
     """Each run learns its normal step from its own walkers during warm-up."""
 
+    name = "Metropolis-Hastings"
     factors: Array
     """The factors of each run's step covariance, (runs, parameters, parameters)."""
     scales: Array
@@ -27,10 +28,6 @@ class RandomWalk(Kernel):
     def start(cls, parameters: Parameters) -> "RandomWalk":
         widths = np.diag([prior.width for prior in parameters.priors.values()])
         return cls(np.tile(widths, (RUNS, 1, 1)), np.full(RUNS, 0.3))
-
-    @property
-    def name(self) -> str:
-        return "Metropolis-Hastings"
 
     def walk(
         self, job: Job, walkers: Sample, steps: int, tune: bool, rng: np.random.Generator

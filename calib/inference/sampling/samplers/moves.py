@@ -91,9 +91,9 @@ class Hamiltonian:
     def steps(self) -> float:
         return min(self.duration / self.step, _MOST_STEPS)
 
-    def tuned(self, last: Trajectories, longest: float = np.inf) -> "Hamiltonian":
+    def tuned(self, last: Trajectories) -> "Hamiltonian":
         change = last.accepted.mean() - 0.75 - min(15 * last.diverged.mean(), 0.5)
-        return replace(self, step=float(np.clip(self.step * np.exp(change), 1e-6, min(longest, 1.5))))
+        return replace(self, step=float(np.clip(self.step * np.exp(change), 1e-6, 1.5)))
 
     def move(
         self, target: Target, current: Sample, gradient: Array, rng: np.random.Generator

@@ -33,6 +33,7 @@ _SD_ERROR = 1.1
 _PLAIN_ESS = 2000
 """Beyond this request, the limit on a sd stays as it is."""
 _BATCHES_A_ROUND = 10
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Source(ABC):
@@ -47,6 +48,8 @@ class Source(ABC):
     growth: ClassVar[float] = 1.0
     """The factor by which each trial is larger than the last."""
     covers: tuple[Cover, ...] = ()
+    pool: Draws | None = None
+    """Its draws, if a sampler makes them beforehand. They are taken in the order of `spread`."""
 
     @abstractmethod
     def weighted(
@@ -70,24 +73,14 @@ class Source(ABC):
         """The source after a search for regions that its draws avoid, and whether there is one."""
         return self, False
 
-    def order(self, count: int) -> Indices:
-        """The order of a run's first draws in which the correlated ones stand side by side."""
-        return np.arange(count)
-
     @property
     def capacity(self) -> float:
         """The most draws that it has for a run."""
-        return math.inf
-
-    @property
-    def normaliser(self) -> Evidence:
-        """The integral of the density that the weights divide by."""
-        return Evidence(0.0, 0.0)
+        return self.pool.chains.table.shape[1] if self.pool else math.inf
 
     @property
     def fault(self) -> str:
-        """A reason not to accept its draws."""
-        return ""
+        return "the stand-in could not be sampled" if self.pool and self.pool.problem else ""
 
     def guide(self, job: Job) -> Target | None:
         return None
@@ -164,14 +157,11 @@ class Weighting(Stage):
         settings, outcome = job.settings, self._outcome(job.settings, rng)
         weights = normalised(self.log_weights.ravel())
         careful, last = bool(job.effort.tails), self.attempts == self.source.most_attempts
-        if outcome.problem or (
-            careful and not last and weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
-        ):
+        outstanding = weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
+        if outcome.problem or (careful and outstanding and not last):
             return self._again(job, rng)
         # A heavy tail needs more draws for its sd than the ESS asks for. A mixture's are then left to the audit.
-        unsettled = careful and (
-            self.source.capacity < np.inf or weights_ess(self.log_weights) < MOST_DRAWS / 2
-        )
+        unsettled = careful and bool(self.source.pool or weights_ess(self.log_weights) < MOST_DRAWS / 2)
         lack = unsettled * _sd_variance(self.draws, weights) * min(settings.ess, _PLAIN_ESS) / _SD_ERROR**2
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
@@ -197,13 +187,17 @@ class Weighting(Stage):
         return self.source.picture(self.draws.reshape(-1), self.log_weights.ravel(), rng)
 
     def _outcome(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
-        name, order = self.source.name, self.source.order(self.log_weights.shape[1])
+        name, pool, done = self.source.name, self.source.pool, self.log_weights.shape[1]
         if not np.isfinite(self.log_weights).any(axis=1).all():
-            return Draws.measure(
-                name, as_runs(self.picture(rng)), problem="the proposal was still being fitted"
-            )
+            picture = as_runs(self.picture(rng))
+            return Draws.measure(name, picture, problem="the proposal was still being fitted")
+        # Correlated draws go back side by side.
+        order = np.argsort(spread(pool)[:done]) if pool else np.arange(done)
         outcome = resampled(name, self.draws[:, order], self.log_weights[:, order], settings, rng)
-        evidence, normaliser = from_weights(self.log_weights.ravel()), self.source.normaliser
+        evidence, normaliser = (
+            from_weights(self.log_weights.ravel()),
+            pool.evidence if pool else Evidence(0, 0),
+        )
         return replace(
             outcome,
             problem=outcome.problem or self.source.fault,
@@ -232,6 +226,11 @@ class Weighting(Stage):
         if self.planned:
             return 0.5 + 0.45 * len(self.log_weights.T) / self.planned
         return 0.5 - 0.2 * 0.7 ** len(self.efficiencies)
+
+
+def spread(pool: Draws) -> Indices:
+    """An order of each run's draws in which any first part lies evenly along the run."""
+    return np.argsort(np.arange(pool.chains.table.shape[1]) * _GOLDEN % 1)
 
 
 def resampled(

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calib.core.arrays import Array, Indices
-from calib.core.posterior import Evidence
+from calib.core.arrays import Array
 from calib.inference.sampling.audit.regions import SHORTFALL
 from calib.inference.sampling.audit.review import with_evidence
 from calib.inference.sampling.audit.tails import Cover
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.samplers.auto import AUTO
 from calib.inference.sampling.samplers.stage import Draws, Job, Sampler, Stage
-from calib.inference.sampling.samplers.weighting import Source, Weighting
+from calib.inference.sampling.samplers.weighting import Source, Weighting, spread
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey, find_peaks
 from calib.inference.sampling.settings import RUNS, SamplerSettings
@@ -26,7 +25,6 @@ _POOL_EVALUATIONS = 500
 """The most evaluations of the stand-in for each effective draw. A trial gets a tenth of that."""
 _MOST_KEPT = 3000
 """Of the final draws, so many are kept as examples: those where the stand-in is furthest off."""
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -58,9 +56,7 @@ class Learnt(Source):
     def _fitted(self, job: Job, rng: np.random.Generator) -> "Learnt":
         examples = Examples.join([self.examples, self.fresh])
         regression = fit_regression(job.coordinates, examples, self.regression, job.effort.thorough_fits, rng)
-        source = replace(
-            self, examples=examples, fresh=examples[:0], regression=regression, knee=-np.inf, pool=None
-        )
+        source = replace(self, examples=examples, fresh=examples[:0], regression=regression, knee=-np.inf)
         if len(self.peaks.tops):
             return source
         cheap = source.guide(job)
@@ -93,23 +89,19 @@ class Learnt(Source):
             pool = pool.so_far(settings, rng) if enough else pool.advance(cheap, rng)
         if wanted and effort.tails and not pool.problem:
             pool = with_evidence(cheap, pool, rng)
-        # Any first part of the pool is then spread evenly along the runs.
-        spread = replace(pool, chains=pool.chains[:, _spread(pool.chains.table.shape[1])])
-        draws = pool.chains.reshape(-1).values
-        return replace(source, pool=spread, guess=rng.permutation(draws)[:4000])
+        return replace(source, pool=pool, guess=rng.permutation(pool.chains.reshape(-1).values)[:4000])
 
     def weighted(
         self, job: Job, done: int, count: int, rng: np.random.Generator
     ) -> tuple[Source, Sample, Array]:
         assert self.pool
-        offered = self.pool.chains[:, done : done + count].reshape(-1)
+        offered = self.pool.chains[:, spread(self.pool)[done : done + count]].reshape(-1)
         values, copies = np.unique(offered.values, axis=0, return_inverse=True)
         exact, examples = job.target.with_examples(values)
         fresh = Examples.join([self.fresh, examples])
         if len(fresh.sample) > _MOST_KEPT:
-            errors = (
-                fresh.sample.log_likelihood - self.guide(job).evaluate(fresh.sample.values).log_likelihood
-            )
+            fitted = self.guide(job).evaluate(fresh.sample.values)
+            errors = fresh.sample.log_likelihood - fitted.log_likelihood
             fresh = fresh[np.argsort(-np.abs(errors + np.maximum(errors, 0)), kind="stable")[:_MOST_KEPT]]
         logs = exact.log_likelihood[copies] - offered.log_likelihood
         return replace(self, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
@@ -131,26 +123,6 @@ class Learnt(Source):
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
         sample = Sample.join([self.examples.sample, self.fresh.sample])
         return sample[np.sort(np.argsort(-sample.log_density())[:400])]
-
-    def order(self, count: int) -> Indices:
-        return np.argsort(_spread(int(self.capacity))[:count])
-
-    @property
-    def capacity(self) -> float:
-        return self.pool.chains.table.shape[1] if self.pool else 0
-
-    @property
-    def normaliser(self) -> Evidence:
-        assert self.pool
-        return Evidence(self.pool.log_evidence, self.pool.evidence_error)
-
-    @property
-    def fault(self) -> str:
-        return "the stand-in could not be sampled" if self.pool and self.pool.problem else ""
-
-
-def _spread(count: int) -> Indices:
-    return np.argsort(np.arange(count) * _GOLDEN % 1)
 
 
 def _start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
