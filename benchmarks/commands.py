@@ -1,7 +1,7 @@
 """Time and peak memory of whole commands, as a user would type them, and how they grow with a study's size.
 
 With --release, copy that version's `studies` and `simulations` into its folder too, since it may not read ours.
-`joint --only validate` times `calib validate`, which takes over 20 CPU minutes.
+`joint` takes ten minutes, and as long again for the release.
 The largest study of `growth` takes six minutes.
 """
 
@@ -139,7 +139,7 @@ def joint(run):
     name = run.size("jetscape_auau/joint.toml", "pressure")
     rows = (
         beside_the_release(run, f"`calib {command}`", command, name)
-        for command in (run.cases(["run", "validate"]) if run.only else ["run"])
+        for command in run.cases(["run", "validate"])
     )
     yield table(f"joint Pb+Pb and Au+Au | {COLUMNS}", rows)
 

@@ -1,14 +1,17 @@
 """Each of the sampler's rules of thumb, on a case that goes wrong or takes far longer without it."""
 
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from inference import targets
-from scipy import stats
+from scipy import special, stats
 
 import calib
 from calib import SamplerSettings, Uniform, sample
+from calib.core.arrays import as_matrix, as_points
+from calib.core.likelihood import Likelihood
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.audit import regions
@@ -249,6 +252,33 @@ def test_a_guess_does_not_hide_a_mode_that_it_lacks():
         zip(problem.parameters.names, np.random.default_rng(0).normal(-5, 0.3, (4, 1000)), strict=True)
     )
     assert calls(problem, [0], SamplerSettings(max_evaluations=400_000), earlier=sampling.Earlier(0, guess))
+
+
+@dataclass(frozen=True)
+class TwoModes(Likelihood):
+    """In twelve dimensions, with gradients: 30% of the mass about +2, and the rest in a narrower mode about -2."""
+
+    parameters = tuple(f"x{index}" for index in range(12))
+    differentiable = True
+
+    def log_likelihood(self, points):
+        return self.with_gradient(points)[0]
+
+    def with_gradient(self, points):
+        widths = np.array([[[1.0]], [[0.7]]])
+        z = (as_matrix(points, self.parameters) - [[[2]], [[-2]]]) / widths
+        logs = np.log([[0.3], [0.7]]) - (z**2 / 2 + np.log(widths)).sum(axis=2)
+        slopes = -(special.softmax(logs, axis=0)[:, :, None] * z / widths).sum(axis=0)
+        return special.logsumexp(logs, axis=0), as_points(slopes, self.parameters)
+
+
+@pytest.mark.parametrize("guessed", [False, True], ids=["from the peaks", "from one mode"])
+def test_chains_with_gradients_weigh_two_modes_without_tempering(guessed):
+    names, rng = TwoModes.parameters, np.random.default_rng(0)
+    guess = sampling.Earlier(0, as_points(rng.normal(2, 1, (1000, 12)), names)) if guessed else None
+    fit = sample(calib.Parameters(dict.fromkeys(names, Uniform(-8, 8))), TwoModes(), seed=0, earlier=guess)
+    assert fit.diagnostics.converged and "Hamiltonian" in fit.diagnostics.sampler
+    assert np.mean(fit.draws.mean(axis=1) < 0) == pytest.approx(0.7, abs=0.03)
 
 
 def test_the_stand_in_is_a_sampler_like_any_other():

@@ -147,14 +147,12 @@ def _recover(
     for seed, mock in batch:
         likelihood, first, fit = mock.likelihood, None, None
         if not likelihood:
-            problem, first = Fitter(earlier.seed, Workers(1), purpose=str(seed)).declared_errors(
-                mock.calibration
-            )
+            fitter = Fitter(earlier.seed, Workers(1), purpose=str(seed))
+            problem, first = fitter.declared_errors(mock.calibration)
+            likelihood = problem.likelihood
             # The first fit is the default sampler's, so it cannot stand for a test of another.
-            likelihood, fit = (
-                problem.likelihood,
-                first and settings.kind == "auto" and reweighted(first, problem, seed),
-            )
+            if first and settings.kind == "auto":
+                fit = reweighted(first, problem, seed)
         start = replace(earlier, draws=first.points) if first else earlier
         fit = fit or sample(mock.parameters, likelihood, settings, seed=seed, earlier=start)
         at_truth = float(likelihood.log_likelihood(mock.parameters.points(mock.truth[None]))[0])

@@ -76,9 +76,8 @@ class Comparison:
     def change_with(self, models: Mapping[str, ForwardModel]) -> Change:
         """How the posterior would move with other models."""
         # Weights that are all but equal may still have a heavy tail, so only their effective number counts.
-        change = self.fit.reweight("", self._log_ratios(models, self.fit.draws(_DRAWS)), np.inf, _DRAWS / 2)[
-            0
-        ]
+        ratios = self._log_ratios(models, self.fit.draws(_DRAWS))
+        change = self.fit.reweight("", ratios, np.inf, _DRAWS / 2)[0]
         if change.reliable:
             return change
         # Weights understate a move to where there are few draws.
