@@ -7,7 +7,7 @@ from calib import Normal, Parameters, SamplerSettings, Uniform, sample
 from calib.inference.checkpoint import Checkpoint
 from calib.inference.likelihoods.function import FunctionLikelihood
 from calib.inference.sampling import sample as sample_module, settings as settings_module
-from calib.inference.sampling.audit import review
+from calib.inference.sampling.audit import regions, review
 from calib.inference.sampling.samplers import external
 from calib.runtime.functions import BoundFunction
 
@@ -24,9 +24,19 @@ def funnel(size):
     return targets.known([Normal(0, 3), *[Uniform(-30, 30)] * (size - 1)], log_likelihood, 0, 1, 0)
 
 
+@pytest.mark.parametrize("lumped", [False, True], ids=["even weights", "all weight on one draw"])
 @pytest.mark.parametrize(("cut", "passes"), [(np.inf, True), (2.0, False)])
-def test_draws_that_lack_a_tail_fail_though_their_runs_agree(cut, passes, monkeypatch):
-    problem = targets.normal(2)
+def test_draws_that_lack_a_tail_fail_though_their_runs_agree(cut, passes, lumped, monkeypatch):
+    problem, integrate = targets.normal(2), regions.Integral.of
+
+    def on_one_draw(*arguments):
+        fresh = integrate(*arguments)
+        logs = np.full(len(fresh.log_weights), -np.inf)
+        logs[np.isfinite(fresh.log_weights).argmax()] = np.logaddexp.reduce(fresh.log_weights)
+        return fresh._replace(log_weights=logs)
+
+    if lumped:
+        monkeypatch.setattr(regions.Integral, "of", on_one_draw)
 
     def plug_in(target, settings, rng):
         scores = stats.truncnorm.rvs(-np.inf, [np.inf, cut], size=(5000, 2), random_state=rng)

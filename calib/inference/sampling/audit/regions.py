@@ -67,10 +67,15 @@ class Integral(NamedTuple):
             logs[rows], shortfall = exact, float(ratios[exact.argmax()])
         return cls(draws, logs, evidence, shortfall)
 
-    def mean(self, values: Array | float = 1.0) -> tuple[float, float]:
-        """The integral of some values over the region, and its variance."""
+    def mean(self, values: Array | float, seen: float) -> tuple[float, float]:
+        """The integral of some values over the region, and its variance if it were no more than the draws have `seen`.
+
+        One heavy weight raises the integral's own error as much as the integral, and so would excuse any excess.
+        """
         terms = np.where(np.isfinite(self.log_weights), np.exp(np.minimum(self.log_weights, 100)) * values, 0)
-        return terms.mean(), terms.var() / len(terms) + (terms.mean() * self.evidence.error) ** 2
+        total = terms.mean()
+        noise = terms.var() / len(terms) + (total * self.evidence.error) ** 2
+        return total, noise * (seen / total if total > seen else 1) ** 2
 
 
 class Weighing(NamedTuple):
@@ -99,9 +104,9 @@ def weigh_tail(
         job, cover, lambda draws: tail.reach(draws) > cut, count, outcome.evidence, rng, guide
     )
     squares, seen = ((tail.reach(fresh.draws) - mean) / sd) ** 2, float((reach > cut).mean())
-    (mass, mass_noise), (variance, variance_noise) = fresh.mean(), fresh.mean(squares)
-    fourth_moment = fresh.mean(squares**2)[0]
-    variance -= np.mean((reach > cut) * ((reach - mean) / sd) ** 2)
+    seen_variance = np.mean((reach > cut) * ((reach - mean) / sd) ** 2)
+    (mass, mass_noise), (variance, variance_noise) = fresh.mean(1, seen), fresh.mean(squares, seen_variance)
+    variance, fourth_moment = variance - seen_variance, fresh.mean(squares**2, np.inf)[0]
     reliable = weights_ess(fresh.log_weights) >= _RELIABLE_ESS
     light = mass - seen > _MISSING_MASS + _ERRORS * np.sqrt(mass_noise + SHARE / ess)
     if guide and not reliable:
@@ -136,8 +141,8 @@ def undersampled_peak(job: Job, outcome: Draws, shares: Array, rng: np.random.Ge
     for index in np.flatnonzero(peaks.log_masses > outcome.log_evidence + NEGLIGIBLE).tolist():
         cover = Proposal.of(job.coordinates, peaks.normals.take(np.array([index]), np.ones(1)))
         fresh = Integral.of(job, cover, partial(_in_peak, job, index), 256, outcome.evidence, rng)
-        (mass, noise), seen = fresh.mean(), shares[index]
-        error = np.sqrt(noise / max(mass, 1) ** 2 + max(seen * (1 - seen), 1 / ess) / ess)
+        mass, noise = fresh.mean(1, seen := shares[index])
+        error = np.sqrt(noise + max(seen * (1 - seen), 1 / ess) / ess)
         if min(mass, 1) - seen > _MISSING_PEAK + _PEAK_ERRORS * error:
             where = ", ".join(map("{} = {:.4g}".format, peaks.names, peaks.tops.values[index]))
             return f"the mode at {where} has only {seen:.1%} of the draws, fewer than its mass calls for"
