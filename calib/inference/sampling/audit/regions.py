@@ -21,6 +21,8 @@ _MISSING_MASS, _MISSING_VARIANCE, _ERRORS = 0.0025, 0.02, 3
 sd, or of the variance, which moves the sd by 1%; and so many errors besides."""
 _MISSING_PEAK, _PEAK_ERRORS = 0.005, 4
 """The same for a peak, of which there may be many."""
+_PEAK_DRAWS = 256, 8192
+"""The draws that weigh a peak, and those that must confirm an excess: few of them may land on a small island."""
 _NORMAL_FOURTH_MOMENT = 0.37
 """The part of a unit normal's fourth moment that lies in one tail."""
 _BLIND_SHARE = 0.2
@@ -140,10 +142,13 @@ def undersampled_peak(job: Job, outcome: Draws, shares: Array, rng: np.random.Ge
     peaks, ess = job.peaks, min(outcome.ess.min(), outcome.chains.log_likelihood.size / 4)
     for index in np.flatnonzero(peaks.log_masses > outcome.log_evidence + NEGLIGIBLE).tolist():
         cover = Proposal.of(job.coordinates, peaks.normals.take(np.array([index]), np.ones(1)))
-        fresh = Integral.of(job, cover, partial(_in_peak, job, index), 256, outcome.evidence, rng)
-        mass, noise = fresh.mean(1, seen := shares[index])
-        error = np.sqrt(noise + max(seen * (1 - seen), 1 / ess) / ess)
-        if min(mass, 1) - seen > _MISSING_PEAK + _PEAK_ERRORS * error:
+        for count in _PEAK_DRAWS:
+            fresh = Integral.of(job, cover, partial(_in_peak, job, index), count, outcome.evidence, rng)
+            mass, noise = fresh.mean(1, seen := shares[index])
+            error = np.sqrt(noise + max(seen * (1 - seen), 1 / ess) / ess)
+            if min(mass, 1) - seen <= _MISSING_PEAK + _PEAK_ERRORS * error:
+                break
+        else:
             where = ", ".join(map("{} = {:.4g}".format, peaks.names, peaks.tops.values[index]))
             return f"the mode at {where} has only {seen:.1%} of the draws, fewer than its mass calls for"
     return ""
