@@ -110,7 +110,7 @@ def search(
     """The search with which `sample` begins, for several fits to share. A `wide` one ignores `settings.frugal`."""
     _require_parameters(parameters, likelihood)
     settings = settings.for_size(len(parameters.names))
-    run = _Run(Target(parameters, likelihood, workers), settings, seed, None, checkpoint, wide)
+    run = _Run(Target(parameters, likelihood, workers), settings, seed, None, checkpoint, wide, samples=False)
     with run.started("Searching for modes") as (state, _):
         run.save(state, last=True)
         return state.peaks
@@ -126,6 +126,7 @@ class _Run:
     earlier: Earlier | None
     checkpoint: Path | None
     wide: bool = False
+    samples: bool = True
     saved_at: float = field(default_factory=time.monotonic)
     _efforts: dict[bool, Effort] = field(default_factory=dict)
 
@@ -192,7 +193,8 @@ class _Run:
             tops = completed(as_points(found.tops.values, found.names), parameters, rng) if found else none
             peaks = find_peaks(target, drawn, effort.climbers, effort.probes, tops)
             peaks = replace(peaks, surveyed=max(peaks.surveyed, found.surveyed if found else 0))
-        stage = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
+        job, ended = Job(target, self.settings, effort, peaks), "only the search for modes had ended"
+        stage = sampler.start(job, drawn, rng) if self.samples else Abandoned(drawn.sample[:400], ended)
         return SamplerState(stage, peaks, 1, target.evaluations, preface)
 
 
