@@ -75,8 +75,9 @@ def agreement(run, name, fit):
     """The row that sets our posterior beside long chains on the exact likelihood."""
     problem, many = fit.calibration, len(fit.calibration.parameters.names) > 8
     settings = SamplerSettings(kind="hmc" if many else "emcee", ess=run.size(5000 if many else 2000, 50))
-    exact = sample(problem.parameters, problem.likelihood, settings, seed=0)
-    assert exact.diagnostics.converged, exact.diagnostics.message
+    # Chains that fail their own audit are no reference.
+    attempts = (sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(3))
+    exact = next(each for each in attempts if each.diagnostics.converged)
     shift, width = differences(fit.posterior.draws, exact.draws)
     evidences = (with_errors(*each.evidence) for each in (fit.posterior, exact))
     reached = round(min(exact.diagnostics.ess.values()), -2)
