@@ -193,8 +193,12 @@ class _Run:
             tops = completed(as_points(found.tops.values, found.names), parameters, rng) if found else none
             peaks = find_peaks(target, drawn, effort.climbers, effort.probes, tops)
             peaks = replace(peaks, surveyed=max(peaks.surveyed, found.surveyed if found else 0))
-        job, ended = Job(target, self.settings, effort, peaks), "only the search for modes had ended"
-        stage = sampler.start(job, drawn, rng) if self.samples else Abandoned(drawn.sample[:400], ended)
+        if self.samples:
+            stage: Stage | Draws = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
+        else:
+            stage = Draws.measure(
+                "search", as_runs(drawn.sample[:400]), problem="it is only the search for modes"
+            )
         return SamplerState(stage, peaks, 1, target.evaluations, preface)
 
 
