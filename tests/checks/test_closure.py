@@ -175,3 +175,22 @@ def test_mock_data_scatter_as_their_percentage_says_however_far_they_lie_from_th
     mocks = prior_mocks(study.calibration(), 100, rng)
     ratios = np.array([mock.calibration.terms[0].data.values / np.exp(-x / mock.truth[0]) for mock in mocks])
     np.testing.assert_allclose(ratios.std(axis=0), 0.03, rtol=0.3)
+
+
+@pytest.mark.parametrize("declared", [False, True], ids=["automatic", "declared with a wide prior"])
+def test_a_sound_study_with_a_model_error_and_percent_errors_is_not_accused(declared):
+    x = np.linspace(0, 1, 30)
+    names = [f"y{row}" for row in range(len(x))]
+    values = (3 + 2 * x) * (1 + 0.15 * np.sin(9 * x)) * np.random.default_rng(0).normal(1, 0.05, len(x))
+    experiment = calib.Experiment(
+        lambda a, b: dict(zip(names, a + b * x[:, None], strict=True)),
+        replace(calib.Data.from_errors(names, values, 0.05 * values), x=x),
+        discrepancy=calib.Discrepancy(size="size", scale="errors") if declared else None,
+    )
+    parameters = {"a": calib.Uniform(2, 4), "b": calib.Uniform(1, 3)}
+    parameters |= {"size": calib.LogUniform(0.1, 300)} if declared else {}
+    found = calib.Study(parameters=parameters, experiments=[experiment]).run(jobs=1).findings
+    assert len(found.calibration.parameters.names) == 3
+    result = closure(found.calibration, found.posterior, prior_fits=40)
+    assert result.check.status == "pass"
+    assert result.from_prior.coverage(0.95).min() >= 0.85

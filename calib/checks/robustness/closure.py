@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtr
 
-from calib.checks.robustness.mocks import Mock, RunMocks, prior_mocks
+from calib.checks.robustness.mocks import Mock, RunMocks, prior_mocks, with_likely_errors
 from calib.checks.robustness.ranks import JOINT, Flaw, Recoveries, Recovery
 from calib.core.checks import Check, Finding, Skipped
 from calib.core.posterior import Posterior
@@ -83,6 +83,7 @@ def closure(
             if calibration.log_likelihood
             else NOTHING_FITTED
         )
+    calibration = with_likely_errors(calibration, posterior)
     workers, names = workers or Workers(1), calibration.parameters.names
     usual = 100 if len(names) <= _FEW_PARAMETERS else 50
     run_fits, prior_fits = (usual if given is None else given for given in (run_fits, prior_fits))

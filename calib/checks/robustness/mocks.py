@@ -14,6 +14,7 @@ from calib.core.data import NO_DATA
 from calib.core.errors import InputError
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
+from calib.core.posterior import Posterior
 from calib.core.prediction import ConstantModel
 from calib.core.priors import Fixed, Prior, Uniform
 from calib.core.runs import RunTable
@@ -28,6 +29,7 @@ from calib.runtime.renaming import Renaming
 _RUNS_PER_STEP, _MOST_STEPS = 20, 5
 _FEWEST_VALUES = 10
 _UNEVEN_BY_CHANCE = 0.05
+_LIKELY = (0.005, 0.995)
 _SMOOTH = 0.1
 """Points whose variance about a curve is below this share of what they declare digitise a band."""
 
@@ -44,6 +46,19 @@ class Mock:
     @property
     def parameters(self) -> Parameters:
         return self.calibration.parameters
+
+
+def with_likely_errors(calibration: Calibration, posterior: Posterior) -> Calibration:
+    """The problem with each parameter that only sets an error held to the values that the real data allow.
+
+    A model error's prior may reach a hundred times further. Such mock data resemble no measurement, and hide any fault.
+    """
+    entries, terms = dict(calibration.parameters.entries), calibration.fitted_terms
+    modelled = {name for term in terms for name in term.forward.parameters}
+    for name in {name for term in terms for name in term.nuisance} - modelled:
+        if name in posterior.names and np.ptp(ends := np.quantile(posterior[name], _LIKELY)):
+            entries[name] = Uniform(*ends)
+    return replace(calibration, parameters=replace(calibration.parameters, entries=entries))
 
 
 def _follows(term: Term) -> bool:
