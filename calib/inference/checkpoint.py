@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,12 +11,13 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.core.errors import InputError, listing
 from calib.core.files import content_hash
-from calib.core.posterior import Posterior, Quantity
+from calib.core.posterior import Evidence, Posterior, Quantity
 from calib.formats.stored.codec import Arrays, Codec
 from calib.formats.stored.store import Stored, StoreGroup, open_store, write_store
 from calib.inference.identity import Identity
 from calib.inference.normal_mixture import NormalMixture
 from calib.inference.sampling.audit.tails import Cover, Tail
+from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.samplers.chains import Kernel
@@ -41,6 +42,7 @@ class SamplerState:
     """All that a run needs to go on. Each round's random numbers follow from the seed and `rounds`."""
 
     stage: Stage | Draws
+    effort: Effort
     peaks: Peaks
     rounds: int
     evaluations: int
@@ -58,7 +60,9 @@ def _stored_types(*roots: type) -> Iterator[type]:
 _VALUES = (
     Identity,
     SamplerState,
+    Effort,
     Draws,
+    Evidence,
     Sample,
     Peaks,
     Reparametrisation,
@@ -78,7 +82,7 @@ _VALUES = (
 
 
 def _codec() -> Codec:
-    return Codec.of_dataclasses(*filter(is_dataclass, _stored_types(*_VALUES)))
+    return Codec.of_values(*(kind for kind in _stored_types(*_VALUES) if hasattr(kind, "__match_args__")))
 
 
 @dataclass(frozen=True)

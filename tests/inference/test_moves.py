@@ -92,7 +92,7 @@ def test_a_stretch_without_its_jacobian_fails_the_same_test(monkeypatch):
 
 
 def test_the_random_walk_keeps_the_variance_only_with_its_acceptance_rule(monkeypatch):
-    kernel = metropolis.RandomWalk(np.tile(np.diag(normal(5).sd), (4, 1, 1)), np.ones(4))
+    kernel = metropolis.RandomWalk(np.diag(normal(5).sd))
     assert variance_after(kernel, 120) == pytest.approx(1, abs=0.06)
     monkeypatch.setattr(metropolis, "accept", lambda log_ratio, rng: moves.accept(1.3 * log_ratio, rng))
     assert variance_after(kernel, 120) != pytest.approx(1, abs=0.06)

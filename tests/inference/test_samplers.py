@@ -21,7 +21,7 @@ from calib.core.likelihood import LikelihoodSum
 from calib.core.settings import parse
 from calib.inference.sampling import settings as settings_module, target as target_module
 from calib.inference.sampling.samplers import external, importance, weighting
-from calib.inference.sampling.settings import MOST_DRAWS
+from calib.inference.sampling.settings import MOST_DRAWS, for_size
 
 
 def run(problem, seed=0, workers=None, **settings):
@@ -114,8 +114,10 @@ def test_a_function_of_few_digits_keeps_its_narrow_mode(rounded):
 
 
 def test_the_default_limit_grows_with_the_parameters_and_a_stated_one_does_not():
-    assert SamplerSettings().for_size(28).max_evaluations == 2 * SamplerSettings().for_size(3).max_evaluations
-    assert SamplerSettings(max_evaluations=5_000_000).for_size(80).max_evaluations == 5_000_000
+    assert (
+        for_size(SamplerSettings(), 28).max_evaluations == 2 * for_size(SamplerSettings(), 3).max_evaluations
+    )
+    assert for_size(SamplerSettings(max_evaluations=5_000_000), 80).max_evaluations == 5_000_000
 
 
 @pytest.mark.parametrize("seed", range(3))

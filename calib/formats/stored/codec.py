@@ -1,7 +1,7 @@
 """The one way in which values are stored: as JSON records, with their arrays beside them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -24,9 +24,9 @@ class Codec:
     format: Mapping[str, tuple[type, str]]
 
     @classmethod
-    def of_dataclasses(cls, *kinds: type) -> "Codec":
-        """A codec for files that only the release that wrote them must read, and so need no fixed names."""
-        return cls({kind.__name__: (kind, " ".join(part.name for part in fields(kind))) for kind in kinds})
+    def of_values(cls, *kinds: Any) -> "Codec":
+        """Of dataclasses and named tuples, for files that only the release that wrote them must read."""
+        return cls({kind.__name__: (kind, " ".join(kind.__match_args__)) for kind in kinds})
 
     @cached_property
     def _names(self) -> dict[type, str]:

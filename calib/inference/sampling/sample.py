@@ -23,7 +23,7 @@ from calib.inference.sampling.samplers.external import OneCallStage, live_points
 from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampler, Stage, as_runs
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey, completed, find_peaks, survey
-from calib.inference.sampling.settings import SamplerSettings
+from calib.inference.sampling.settings import SamplerSettings, for_size
 from calib.inference.sampling.target import Target
 from calib.inference.sampling.verdict import as_posterior, conclude, quantities
 from calib.runtime.parallel import Workers
@@ -72,7 +72,7 @@ def sample(
     Returns:
         The draws with their diagnostics, which say whether they converged.
     """
-    settings = (settings or SamplerSettings()).for_size(len(parameters.names))
+    settings = for_size(settings or SamplerSettings(), len(parameters.names))
     _require_parameters(parameters, likelihood)
     target = Target(parameters, likelihood, workers)
     if not likelihood.terms:
@@ -87,12 +87,10 @@ def sample(
             following = stage.so_far(settings, rng) if stopped else stage.advance(job, rng)
             if isinstance(following, Draws):
                 following = review(job, stage, following, rng)
+            moved = replace(state, stage=following)
             if isinstance(following, Abandoned) and job.evaluations_left > 0:
-                state = replace(run.begin(following.cause), rounds=state.rounds + 1)
-            else:
-                state = SamplerState(
-                    following, state.peaks, state.rounds + 1, target.evaluations, state.preface
-                )
+                moved = run.begin(following.cause)
+            state = replace(moved, rounds=state.rounds + 1, evaluations=target.evaluations)
             run.save(state, last=isinstance(following, Draws))
         return conclude(run.job(state), stage, state.preface)
 
@@ -109,11 +107,15 @@ def search(
 ) -> Peaks:
     """The search with which `sample` begins, for several fits to share. A `wide` one ignores `settings.frugal`."""
     _require_parameters(parameters, likelihood)
-    settings = settings.for_size(len(parameters.names))
-    run = _Run(Target(parameters, likelihood, workers), settings, seed, None, checkpoint, wide, samples=False)
+    target = Target(parameters, likelihood, workers)
+    run = _Run(target, for_size(settings, target.size), seed, None, checkpoint, wide, Sampler(_stop))
     with run.started("Searching for modes") as (state, _):
         run.save(state, last=True)
         return state.peaks
+
+
+def _stop(job: Job, drawn: Survey, rng: np.random.Generator) -> Draws:
+    return Draws.measure("search", as_runs(drawn.sample[:400]), problem="it is only the search for modes")
 
 
 @dataclass
@@ -126,20 +128,19 @@ class _Run:
     earlier: Earlier | None
     checkpoint: Path | None
     wide: bool = False
-    samples: bool = True
+    sampler: Sampler | None = None
+    """In place of the one that the settings name."""
     saved_at: float = field(default_factory=time.monotonic)
-    _efforts: dict[bool, Effort] = field(default_factory=dict)
 
-    def effort(self, direct: bool) -> Effort:
-        if direct not in self._efforts:
-            how = {"searched": bool(self.earlier and self.earlier.peaks), "again": bool(self.earlier)}
-            how |= {"direct": direct, "wide": self.wide}
-            self._efforts[direct] = Effort.of(self.target, self.settings, **how)
-        return self._efforts[direct]
+    def effort(self, direct: bool = False) -> Effort:
+        searched, again = bool(self.earlier and self.earlier.peaks), bool(self.earlier)
+        return Effort.of(
+            self.target, self.settings, direct=direct, wide=self.wide, searched=searched, again=again
+        )
 
     def job(self, state: SamplerState) -> Job:
-        covers = state.stage.gathered() if isinstance(state.stage, Stage) else ()
-        return Job(self.target, self.settings, self.effort(bool(state.preface)), state.peaks, covers)
+        covers = state.stage.covers if isinstance(state.stage, Stage) else ()
+        return Job(self.target, self.settings, state.effort, state.peaks, covers)
 
     @property
     def _store(self) -> Checkpoint | None:
@@ -152,8 +153,8 @@ class _Run:
         with threadpool_limits(1), progress(description, 1.0) as show:
             target, state = self.target, self._store.load() if self._store else None
             if calls_a_solver(target.likelihood):
-                expected = self.effort(False).expected_calls(target.size, self.settings.ess)
-                if self.effort(False).examples:
+                expected = (effort := self.effort()).expected_calls(target.size, self.settings.ess)
+                if effort.examples:
                     # Calls are what takes the time, so the bar counts them, and can tell the time left.
                     target.watch = lambda calls: show(calls / max(expected, 1.1 * calls))
                 if not (state or self.earlier):
@@ -174,7 +175,7 @@ class _Run:
         size, spent = target.size, target.evaluations
         preface = cause and f"The likelihood was sampled directly, because {cause} ({spent:,} evaluations)."
         kind = "stand-in" if effort.examples else self.settings.kind.replace("stand-in", "auto")
-        registered, rng = load_plugin("samplers", kind), _generator(self.seed, 0)
+        registered, rng = self.sampler or load_plugin("samplers", kind), _generator(self.seed, 0)
         sampler = registered if isinstance(registered, Sampler) else Sampler(OneCallStage.start)
         least = 0 if effort.examples else max(sampler.starting_points(target, self.settings), 100, 10 * size)
         earlier = self.earlier or Earlier(self.seed)
@@ -193,13 +194,8 @@ class _Run:
             tops = completed(as_points(found.tops.values, found.names), parameters, rng) if found else none
             peaks = find_peaks(target, drawn, effort.climbers, effort.probes, tops)
             peaks = replace(peaks, surveyed=max(peaks.surveyed, found.surveyed if found else 0))
-        if self.samples:
-            stage: Stage | Draws = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
-        else:
-            stage = Draws.measure(
-                "search", as_runs(drawn.sample[:400]), problem="it is only the search for modes"
-            )
-        return SamplerState(stage, peaks, 1, target.evaluations, preface)
+        stage = sampler.start(Job(target, self.settings, effort, peaks), drawn, rng)
+        return SamplerState(stage, effort, peaks, rounds=1, evaluations=target.evaluations, preface=preface)
 
 
 def _hold_for(peaks: Peaks, target: Target) -> bool:
@@ -214,7 +210,7 @@ def _unlearnable(drawn: Survey, size: int) -> str:
     if len(logs) < max(_LEAST_ALLOWED * drawn.drawn, 10 * size):
         return "too little of the prior is allowed to fit a stand-in"
     flat = np.mean(np.abs(logs - np.median(logs)) < _FLAT) > 0.5
-    return "it is flat, so no slope would lead to a peak" * bool(flat)
+    return "it is flat, so no slope would lead to a peak" if flat else ""
 
 
 def _say_if_long(target: Target, calls: int) -> None:

@@ -52,37 +52,6 @@ class SamplerSettings(Settings):
             raise ValueError(str(error)) from error
         return kind
 
-    def for_size(self, parameters: int) -> Self:
-        """Raise the default `max_evaluations` for many parameters, as chains and the covers of tails lengthen with them.
-
-        Args:
-            parameters: The number of free parameters.
-
-        Returns:
-            The settings to sample with. A limit that was given stays.
-        """
-        if "max_evaluations" in self.model_fields_set or parameters <= FEW_TO_COVER:
-            return self
-        limit = self.max_evaluations * parameters // FEW_TO_COVER
-        return self.model_copy(update={"max_evaluations": limit})
-
-    def walkers_or(self, default: int, least: int, parameters: int) -> int:
-        """The number of walkers, which is refused if the sampler needs more.
-
-        Args:
-            default, least: The sampler's usual number, and the fewest that it can work with.
-            parameters: The number of free parameters, for the message.
-
-        Returns:
-            The stated number, or else the default.
-        """
-        if self.walkers and self.walkers < least:
-            cause = (
-                f"{self.kind} needs at least {least} walkers for {parameters} parameters, not {self.walkers}"
-            )
-            raise InputError(cause, place="sampler.walkers", remedy="Raise it, or leave it out.")
-        return self.walkers or default
-
     @property
     def most_draws(self) -> int:
         """How many draws are kept."""
@@ -92,3 +61,18 @@ class SamplerSettings(Settings):
     def rough(self) -> bool:
         """Whether the fit is rough: one of hundreds, which gets a smaller warm-up."""
         return self.ess < ROUGH_BELOW
+
+
+def for_size(settings: SamplerSettings, parameters: int) -> SamplerSettings:
+    """The settings with a higher default limit for many parameters, which lengthen chains and the covers of tails."""
+    if "max_evaluations" in settings.model_fields_set or parameters <= FEW_TO_COVER:
+        return settings
+    limit = settings.max_evaluations * parameters // FEW_TO_COVER
+    return settings.model_copy(update={"max_evaluations": limit})
+
+
+def walker_count(settings: SamplerSettings, usual: int, least: int, parameters: int) -> int:
+    if (stated := settings.walkers) and stated < least:
+        cause = f"{settings.kind} needs at least {least} walkers for {parameters} parameters, not {stated}"
+        raise InputError(cause, place="sampler.walkers", remedy="Raise it, or leave it out.")
+    return stated or usual

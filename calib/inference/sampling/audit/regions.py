@@ -140,7 +140,7 @@ def _in_peak(job: Job, index: int, draws: Sample) -> Mask:
 def undersampled_peak(job: Job, outcome: Draws, shares: Array, rng: np.random.Generator) -> str:
     """Name a peak whose ellipsoid, integrated afresh, holds more of the posterior than its share of the draws."""
     peaks, ess = job.peaks, min(outcome.ess.min(), outcome.chains.log_likelihood.size / 4)
-    for index in np.flatnonzero(peaks.log_masses > outcome.log_evidence + NEGLIGIBLE).tolist():
+    for index in np.flatnonzero(peaks.log_masses > outcome.evidence.log + NEGLIGIBLE).tolist():
         cover = Proposal.of(job.coordinates, peaks.normals.take(np.array([index]), np.ones(1)))
         for count in _PEAK_DRAWS:
             fresh = Integral.of(job, cover, partial(_in_peak, job, index), count, outcome.evidence, rng)

@@ -48,7 +48,7 @@ def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.G
     covered = bool(job.covers) and not guide
     for rank, tail in enumerate(dict.fromkeys(tails)):
         cover = follow(
-            guide or target, coordinates, starts, outcome.log_evidence, tail, rng, thorough=not rank
+            guide or target, coordinates, starts, outcome.evidence.log, tail, rng, thorough=not rank
         )
         found = weigh_tail(job, outcome, tail, cover, guide, rng)
         name, change = tail.describe(target.parameters.names), found.sd_change
@@ -84,11 +84,10 @@ def with_evidence(job: Job, outcome: Draws, rng: np.random.Generator) -> Draws:
 
     Half of the runs shape the proposal and the other half meet it, since using draws for both is biased.
     """
-    if np.isfinite(outcome.log_evidence):
+    if np.isfinite(outcome.evidence.log):
         return outcome
     fitting, held = outcome.chains[: RUNS // 2].reshape(-1), outcome.chains[RUNS // 2 :]
     proposal = fit_mixture(job.coordinates, fitting.values, None, outcome.ess.min() / 2, rng)
     at_posterior = held.log_density() - proposal.log_density(held.reshape(-1).values).reshape(len(held), -1)
     count = int(np.clip(job.settings.ess, 500, 10_000))
-    evidence = bridge(at_posterior, proposal.weighted(job.target, count, rng)[1])
-    return replace(outcome, log_evidence=evidence.log, evidence_error=evidence.error)
+    return replace(outcome, evidence=bridge(at_posterior, proposal.weighted(job.target, count, rng)[1]))

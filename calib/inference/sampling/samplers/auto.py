@@ -57,11 +57,8 @@ class Automatic(Stage):
                 stage = start_guided(job, stage.particles, source.log_evidence, step, rng)
         return stage if isinstance(stage, Draws) else replace(self, stage=stage)
 
-    def gathered(self) -> tuple[Cover, ...]:
-        return self.covers
-
     def extend_proposal(self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator) -> Stage:
-        return self._with_tails(job, draws.chains, draws.log_evidence, (cover,), rng)
+        return self._with_tails(job, draws.chains, draws.evidence.log, (cover,), rng)
 
     def _with_tails(
         self,

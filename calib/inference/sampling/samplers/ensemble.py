@@ -8,7 +8,7 @@ import numpy as np
 from calib.core.arrays import Array
 from calib.inference.sampling.samplers.chains import Kernel, chain_sampler
 from calib.inference.sampling.samplers.stage import Job
-from calib.inference.sampling.settings import RUNS, SamplerSettings
+from calib.inference.sampling.settings import RUNS, SamplerSettings, walker_count
 from calib.inference.sampling.target import Sample, Target
 
 MOVES: tuple[tuple[str, dict[str, float], float], ...] = (
@@ -21,7 +21,7 @@ snooker move is left out: it is biased."""
 
 
 def ensemble_size(parameters: int, settings: SamplerSettings) -> int:
-    return settings.walkers_or(max(32, 4 * parameters), max(2 * parameters, 4), parameters)
+    return walker_count(settings, max(32, 4 * parameters), max(2 * parameters, 4), parameters)
 
 
 @dataclass(frozen=True)

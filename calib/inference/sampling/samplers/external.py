@@ -13,9 +13,9 @@ from calib.core.errors import InputError, require_extra
 from calib.core.posterior import Evidence
 from calib.inference.diagnostics import normalised, weights_ess
 from calib.inference.sampling.proposals.mixtures import resample
-from calib.inference.sampling.samplers.stage import Draws, Job, Stage
+from calib.inference.sampling.samplers.stage import UNKNOWN, Draws, Job, Stage
 from calib.inference.sampling.search.survey import Survey
-from calib.inference.sampling.settings import RUNS, SamplerSettings
+from calib.inference.sampling.settings import RUNS, SamplerSettings, walker_count
 from calib.inference.sampling.target import Sample, Target
 from calib.runtime.plugins import load_plugin
 
@@ -32,7 +32,8 @@ OneCall = Callable[[Target, SamplerSettings, np.random.Generator], Run]
 
 
 def live_points(parameters: int, settings: SamplerSettings) -> int:
-    return settings.walkers_or(max(settings.ess // 6, 25 * parameters, 100), 5 * (parameters + 1), parameters)
+    usual = max(settings.ess // 6, 25 * parameters, 100)
+    return walker_count(settings, usual, 5 * (parameters + 1), parameters)
 
 
 def nested(target: Target, settings: SamplerSettings, rng: np.random.Generator) -> Run:
@@ -70,7 +71,7 @@ class OneCallStage(Stage):
         )
         length = min(job.settings.most_draws // RUNS, *(len(draws) for draws, _ in runs))
         added = Sample(np.array([draws.thinned(length).table for draws, _ in runs]))
-        evidences = np.vstack([self.evidences, *(evidence or (np.nan, np.nan) for _, evidence in runs)])
+        evidences = np.vstack([self.evidences, *(evidence or UNKNOWN for _, evidence in runs)])
         longer = OneCallStage(self.kind, Sample.join([self.chains, added], 1), evidences)
         outcome = longer.so_far(job.settings, rng)
         if outcome.satisfies(job.settings):
@@ -82,13 +83,10 @@ class OneCallStage(Stage):
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         chains = self.chains.thinned(settings.most_draws // RUNS, 1)
         logs, errors = self.evidences.T
-        return Draws.measure(
-            self.kind,
-            chains,
-            account=f"{len(logs)} independent runs",
-            log_evidence=float(logs.mean()),
-            evidence_error=math.sqrt(np.maximum((errors**2).mean(), logs.var(ddof=1)) / len(logs)),
+        evidence = Evidence(
+            logs.mean(), math.sqrt(np.maximum((errors**2).mean(), logs.var(ddof=1)) / len(logs))
         )
+        return Draws.measure(self.kind, chains, account=f"{len(logs)} independent runs", evidence=evidence)
 
     def progress(self) -> float:
         return 1 - RUNS / (RUNS + len(self.evidences))

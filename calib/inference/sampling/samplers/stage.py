@@ -22,6 +22,7 @@ from calib.inference.sampling.target import Sample, Target
 
 _TAIL_SHARES = (0.55, 0.15, 0.15, 0.15)
 """The proposal's shares for the covers of tails: that of all tails, and then that of each that was still wrong."""
+UNKNOWN = Evidence(math.nan, math.nan)
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,7 @@ class Draws:
     problem: str = ""
     remedy: str = ""
     """A fault that only this sampler or the audit can see, and any remedy of its own."""
-    log_evidence: float = math.nan
-    evidence_error: float = math.nan
+    evidence: Evidence = UNKNOWN
     tails: str = ""
     """What weighing the tails afresh showed, in a sentence."""
 
@@ -83,10 +83,6 @@ class Draws:
     def measure(cls, sampler: str, chains: Sample, **details: Any) -> "Draws":
         ess, r_hat = np.array([ess_and_r_hat(draws) for draws in np.moveaxis(chains.values, 2, 0)]).T
         return cls(sampler, chains, ess, r_hat, **details)
-
-    @property
-    def evidence(self) -> Evidence:
-        return Evidence(self.log_evidence, self.evidence_error)
 
     def satisfies(self, settings: SamplerSettings) -> bool:
         """Whether the draws reach the requested ESS and R-hat. NaN reaches neither."""
@@ -101,6 +97,9 @@ class Draws:
 
 
 class Stage(ABC):
+    covers: tuple[Cover, ...] = ()
+    """Those of the tails that its proposal has been extended by."""
+
     @abstractmethod
     def advance(self, job: Job, rng: np.random.Generator) -> "Stage | Draws":
         """Do one short round of work."""
@@ -116,10 +115,6 @@ class Stage(ABC):
     def worth(self) -> float:
         """Roughly, the independent draws that it has so far, whether or not they have converged."""
         return 0.0
-
-    def gathered(self) -> tuple[Cover, ...]:
-        """The covers of tails that its proposal has been extended by."""
-        return ()
 
     def guide(self, job: Job) -> Target | None:
         """A cheap stand-in for the job's target, if the stage has one."""
@@ -153,7 +148,7 @@ class Abandoned(Stage):
 class Sampler:
     """A sampler that works in stages, and so can be stopped and resumed. It registers under `calib.samplers`."""
 
-    start: Callable[[Job, Survey, np.random.Generator], Stage]
+    start: Callable[[Job, Survey, np.random.Generator], Stage | Draws]
     starting_points: Callable[[Target, SamplerSettings], int] = lambda target, settings: 0
     """How many draws from the prior, each with a finite likelihood, it starts from."""
 

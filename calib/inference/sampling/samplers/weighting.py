@@ -194,16 +194,9 @@ class Weighting(Stage):
         # Correlated draws go back side by side.
         order = np.argsort(spread(pool)[:done]) if pool else np.arange(done)
         outcome = resampled(name, self.draws[:, order], self.log_weights[:, order], settings, rng)
-        evidence, normaliser = (
-            from_weights(self.log_weights.ravel()),
-            pool.evidence if pool else Evidence(0, 0),
-        )
-        return replace(
-            outcome,
-            problem=outcome.problem or self.source.fault,
-            log_evidence=normaliser.log + evidence.log,
-            evidence_error=math.hypot(normaliser.error, evidence.error),
-        )
+        own, drawn = from_weights(self.log_weights.ravel()), pool.evidence if pool else Evidence(0, 0)
+        evidence = Evidence(drawn.log + own.log, math.hypot(drawn.error, own.error))
+        return replace(outcome, problem=outcome.problem or self.source.fault, evidence=evidence)
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         outcome = self._outcome(settings, rng)
@@ -212,7 +205,8 @@ class Weighting(Stage):
     def guide(self, job: Job) -> Target | None:
         return self.source.guide(job)
 
-    def gathered(self) -> tuple[Cover, ...]:
+    @property
+    def covers(self) -> tuple[Cover, ...]:  # type: ignore[override]
         return self.source.covers
 
     def extend_proposal(self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator) -> Stage:

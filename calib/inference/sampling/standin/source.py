@@ -82,10 +82,10 @@ class Learnt(Source):
         target = source.guide(job)
         own = replace(Effort.of(target, settings), surplus=1.2, tails=int(effort.thorough_fits))
         cheap = Job(target, settings, own, self.peaks, self.covers)
-        pool: Stage | Draws = AUTO.start(cheap, source._survey(target), rng)
+        pool = AUTO.start(cheap, source._survey(target), rng)
         while isinstance(pool, Stage):
             enough = cheap.evaluations_left <= 0 or (not wanted and pool.worth() >= ess / 2)
-            cheap = replace(cheap, covers=pool.gathered() or self.covers)
+            cheap = replace(cheap, covers=pool.covers or self.covers)
             pool = pool.so_far(settings, rng) if enough else pool.advance(cheap, rng)
         if wanted and effort.tails and not pool.problem:
             pool = with_evidence(cheap, pool, rng)
