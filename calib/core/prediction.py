@@ -24,6 +24,14 @@ class DenseCovariance:
         """
         return self.matrices
 
+    def mean(self) -> Array:
+        """Average over the points.
+
+        Returns:
+            One matrix, shaped (observables, observables).
+        """
+        return np.asarray(self.matrices.mean(axis=0))
+
     def diagonal(self) -> Array:
         """The variances.
 
@@ -70,6 +78,19 @@ class FactoredCovariance:
         """
         inner = self.constant + (self.basis * self.variances[:, None, :]) @ self.basis.T
         return inner if self.scale is None else inner * self.scale[:, :, None] * self.scale[:, None, :]
+
+    def mean(self) -> Array:
+        """Average over the points, without forming the matrix of each.
+
+        Returns:
+            One matrix, shaped (observables, observables).
+        """
+        if self.scale is None:
+            return np.asarray(self.constant + (self.basis * self.variances.mean(axis=0)) @ self.basis.T)
+        total = self.constant * (self.scale.T @ self.scale)
+        for direction, variances in zip(self.basis.T, self.variances.T, strict=True):
+            total += np.outer(direction, direction) * ((self.scale.T * variances) @ self.scale)
+        return np.asarray(total / len(self.scale))
 
     def diagonal(self) -> Array:
         """The variances, without forming the matrices.

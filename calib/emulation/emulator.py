@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -35,9 +35,9 @@ from calib.emulation.uncertainty import Pair, StatedNoise
 from calib.runtime.parallel import Workers
 
 _BATCH, _PROBES = 256, 1024
-_REMEMBERED_SETS, _MOST_REMEMBERED = 3, 500_000
-_recent: WeakKeyDictionary["Emulator", dict[bytes, list[Pair]]] = WeakKeyDictionary()
-"""Each emulator's last few predictions at many points, since one check after another asks for the same draws."""
+_REMEMBERED_NUMBERS, _FEWEST_REMEMBERED = 2_000_000, 100
+_recent: dict[tuple[ref["Emulator"], bytes], list[Pair]] = {}
+"""The last large batches that were predicted. All checks ask for the same draws, and all refits for the same survey."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,12 +226,15 @@ class Emulator(Surrogate):
         return self._moments(unit, (self.blend,))[0]
 
     def _moments(self, unit: Array, blends: Sequence[Blend], **how: bool) -> list[Pair]:
-        batches = np.split(unit, range(_BATCH, len(unit), _BATCH))
-        pieces = [[each[:2] for each in self._evaluate(batch, False, blends, **how)] for batch in batches]
-        return [
-            (np.vstack([p[0] for p in each]), np.vstack([p[1] for p in each]))
-            for each in zip(*pieces, strict=True)
-        ]
+        return _in_batches(lambda batch: [e[:2] for e in self._evaluate(batch, False, blends, **how)], unit)
+
+    def _remembered(self, batch: Array) -> list[Pair]:
+        # By whole batches, since rounding depends on a point's company.
+        key = ref(self), batch.tobytes()
+        moments = _recent[key] = _recent.pop(key, []) or self._moments(batch, self._blends, strict=True)
+        for old in list(_recent)[: -1 - _REMEMBERED_NUMBERS // (_BATCH * len(self.observables))]:
+            _recent.pop(old, [])
+        return moments
 
     @property
     def _blends(self) -> tuple[Blend, ...]:
@@ -251,13 +254,9 @@ class Emulator(Surrogate):
 
     def predict(self, points: Points) -> Prediction:
         unit = self._unit(points)
-        if len(unit) <= _BATCH or len(unit) * len(self.observables) > _MOST_REMEMBERED:
+        if len(unit) < _FEWEST_REMEMBERED:
             return self._prediction(self._moments(unit, self._blends, strict=True))[0]
-        recent, key = _recent.setdefault(self, {}), unit.tobytes()
-        moments = recent[key] = recent.pop(key, []) or self._moments(unit, self._blends, strict=True)
-        for old in list(recent)[:-_REMEMBERED_SETS]:
-            recent.pop(old, [])
-        return self._prediction([(mean.copy(), variance.copy()) for mean, variance in moments])[0]
+        return self._prediction(_in_batches(self._remembered, unit))[0]
 
     def _predict_unseen(self, points: Points) -> Prediction:
         return self._prediction(self._moments(self._unit(points), self._blends, strict=True, unseen=True))[0]
@@ -435,3 +434,11 @@ class Emulator(Surrogate):
     def _doubt(self) -> Doubt:
         probes = np.random.default_rng(0).random((_PROBES, len(self.cube.names)))
         return Doubt.of(self._form, *self._moments(probes, self._blends))
+
+
+def _in_batches(moments: Callable[[Array], list[Pair]], unit: Array) -> list[Pair]:
+    pieces = map(moments, np.split(unit, range(_BATCH, len(unit), _BATCH)))
+    return [
+        (np.vstack([mean for mean, _ in each]), np.vstack([variance for _, variance in each]))
+        for each in zip(*pieces, strict=True)
+    ]

@@ -127,7 +127,7 @@ class Surrogate(ABC):
             raise InputError(
                 "a surrogate must state its own error", remedy="Give its prediction a covariance."
             )
-        return as_correlation(covariance.dense().mean(axis=0)), np.eye(len(self.observables))
+        return as_correlation(covariance.mean()), np.eye(len(self.observables))
 
     def noise_of(self, runs: RunTable) -> Array:
         """How far each of some runs scatters about the true mean.

@@ -174,7 +174,7 @@ class TermBlock:
     def model_covariance(self, points: Points) -> Array | None:
         """The models' own covariance, averaged over some of the points. None if they are exact."""
         covariance = self.likelihood.predict(few_of(points, len(self.data))).covariance
-        return None if covariance is None else np.asarray(covariance.dense().mean(axis=0))
+        return None if covariance is None else covariance.mean()
 
     def typical_misfit(self, points: Points) -> Misfit:
         """One normal misfit for all the points: their mean residual and their mean covariance."""

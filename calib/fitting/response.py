@@ -64,7 +64,7 @@ class Response:
     def model_covariance(self, model: ForwardModel) -> Array:
         covariance = model.predict(self.points).select(self.observables).covariance
         size = len(self.observables)
-        return np.zeros((size, size)) if covariance is None else covariance.dense().mean(axis=0)
+        return np.zeros((size, size)) if covariance is None else covariance.mean()
 
     def share_of(self, covariance: Array) -> Array:
         """What an error with this covariance adds to each parameter's variance, over the posterior's variance."""

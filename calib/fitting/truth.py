@@ -40,7 +40,7 @@ def true_values(fit: Fit, term: Term) -> ConditionalNormal:
     if len(further) and (
         own := term.forward.predict(few_of(draws, len(further))).select(term.observables).covariance
     ):
-        covariance = own.select(further).dense().mean(axis=0)
+        covariance = own.select(further).mean()
     if has_model_error(term) and not term.distribution:
         # Nothing is fitted, so a declared discrepancy stays as wide as it was declared.
         errors = term.errors.on(_unfitted(term, bare.mean.mean(axis=0)))

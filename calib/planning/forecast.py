@@ -126,7 +126,7 @@ class VarianceForecast:
     def _correlation(self) -> Array:
         covariance = self._predict(self.own(self.draws[:_CORRELATION_DRAWS])).covariance
         assert covariance is not None
-        return as_correlation(covariance.dense().mean(axis=0))
+        return as_correlation(covariance.mean())
 
     def _error(self, remaining: Array) -> Array:
         sd = np.sqrt(np.mean(self._variances * remaining, axis=0))

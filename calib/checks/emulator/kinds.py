@@ -180,7 +180,7 @@ def _independent(terms: Sequence[Term], fit: Fit) -> ModelLink | None:
         if own := term.forward.predict(
             few_of(fit.posterior_points, len(term.forward.observables))
         ).covariance:
-            covariances.append(own.dense().mean(axis=0))
+            covariances.append(own.mean())
             names += map(term.qualified, term.forward.observables)
     experiments = tuple(term.name for term in terms)
     return ModelLink(experiments, tuple(names), as_correlation(block_diag(*covariances))) if names else None

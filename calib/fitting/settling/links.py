@@ -51,7 +51,7 @@ def _link(
             if term in paired
             else term.forward.predict(few_of(points, len(term.forward.observables))).covariance
         )
-        covariances += [own.dense().mean(axis=0)] if own else []
+        covariances += [own.mean()] if own else []
         names += map(term.qualified, term.forward.observables) if own or term in paired else []
     if not covariances:
         return None
