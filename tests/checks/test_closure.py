@@ -84,12 +84,12 @@ def test_the_prior_of_an_even_design_is_flat_over_its_cells(values, bounds):
 def test_the_prior_of_an_uneven_design_follows_it():
     values = np.geomspace(0.01, 10, 100)
     assert stats.kstest(DesignPrior.of(values).to_unit(values), "uniform").statistic < 0.05
-    assert isinstance(DesignPrior.of(values).or_flat(values), DesignPrior)
+    assert isinstance(DesignPrior.of(values), DesignPrior)
 
 
 def test_the_prior_of_a_random_design_has_no_steps():
     values = np.random.default_rng(0).uniform(2, 5, 100)
-    prior = DesignPrior.of(values).or_flat(values)
+    prior = DesignPrior.of(values)
     assert np.exp(prior.log_density(values)) == pytest.approx(1 / 3, rel=0.03)
 
 

@@ -69,23 +69,19 @@ def _follows(term: Term) -> bool:
 
 def _at_truth(term: Term, true: Array) -> Term:
     """The term with every error that follows the values at the size that it has for the `true` ones."""
-    expected = dict(zip(term.data.observables, true.tolist(), strict=True))
     # Not by `expected` alone, which keeps an error within a small factor of the real data's.
-    term = _as_published(term, true)
-    return replace(term, errors=replace(term.errors, expected=expected, independent_weight=1.0))
+    term = _as_published(term, true, true)
+    return replace(term, errors=replace(term.errors, independent_weight=1.0))
 
 
-def _as_published(term: Term, values: Array, noise: Array | None = None) -> Term:
-    """The term with mock data, whose errors are computed from their values as an experimenter's would be."""
+def _as_published(term: Term, true: Array, values: Array, noise: Array | None = None) -> Term:
+    """The term with mock data, whose errors are computed from their values as an experimenter's would be.
+
+    The `true` values only start the first fit, by which the errors are then settled. That often saves a second fit.
+    """
+    errors = replace(term.errors, expected=dict(zip(term.data.observables, true.tolist(), strict=True)))
     data = term.errors.remeasured(term.data, values, noise)
-    return replace(
-        term,
-        data=data,
-        measured=None,
-        held_out=NO_DATA,
-        predicted=(),
-        errors=replace(term.errors, expected={}),
-    )
+    return replace(term, data=data, measured=None, held_out=NO_DATA, predicted=(), errors=errors)
 
 
 def prior_mocks(calibration: Calibration, count: int, rng: np.random.Generator) -> list[Mock]:
@@ -113,15 +109,12 @@ def prior_mocks(calibration: Calibration, count: int, rng: np.random.Generator) 
 
 def _measured_at(calibration: Calibration, point: Points, rng: np.random.Generator) -> Calibration:
     terms = {term.name: term for term in calibration.fitted_terms}
-    true = replace(
-        calibration,
-        terms=tuple(_at_truth(term, term.likelihood.predict(point).mean[0]) for term in terms.values()),
-    )
-    for block in true.blocks:
+    true = {name: term.likelihood.predict(point).mean[0] for name, term in terms.items()}
+    exact = replace(calibration, terms=tuple(_at_truth(term, true[name]) for name, term in terms.items()))
+    for block in exact.blocks:
         values = block.likelihood.simulate(point, rng)[0]
-        terms |= {
-            term.name: _as_published(terms[term.name], values[block.rows(term)]) for term in block.terms
-        }
+        for term in block.terms:
+            terms[term.name] = _as_published(terms[term.name], true[term.name], values[block.rows(term)])
     return replace(calibration, terms=tuple(terms.values()))
 
 
@@ -132,8 +125,11 @@ class DesignPrior(Prior):
     histogram: Any
 
     @classmethod
-    def of(cls, values: Array) -> "DesignPrior":
-        """Each value stands for the stretch that reaches halfway to its neighbours, so none lies on a bound."""
+    def of(cls, values: Array) -> Prior:
+        """Each value stands for the stretch that reaches halfway to its neighbours, so none lies on a bound.
+
+        The prior is flat if the values bear that out. Steps that are mere chance would only hinder a sampler.
+        """
         from scipy import stats
 
         distinct, counts = np.unique(values, return_counts=True)
@@ -146,14 +142,9 @@ class DesignPrior(Prior):
         low = distinct[0] - (distinct[first] - distinct[0]) / (2 * first)
         high = distinct[-1] + (distinct[-1] - distinct[last]) / (2 * (len(distinct) - 1 - last))
         edges = np.r_[low, (distinct[cuts] + distinct[cuts + 1]) / 2, high]
+        if stats.kstest((values - low) / (high - low), "uniform").pvalue > _UNEVEN_BY_CHANCE:
+            return Uniform(float(low), float(high))
         return cls(stats.rv_histogram((np.diff(np.r_[0, below[cuts], 1]), edges), density=False))
-
-    def or_flat(self, values: Array) -> Prior:
-        """A flat prior if the `values` bear that out. Steps that are mere chance would only hinder a sampler."""
-        from scipy import stats
-
-        flat = Uniform(*self.bounds)
-        return flat if stats.kstest(flat.to_unit(values), "uniform").pvalue > _UNEVEN_BY_CHANCE else self
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -225,7 +216,7 @@ class RunMocks:
             values = truths.points[name]
             if len(values) < _FEWEST_VALUES or not np.ptp(values):
                 values = np.append(values, self.emulator.runs.points[name])
-            priors[name] = DesignPrior.of(values).or_flat(values)
+            priors[name] = DesignPrior.of(values)
         return priors
 
     def _mocks(
@@ -273,7 +264,7 @@ class RunMocks:
             alone = replace(alone, model=emulator.select(outputs))
             study = Calibration(parameters, (alone,), sampler=self.calibration.sampler)
             if _follows(alone):
-                yield Mock(study.with_term(_as_published(alone, values, scatter)), truth)
+                yield Mock(study.with_term(_as_published(alone, true, values, scatter)), truth)
             else:
                 yield Mock(study, truth, alone.likelihood_about(model, data).with_values(values, scatter))
 

@@ -130,7 +130,9 @@ def _start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
     assert survey.examples
     batch, peaks = job.effort.batch, job.peaks
     about_peaks = (peaks.tops.values, peaks.draw(batch, rng)) if len(peaks.tops) else ()
-    fresh = job.target.with_examples(np.vstack([survey.guess[: 2 * batch], *about_peaks]))[1]
+    fresh = job.target.with_examples(np.unique(np.vstack([survey.guess[: 2 * batch], *about_peaks]), axis=0))[
+        1
+    ]
     source = Learnt(survey.examples, fresh, survey.sample.values[-4000:], survey.guess, peaks)
     return Weighting.start(job, source)
 
