@@ -15,7 +15,7 @@ from calib.core.likelihood import Likelihood
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.audit import regions
-from calib.inference.sampling.samplers import importance, weighting
+from calib.inference.sampling.samplers import importance, stage, weighting
 from calib.inference.sampling.standin import regression, source
 from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
@@ -117,7 +117,7 @@ def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
         )
 
     assert worst() < 0.1
-    monkeypatch.setattr(weighting, "_SD_ERROR", np.inf)
+    monkeypatch.setattr(stage, "_SD_ERROR", np.inf)
     assert worst() > 0.1
 
 
@@ -187,25 +187,6 @@ def test_even_weights_pass_whatever_the_shape_of_their_tail(monkeypatch):
     assert not weighting.heavy_tail(logs, 2000)
     monkeypatch.setattr(weighting, "_ORDINARY", 0)
     assert weighting.heavy_tail(logs, 2000)
-
-
-def test_a_draw_that_stands_out_sends_the_proposal_back(monkeypatch):
-    problem, judged = targets.normal(), weighting.Weighting._judged
-
-    def with_one_heavy_draw(self, job, rng):
-        """The first attempt has 0.5% of its weight on one draw, which Pareto's k does not see."""
-        if self.attempts == 1:
-            self.log_weights[0, 0] = special.logsumexp(self.log_weights) + np.log(0.005)
-        return judged(self, job, rng)
-
-    def most_copies():
-        fit = sample(problem.parameters, problem.likelihood, seed=0)
-        return np.unique(fit["x0"], return_counts=True)[1].max()
-
-    monkeypatch.setattr(weighting.Weighting, "_judged", with_one_heavy_draw)
-    usual = most_copies()
-    monkeypatch.setattr(weighting, "_OUTSTANDING", np.inf)
-    assert most_copies() > 10 * usual
 
 
 def test_a_sum_of_squares_is_climbed_in_fewer_calls(monkeypatch):

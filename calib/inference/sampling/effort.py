@@ -34,8 +34,7 @@ class Effort:
     examples: int
     """The draws of the survey from which a stand-in learns; none without one."""
     particles: int
-    most_particles: int
-    """Of tempering without gradients."""
+    """Of tempering."""
     walkers: int
     """In each run of Hamiltonian chains. Others have twice as many."""
     batch: int
@@ -106,7 +105,6 @@ class Effort:
             probes=probes,
             examples=stand_in * max(2 * batch, _SHORT_SURVEY),
             particles=particles,
-            most_particles=particles if rough else 8000,
             walkers=8 if rough else 16,
             batch=batch if stand_in else int(max(np.clip(settings.ess, 600, 2000), particles / 2)),
             surplus=1.1 if sparing else surplus,

@@ -54,7 +54,7 @@ def _with_tails_weighed(job: Job, stage: Stage, outcome: Draws, rng: np.random.G
         name, change = tail.describe(target.parameters.names), found.sd_change
         wrong = found.wrong and not (found.by_chance and covered and abs(change) < 2 * _SD_ERROR)
         # Where one tail is heavy so are others, which are not weighed. Covering them all pays if it is cheap.
-        heavy = found.sd_error > _SD_ERROR and job.covers_cheaply and not (target.smooth or guide)
+        heavy = found.sd_error > _SD_ERROR and job.covers_cheaply and not guide
         if (
             (wrong or heavy)
             and (guide or job.can_extend_proposal)

@@ -22,6 +22,9 @@ _LAST_MASS, _LAST_VARIANCE = 5e-4, 0.01
 _NORMAL_VARIANCE = 0.042
 """The part of a unit normal's variance that lies in one tail."""
 _MOST_BATCHES = 6
+"""The most particles for the heaviest tail, in batches. With one, a bent ridge's end is missed and the fit passes."""
+_COPIED = 1 / 3
+"""The share of the particles that is added from heavy draws, so that the next fit reaches the region they have found."""
 _EASY, _PASSABLE = 0.25, 0.08
 """The effective draws for each evaluation at which a cover will do: for a tail that matters most, and for
 others."""
@@ -88,9 +91,7 @@ def follow(
             for _ in range(2):
                 moved = differential(target, particles, coordinates, archive, rng)
                 particles = particles.updated(tail.reach(moved) >= cut, moved)
-            fitted = fit_quickly(
-                coordinates, particles.values, tail.reach(particles), 3 * count // batch, rng
-            )
+            fitted = fit_quickly(coordinates, particles.values, 3 * count // batch, rng)
             offered, logs = fitted.weighted(target, count, rng)
             logs[~(tail.reach(offered) >= cut)] = -np.inf
             jumped = accept(logs - particles.log_density() + fitted.log_density(particles.values), rng)
@@ -98,8 +99,7 @@ def follow(
             if weights_ess(logs) > (_EASY if batches > 1 else _PASSABLE) * count:
                 break
             if np.isfinite(logs).any():
-                # Copies of a heavy draw let the next fit reach the region that it has found.
-                copies = resample(np.minimum(normalised(logs), count**-0.5), count // 3, rng)
+                copies = resample(np.minimum(normalised(logs), count**-0.5), int(_COPIED * count), rng)
                 particles = Sample.join([particles, offered[copies]])
             count = min(2 * count, batches * batch)
         levels.append(fitted)
@@ -125,8 +125,7 @@ def cover_all(
         follow(target, coordinates, draws, log_evidence, tail, rng, thorough=not rank)
         for rank, tail in enumerate(ranked_tails(chains)[:_MOST_TAILS])
     ]
-    # Slices of equal density follow a funnel from its mouth to its neck.
-    body = fit_quickly(coordinates, particles.values, particles.log_density(), _BODY_COMPONENTS, rng)
+    body = fit_quickly(coordinates, particles.values, _BODY_COMPONENTS, rng)
     return Cover(Proposal.join(tails).with_part(body, _BODY_SHARE))
 
 

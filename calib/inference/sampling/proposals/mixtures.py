@@ -137,16 +137,14 @@ def fit_mixture(
 
 
 def fit_quickly(
-    coordinates: Reparametrisation, values: Array, key: Array, count: int, rng: np.random.Generator
+    coordinates: Reparametrisation, values: Array, count: int, rng: np.random.Generator
 ) -> Proposal:
-    """A mixture of about `count` components for equally weighted points: the better of slices along `key`, and clusters."""
+    """A mixture of about `count` components for equally weighted points."""
     points = _Whitened(coordinates, values, weights := np.full(len(values), 1 / len(values)))
-    slices = np.argsort(np.argsort(key, kind="stable")) * count // len(key)
-    starts = 1.0 * (np.arange(count)[:, None] == slices), _clusters(points.standard, weights, count, rng)
-    fits = (
-        _expectation_maximisation(points.white, weights, start, len(key) / 3, rounds=4) for start in starts
+    start = _clusters(points.standard, weights, count, rng)
+    return points.restored(
+        _expectation_maximisation(points.white, weights, start, len(values) / 3, rounds=4)[1]
     )
-    return points.restored(max(fits, key=lambda fit: fit[0])[1])
 
 
 class _Whitened:

@@ -101,11 +101,11 @@ def _sampler(gradients: Callable[[Target], bool], chains: bool = True) -> Sample
             starts = Sample.join([starts.allowed, peaks.tops])
             return Automatic(start_guided(job, starts, log_evidence, FIRST_STEP, rng), chains)
         if not guessed:
-            return Automatic(Tempering.start(job, survey), chains)
+            return Automatic(Tempering.start(survey), chains)
         fitted = fit_mixture(job.coordinates, survey.guess, None, len(survey.guess) / 2, rng)
         # The guess is no picture of this posterior, so only the highest peak stands for what is known of it.
         tried = Adaptive.stage(job, fitted, None, peaks.tops[:1], log_evidence)
-        return Automatic(tried, chains, Tempering.start(job, survey))
+        return Automatic(tried, chains, Tempering.start(survey))
 
     return Sampler(start)
 

@@ -24,8 +24,6 @@ _DRIFT_BY_CHANCE, _ENOUGH_TO_SHOW_DRIFT = 12, 400
 class Pace(NamedTuple):
     round_steps: int
     """The steps between chances of a checkpoint."""
-    spare_evaluations: int
-    """The evaluations, for each requested effective draw, that are cheap enough to spend in any case."""
     autocorrelation_times: int
     """The least length of a walker, in autocorrelation times. Shorter ones overstate their effective sample
     size."""
@@ -40,15 +38,15 @@ class Kernel(ABC):
 
     @property
     def pace(self) -> Pace:
-        return Pace(round_steps=100, spare_evaluations=150, autocorrelation_times=50)
+        return Pace(round_steps=100, autocorrelation_times=50)
 
     @property
     def problem(self) -> str:
         """A reason to distrust the steps since the last adaptation."""
         return ""
 
-    def refined(self, job: Job, kept: Sample, ess: float, rng: np.random.Generator) -> "Kernel":
-        """The kernel with which to lengthen runs that are past their warm-up."""
+    def mended(self) -> "Kernel":
+        """The kernel without its `problem`."""
         return self
 
     @abstractmethod
@@ -114,17 +112,14 @@ class Chains(Stage):
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         settings, outcome = job.settings, self.so_far(job.settings, rng)
         ess = float(np.nan_to_num(outcome.ess.min()))
-        growth = np.clip(1.1 * outcome.shortage(settings), 1.3, 2.5)
+        draws, shortage = outcome.chains.reshape(-1), outcome.shortage(settings)
         if outcome.satisfies(settings):
-            spare = min(self.kernel.pace.spare_evaluations * settings.ess, settings.max_evaluations / 2)
-            wanted = min(job.effort.surplus * settings.ess, 0.4 * settings.most_draws)
-            growth = min(spare / job.target.evaluations, wanted / ess, 3)
-            if growth < 1.2:
+            shortage = job.sd_shortage(draws, np.full(len(draws), 1 / len(draws)), ess) * len(draws) / ess
+            if shortage <= 1:
                 return outcome
-        kernel = self.kernel.refined(job, self.kept, ess, rng)
         if self.kernel.problem or (outcome.problem == _DRIFT and ess > _ENOUGH_TO_SHOW_DRIFT):
-            return self._afresh(kernel, self.walkers, self.due, False)
-        return replace(self, kernel=kernel, due=int(self.steps * growth) + 1)
+            return self._afresh(self.kernel.mended(), self.walkers, self.due, False)
+        return replace(self, due=int(self.steps * np.clip(1.1 * shortage, 1.3, 2.5)) + 1)
 
     def _runs(self, most: int = 2**62) -> Sample:
         """The draws by run. Within a run one walker follows another, so that its autocorrelation shows."""

@@ -65,7 +65,7 @@ class Guided(Kernel):
 
     @property
     def pace(self) -> Pace:
-        return Pace(8, 30, 5) if self.hamiltonian else Pace(50, 150, 50)
+        return Pace(8, 5) if self.hamiltonian else Pace(50, 50)
 
     @property
     def problem(self) -> str:
@@ -98,12 +98,11 @@ class Guided(Kernel):
         kernel = replace(self, hamiltonian=hamiltonian, trajectories=trajectories, divergences=divergences)
         return Sample(np.stack(path, axis=1)), kernel
 
-    def refined(self, job: Job, kept: Sample, ess: float, rng: np.random.Generator) -> Kernel:
-        if self.hamiltonian and self.problem:
-            shorter = replace(self.hamiltonian, step=self.hamiltonian.step / 2)
-            return replace(self, hamiltonian=shorter, trajectories=0, divergences=0)
-        better = Guided.fit(job, kept.reshape(-1), max(2 * ess, len(kept)), self.log_evidence, None, rng)
-        return replace(self, proposal=better.proposal, archive=better.archive)
+    def mended(self) -> Kernel:
+        if not (self.hamiltonian and self.problem):
+            return self
+        shorter = replace(self.hamiltonian, step=self.hamiltonian.step / 2)
+        return replace(self, hamiltonian=shorter, trajectories=0, divergences=0)
 
     def adapted(
         self, job: Job, window: Sample, ess: float, rng: np.random.Generator

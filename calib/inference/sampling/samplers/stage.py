@@ -17,11 +17,15 @@ from calib.inference.sampling.proposals.mixtures import Proposal
 from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
 from calib.inference.sampling.search.peaks import Peaks
 from calib.inference.sampling.search.survey import Survey
-from calib.inference.sampling.settings import FEW_TO_COVER, RUNS, SamplerSettings
+from calib.inference.sampling.settings import FEW_TO_COVER, MOST_DRAWS, RUNS, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
 
 _TAIL_SHARES = (0.55, 0.15, 0.15, 0.15)
 """The proposal's shares for the covers of tails: that of all tails, and then that of each that was still wrong."""
+_SD_ERROR = 1.1
+"""The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
+_PLAIN_ESS = 2000
+"""Beyond this request, the limit on a sd stays as it is."""
 UNKNOWN = Evidence(math.nan, math.nan)
 
 
@@ -51,6 +55,18 @@ class Job:
         """Whether the tails may be covered as a precaution, before any has been found wrong."""
         wanted = bool(self.effort.tails) and not self.covers and self.target.size <= FEW_TO_COVER
         return wanted and self.can_extend_proposal
+
+    def sd_shortage(self, draws: Sample, weights: Array, ess: float) -> float:
+        """By what factor independent draws are too few for their sds. A heavy tail needs more than the ESS asks for.
+
+        Once they are worth an `ess` of half the draws that are kept, the rest is left to the audit.
+        """
+        if not self.effort.tails or ess >= MOST_DRAWS / 2:
+            return 0.0
+        values, weights = draws.values[weights > 0], weights[weights > 0]
+        squares = (values - weights @ values) ** 2
+        variance = np.max(weights**2 @ (squares / (weights @ squares) - 1) ** 2) / 4
+        return float(variance * min(self.settings.ess, _PLAIN_ESS) / _SD_ERROR**2)
 
     @property
     def coordinates(self) -> Reparametrisation:

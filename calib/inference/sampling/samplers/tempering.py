@@ -28,19 +28,17 @@ class Tempering(Stage):
     particles: Sample
     power: float
     log_evidence: float
-    count: int
-    """The number of particles of the next generation."""
     fitted: Proposal | None = None
     """The mixture fitted to the posterior, once the power is one."""
     wide: Proposal | None = None
     """The last fit at a power of at most `_WIDE_POWER`."""
 
     @classmethod
-    def start(cls, job: Job, survey: Survey) -> "Tempering":
-        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn), job.effort.particles)
+    def start(cls, survey: Survey) -> "Tempering":
+        return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn))
 
     def advance(self, job: Job, rng: np.random.Generator) -> "Tempering":
-        count, logs = self.count, self.particles.log_likelihood
+        count, logs = job.effort.particles, self.particles.log_likelihood
         rise = _rise(logs, 1 - self.power if self.power else _WIDE_POWER, _KEPT_SHARE * min(count, len(logs)))
         weights = normalised(rise * logs)
         power = 1.0 if rise == 1 - self.power else self.power + rise
@@ -54,7 +52,7 @@ class Tempering(Stage):
         return risen._mix(job, fitted, rng)
 
     def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
-        """Jump until most particles are new; where jumps seldom succeed, add particles."""
+        """Jump until most particles are new."""
         particles = self.particles
         renewed = np.zeros(len(particles), dtype=bool)
         for _ in range(3):
@@ -62,9 +60,7 @@ class Tempering(Stage):
             renewed |= accepted
             if renewed.mean() > _RENEWED:
                 break
-        # More particles support more components, which follow a bent ridge to its ends.
-        most = self.count if renewed.mean() > _RENEWED else job.effort.most_particles
-        return replace(self, particles=particles, count=min(2 * self.count, most))
+        return replace(self, particles=particles)
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         problem = f"the warm-up had reached only the power {self.power:.2g} of the likelihood"

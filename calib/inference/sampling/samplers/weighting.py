@@ -26,12 +26,6 @@ _NEGLIGIBLE = 0.5
 """The weight of one draw, in requested effective draws, below which it cannot move a mean."""
 _ORDINARY = 3
 """Weights up to this many times their mean are even, whatever the shape of their tail."""
-_OUTSTANDING = 0.05
-"""The share of the weights' sum of squares above which one draw marks a region that the source neglects."""
-_SD_ERROR = 1.1
-"""The most that a sd's relative error may be, over 1/sqrt(ess). A normal posterior has 0.7."""
-_PLAIN_ESS = 2000
-"""Beyond this request, the limit on a sd stays as it is."""
 _BATCHES_A_ROUND = 10
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -155,14 +149,11 @@ class Weighting(Stage):
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         """After the planned draws: accept them, add more, or throw them away."""
         settings, outcome = job.settings, self._outcome(job.settings, rng)
-        weights = normalised(self.log_weights.ravel())
-        careful, last = bool(job.effort.tails), self.attempts == self.source.most_attempts
-        outstanding = weights.max() ** 2 > _OUTSTANDING * (weights @ weights)
-        if outcome.problem or (careful and outstanding and not last):
+        if outcome.problem:
             return self._again(job, rng)
-        # A heavy tail needs more draws for its sd than the ESS asks for. A mixture's are then left to the audit.
-        unsettled = careful and bool(self.source.pool or weights_ess(self.log_weights) < MOST_DRAWS / 2)
-        lack = unsettled * _sd_variance(self.draws, weights) * min(settings.ess, _PLAIN_ESS) / _SD_ERROR**2
+        ess, weights = weights_ess(self.log_weights), normalised(self.log_weights.ravel())
+        # A stand-in's draws are never left to the audit, which the same stand-in guides.
+        lack = job.sd_shortage(self.draws.reshape(-1), weights, 0 if self.source.pool else ess)
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
         if (done := self.log_weights.shape[1]) >= self.source.capacity:
@@ -248,10 +239,3 @@ def heavy_tail(logs: Array, ess: int) -> str:
         return ""
     shape = pareto_smooth(logs)[1]
     return "" if shape <= PARETO_LIMIT else f"the weights have a heavy tail (Pareto k {shape:.2f})"
-
-
-def _sd_variance(draws: Sample, weights: Array) -> float:
-    """The largest squared relative error of a parameter's sd."""
-    values, weights = draws.reshape(-1).values[weights > 0], weights[weights > 0]
-    squares = (values - weights @ values) ** 2
-    return float(np.max(weights**2 @ (squares / (weights @ squares) - 1) ** 2)) / 4
