@@ -169,7 +169,7 @@ def test_the_search_finds_where_a_stand_in_is_too_low_though_its_weights_are_eve
     rng = np.random.default_rng(0)
     exact, cut = target(normal), target(lambda x: normal(x) - 30 * np.maximum(x[:, 0] - 1.5, 0))
     draws = rng.normal(size=(300, 6))
-    drawn = exact.with_examples(draws[draws[:, 0] < 1.5])[1]
+    drawn = exact.examples(draws[draws[:, 0] < 1.5])
     assert seek_shortfall(exact, cut, drawn, 256, rng)[1] > regions.SHORTFALL
     assert seek_shortfall(exact, exact, drawn, 256, rng)[1] < regions.SHORTFALL
 

@@ -95,7 +95,7 @@ def test_a_bare_log_likelihood_is_learnt_as_a_sum_of_squares():
 
     parameters, rng = Parameters(dict.fromkeys("abcd", calib.Uniform(-4, 6))), np.random.default_rng(0)
     target = Target(parameters, FunctionLikelihood(BoundFunction.bind(ridges, parameters.names)))
-    examples = target.with_examples(parameters.draw(1500, rng))[1]
+    examples = target.examples(parameters.draw(1500, rng))
     a, b, c, d = rng.standard_normal((4, 500))
     draws = np.array([a, a**2 / 2 + 0.2 * b, c, c**2 / 2 + 0.2 * d])
 
@@ -213,7 +213,7 @@ def test_the_gradient_of_a_stand_in_matches_its_differences():
         Parameters({"a": calib.LogUniform(0.1, 9), "b": calib.Normal(0, 2)}),
         np.random.default_rng(0),
     )
-    examples = Target(parameters, of_plane(bent)).with_examples(parameters.draw(500, rng))[1]
+    examples = Target(parameters, of_plane(bent)).examples(parameters.draw(500, rng))
     regression = fit_regression(Reparametrisation.unbounded(parameters), examples, None, False, rng)
     stand_in = StandIn(parameters.names, replace(regression, radius=1.5, ceiling=0.0), knee=-3.0)
     values = parameters.draw(50, rng)

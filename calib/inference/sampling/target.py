@@ -81,15 +81,16 @@ class Sample:
 
 @dataclass(frozen=True)
 class Examples:
-    """Points within the prior, with their whitened residuals, from which a stand-in learns."""
+    """Points with their whitened residuals, from which a stand-in learns."""
 
     sample: Sample
     residuals: Array
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        residuals = _stacked([part.residuals for part in parts], 0)
-        return cls(Sample.join([part.sample for part in parts]), residuals)
+        """Those of all parts that lie within the prior. No others have residuals."""
+        sample = Sample.join([part.sample for part in parts])
+        return cls(sample, _stacked([part.residuals for part in parts]))[np.isfinite(sample.log_prior)]
 
     def __getitem__(self, rows: Any) -> "Examples":
         return Examples(self.sample[rows], self.residuals[rows])
@@ -133,25 +134,16 @@ class Target:
 
     def evaluate(self, values: Array) -> Sample:
         """Evaluate a (points, parameters) matrix. The likelihood never sees a point that the prior rules out."""
-        sample, inside = self._with_prior(values)
-        if inside.any():
-            sample.log_likelihood[inside] = self._in_batches(values[inside], None)[:, 0]
-        return sample
+        return self._answers(values, None)[0]
 
-    def with_examples(self, values: Array) -> tuple[Sample, Examples]:
-        sample, inside = self._with_prior(values)
-        answer = self._in_batches(values[inside], "residuals") if inside.any() else np.empty((0, 1))
-        sample.log_likelihood[inside] = answer[:, 0]
-        return sample, Examples(sample[inside], answer[:, 1:])
+    def examples(self, values: Array) -> Examples:
+        return Examples(*self._answers(values, "residuals"))
 
     def with_gradient(self, values: Array, step: float) -> tuple[Sample, Array]:
         """The sample, and the gradient of its log density; zero outside the prior."""
-        sample, inside = self._with_prior(values)
-        gradient = np.zeros_like(values)
-        if inside.any():
-            answer = self._in_batches(values[inside], step)
-            sample.log_likelihood[inside] = answer[:, 0]
-            gradient[inside] = self.parameters.gradient(values[inside]) + answer[:, 1:]
+        sample, gradient = self._answers(values, step)
+        if (inside := np.isfinite(sample.log_prior)).any():
+            gradient[inside] += self.parameters.gradient(values[inside])
         return sample, gradient
 
     def map_runs(
@@ -163,24 +155,23 @@ class Target:
         self.evaluations += sum(count for _, count in answers)
         return [result for result, _ in answers]
 
-    def _with_prior(self, values: Array) -> tuple[Sample, Mask]:
-        table = np.full((len(values), self.size + 2), -np.inf)
-        table[:, :-2] = values
+    def _answers(self, values: Array, extra: _Extra) -> tuple[Sample, Array]:
         with np.errstate(all="ignore"):
             log_prior = self.parameters.log_density(values)
-        inside = np.isfinite(log_prior)
-        table[inside, -2] = log_prior[inside]
-        return Sample(table), inside
-
-    def _in_batches(self, values: Array, extra: _Extra) -> Array:
-        task = partial(_batch, self.parameters, self.likelihood, extra)
-        gradient = isinstance(extra, float)
-        size = self.batch // 4 if gradient else self.batch
-        batches = [values[start : start + size] for start in range(0, len(values), size)]
-        self.evaluations += len(values)
+        task, gradient = partial(_batch, self.parameters, self.likelihood, extra), isinstance(extra, float)
+        asked, size = values[inside := np.isfinite(log_prior)], self.batch // 4 if gradient else self.batch
+        batches = [asked[start : start + size] for start in range(0, len(asked), size)]
+        self.evaluations += len(asked)
         # An emulator takes longer to rebuild in another process than to predict a batch here.
-        answers = [task(batch) for batch in batches] if self.smooth else self._map(task, batches, len(values))
-        return _stacked(answers, 1 + self.size * gradient)
+        answers = map(task, batches) if self.smooth or not batches else self._map(task, batches, len(asked))
+        answer = _stacked([np.empty((0, 1 + self.size * gradient)), *answers])
+        table, further = (
+            np.full((len(values), self.size + 2), -np.inf),
+            np.zeros((len(values), answer.shape[1] - 1)),
+        )
+        table[:, :-2], table[inside, -2] = values, log_prior[inside]
+        table[inside, -1], further[inside] = answer[:, 0], answer[:, 1:]
+        return Sample(table), further
 
     def _map(self, task: Callable[[Item], Result], items: Sequence[Item], cost: int) -> list[Result]:
         """Apply `task` to the items. Timing decides only where the items run, never what they give."""
@@ -237,9 +228,9 @@ def _batch(parameters: Parameters, likelihood: Likelihood, extra: _Extra, values
     return _stacked(answers)[np.argsort(np.argsort(remote, kind="stable"))]
 
 
-def _stacked(answers: Sequence[Array], width: int = 1) -> Array:
+def _stacked(answers: Sequence[Array]) -> Array:
     """The batches' answers as one table. Where every point failed, the absent later columns are filled with zeros."""
-    width = max(width, *(answer.shape[1] for answer in answers))
+    width = max(answer.shape[1] for answer in answers)
     return np.concatenate(
         [np.pad(each, ((0, 0), (0, lack))) if (lack := width - each.shape[1]) else each for each in answers]
     )

@@ -16,6 +16,7 @@ _SD_ERROR = 0.02
 """The tolerated relative error of an sd. Five times this is the 10% by which none may be off."""
 _IN_ONE_PEAK = 0.3
 """The share of the draws that a lone peak's 90% ellipsoid must hold, or the peak may not be where they are."""
+_UNLEARNT = "a stand-in could not learn all its modes"
 
 
 def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> Stage | Draws:
@@ -27,7 +28,7 @@ def review(job: Job, stage: Stage, outcome: Draws, rng: np.random.Generator) -> 
         outcome = with_evidence(job, outcome, rng)
     if doubtful and (missed := undersampled_peak(job, outcome, shares, rng)):
         if stage.guide(job):
-            return Abandoned(outcome.chains.reshape(-1), "a stand-in could not learn all its modes")
+            return Abandoned.measure(outcome.sampler, outcome.chains, problem=_UNLEARNT)
         remedy = "Sample each mode under a prior of its own, and weigh them by their evidences."
         if job.settings.kind != "auto":
             remedy = 'Use kind = "auto" under [sampler], which jumps between modes.'

@@ -142,14 +142,12 @@ class Reparametrisation:
     @np.errstate(over="ignore", invalid="ignore")
     def with_covariance(self, target: Target, latent: Array) -> tuple[Sample, Array, Array]:
         """As `with_gradient`, and Gauss and Newton's covariance for a sum of squares. The prior's is about one here."""
-        sample, examples = target.with_examples(self.from_latent(self._stencil(latent)))
-        residuals = np.full((len(sample), examples.residuals.shape[1]), np.nan)
-        residuals[np.isfinite(sample.log_prior)] = examples.residuals
-        residuals[~np.isfinite(sample.log_likelihood)] = np.nan
+        found = target.examples(self.from_latent(self._stencil(latent)))
+        residuals = np.where(np.isfinite(found.sample.log_likelihood)[:, None], found.residuals, np.nan)
         stacked = residuals.reshape(len(latent), latent.shape[1] + 1, -1)
         slopes = np.nan_to_num((stacked[:, 1:] - stacked[:, :1]) / self.step)
         precisions, axes = np.linalg.eigh(slopes @ slopes.mT)
-        return *self._differences(sample, latent), axes / (1 + np.abs(precisions[:, None])) @ axes.mT
+        return *self._differences(found.sample, latent), axes / (1 + np.abs(precisions[:, None])) @ axes.mT
 
 
 def best_coordinates(

@@ -16,7 +16,7 @@ from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, r
 from calib.inference.sampling.samplers.chains import Chains
 from calib.inference.sampling.samplers.guided import FIRST_STEP, Guided, start_guided
 from calib.inference.sampling.samplers.importance import Adaptive
-from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampler, Stage, as_runs
+from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampler, Stage
 from calib.inference.sampling.samplers.tempering import Tempering
 from calib.inference.sampling.samplers.weighting import Weighting
 from calib.inference.sampling.search.survey import Survey
@@ -50,11 +50,11 @@ class Automatic(Stage):
             case Abandoned() | Weighting(struggling=True) if job.covers_cheaply:
                 # So many fits have been needed that its own draws will not lead it into the tails.
                 assert isinstance(before, Weighting) and isinstance(source, Adaptive)
-                return self._with_tails(job, as_runs(before.picture(rng)), source.log_evidence, (), rng)
+                return self._with_tails(job, before.picture(rng), source.log_evidence, (), rng)
             case Abandoned() if self.may_use_chains:
                 assert isinstance(source, Adaptive)
                 step = FIRST_STEP if job.target.has_gradients else None
-                stage = start_guided(job, stage.particles, source.log_evidence, step, rng)
+                stage = start_guided(job, stage.chains.reshape(-1), source.log_evidence, step, rng)
         return stage if isinstance(stage, Draws) else replace(self, stage=stage)
 
     def extend_proposal(self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator) -> Stage:

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -96,7 +96,7 @@ class Draws:
     """What weighing the tails afresh showed, in a sentence."""
 
     @classmethod
-    def measure(cls, sampler: str, chains: Sample, **details: Any) -> "Draws":
+    def measure(cls, sampler: str, chains: Sample, **details: Any) -> Self:
         ess, r_hat = np.array([ess_and_r_hat(draws) for draws in np.moveaxis(chains.values, 2, 0)]).T
         return cls(sampler, chains, ess, r_hat, **details)
 
@@ -110,6 +110,10 @@ class Draws:
         """By what factor the runs are too short for the requested ESS and R-hat."""
         needed = max(settings.ess / self.ess.min(), (self.r_hat.max() - 1) / (settings.r_hat - 1))
         return float(needed) if np.isfinite(needed) else math.inf
+
+
+class Abandoned(Draws):
+    """The best points of a source of proposals whose `problem` no further fit mends. Another method must take over."""
 
 
 class Stage(ABC):
@@ -138,26 +142,9 @@ class Stage(ABC):
 
     def extend_proposal(
         self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator
-    ) -> "Stage | None":
+    ) -> "Stage | Draws | None":
         """A new start whose proposal is extended by `cover`, for `draws` that neglect its tail; None if there is none."""
         return None
-
-
-@dataclass(frozen=True)
-class Abandoned(Stage):
-    """The end of a source of proposals whose weights stayed uneven. Another method must take over."""
-
-    particles: Sample
-    cause: str
-
-    def advance(self, job: Job, rng: np.random.Generator) -> Draws:
-        return self.so_far(job.settings, rng)
-
-    def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
-        return Draws.measure("importance sampling", as_runs(self.particles), problem=self.cause)
-
-    def progress(self) -> float:
-        return 0.0
 
 
 @dataclass(frozen=True)

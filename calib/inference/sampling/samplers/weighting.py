@@ -122,7 +122,7 @@ class Weighting(Stage):
         draws, logs = Sample.join([self.draws, draws], 1), np.hstack([self.log_weights, logs])
         return replace(self, source=source, draws=draws, log_weights=logs)
 
-    def _tried(self, job: Job, rng: np.random.Generator) -> Stage:
+    def _tried(self, job: Job, rng: np.random.Generator) -> Stage | Abandoned:
         """After a trial: fit the source again, give it up, or plan its draws."""
         efficiency, ess = weights_ess(self.log_weights) / self.log_weights.size, job.settings.ess
         stage = replace(self, efficiencies=(*self.efficiencies, efficiency))
@@ -161,7 +161,7 @@ class Weighting(Stage):
         growth = np.clip(1.05 * max(lack, outcome.shortage(settings)), 1.1, 2)
         return replace(self, planned=int(min(growth * done + 1, self.source.capacity)))
 
-    def _again(self, job: Job, rng: np.random.Generator, cause: str = "") -> Stage:
+    def _again(self, job: Job, rng: np.random.Generator, cause: str = "") -> Stage | Abandoned:
         if self.attempts == self.source.most_attempts:
             return self._abandoned(job, rng, cause)
         return replace(self, attempts=self.attempts + 1)._refitted(job, rng)
@@ -172,16 +172,16 @@ class Weighting(Stage):
 
     def _abandoned(self, job: Job, rng: np.random.Generator, cause: str = "") -> Abandoned:
         cause = cause or self.source.fault or heavy_tail(self.log_weights.ravel(), job.settings.ess)
-        return Abandoned(self.picture(rng), cause or "the weights stayed too uneven")
+        problem = cause or "the weights stayed too uneven"
+        return Abandoned.measure(self.source.name, self.picture(rng), problem=problem)
 
     def picture(self, rng: np.random.Generator) -> Sample:
-        return self.source.picture(self.draws.reshape(-1), self.log_weights.ravel(), rng)
+        return as_runs(self.source.picture(self.draws.reshape(-1), self.log_weights.ravel(), rng))
 
     def _outcome(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         name, pool, done = self.source.name, self.source.pool, self.log_weights.shape[1]
         if not np.isfinite(self.log_weights).any(axis=1).all():
-            picture = as_runs(self.picture(rng))
-            return Draws.measure(name, picture, problem="the proposal was still being fitted")
+            return Draws.measure(name, self.picture(rng), problem="the proposal was still being fitted")
         # Correlated draws go back side by side.
         order = np.argsort(spread(pool)[:done]) if pool else np.arange(done)
         outcome = resampled(name, self.draws[:, order], self.log_weights[:, order], settings, rng)
@@ -200,7 +200,9 @@ class Weighting(Stage):
     def covers(self) -> tuple[Cover, ...]:  # type: ignore[override]
         return self.source.covers
 
-    def extend_proposal(self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator) -> Stage:
+    def extend_proposal(
+        self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator
+    ) -> Stage | Draws:
         extended = replace(self, source=self.source.extended(job, cover, rng))
         return extended._again(job, rng, "the draws missed a tail")
 

@@ -48,10 +48,9 @@ def survey(
     drawn = in_prior = 0
 
     def add(values: Array, taught: int) -> Sample:
-        first, kept = target.with_examples(values[:taught])
-        sample = Sample.join([first, target.evaluate(values[taught:])])
+        examples.append(target.examples(values[:taught]))
+        sample = Sample.join([examples[-1].sample, target.evaluate(values[taught:])])
         samples.append(sample.allowed)
-        examples.append(kept)
         return sample
 
     while (

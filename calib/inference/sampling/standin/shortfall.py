@@ -40,5 +40,5 @@ def seek_shortfall(
         across, outwards = rng.random((2, count, 1))
         steps = across * (one - other) / np.sqrt(target.size)
         steps += _OUTWARDS * outwards * (parents - values.mean(axis=0))
-        found = Examples.join([found, target.with_examples(parents + steps)[1]])
+        found = Examples.join([found, target.examples(parents + steps)])
     return found, float(scores(found).max() - np.median(log_weights(drawn)[np.isfinite(heights)]))

@@ -97,14 +97,14 @@ class Learnt(Source):
         assert self.pool
         offered = self.pool.chains[:, spread(self.pool)[done : done + count]].reshape(-1)
         values, copies = np.unique(offered.values, axis=0, return_inverse=True)
-        exact, examples = job.target.with_examples(values)
-        fresh = Examples.join([self.fresh, examples])
+        examples = job.target.examples(values)
+        exact, fresh = examples.sample[copies], Examples.join([self.fresh, examples])
         if len(fresh.sample) > _MOST_KEPT:
             fitted = self.guide(job).evaluate(fresh.sample.values)
             errors = fresh.sample.log_likelihood - fitted.log_likelihood
             fresh = fresh[np.argsort(-np.abs(errors + np.maximum(errors, 0)), kind="stable")[:_MOST_KEPT]]
-        logs = exact.log_likelihood[copies] - offered.log_likelihood
-        return replace(self, fresh=fresh), exact[copies].reshape(RUNS, -1), logs.reshape(RUNS, -1)
+        logs = exact.log_likelihood - offered.log_likelihood
+        return replace(self, fresh=fresh), exact.reshape(RUNS, -1), logs.reshape(RUNS, -1)
 
     def probed(self, job: Job, rng: np.random.Generator) -> tuple[Source, bool]:
         if not job.effort.tails:
@@ -117,7 +117,7 @@ class Learnt(Source):
         return replace(self, pool=None)
 
     def extended(self, job: Job, cover: Cover, rng: np.random.Generator) -> Source:
-        examples = job.target.with_examples(cover.proposal.draw(job.effort.batch, rng))[1]
+        examples = job.target.examples(cover.proposal.draw(job.effort.batch, rng))
         return replace(self, fresh=Examples.join([self.fresh, examples]), covers=(cover, *self.covers))
 
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
@@ -130,9 +130,7 @@ def _start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
     assert survey.examples
     batch, peaks = job.effort.batch, job.peaks
     about_peaks = (peaks.tops.values, peaks.draw(batch, rng)) if len(peaks.tops) else ()
-    fresh = job.target.with_examples(np.unique(np.vstack([survey.guess[: 2 * batch], *about_peaks]), axis=0))[
-        1
-    ]
+    fresh = job.target.examples(np.unique(np.vstack([survey.guess[: 2 * batch], *about_peaks]), axis=0))
     source = Learnt(survey.examples, fresh, survey.sample.values[-4000:], survey.guess, peaks)
     return Weighting.start(job, source)
 
