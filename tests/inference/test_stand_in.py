@@ -215,7 +215,7 @@ def test_the_gradient_of_a_stand_in_matches_its_differences():
     )
     examples = Target(parameters, of_plane(bent)).examples(parameters.draw(500, rng))
     regression = fit_regression(Reparametrisation.unbounded(parameters), examples, None, False, rng)
-    stand_in = StandIn(parameters.names, replace(regression, radius=1.5, ceiling=0.0), knee=-3.0)
+    stand_in = StandIn(parameters.names, regression, knee=-3.0)
     values = parameters.draw(50, rng)
     for name, step in zip("ab", 3e-3 * np.eye(2), strict=True):
         above, below = (stand_in.log_likelihood(parameters.points(values + sign * step)) for sign in (1, -1))

@@ -225,7 +225,8 @@ def resampled(
 ) -> Draws:
     """Equally weighted draws from weighted runs. Smoothing the weights would hide a draw that has found a mode."""
     flat, ess = logs.ravel(), weights_ess(logs.ravel())
-    each = int(max(min(settings.most_draws, 4 * ess) // RUNS, 25))
+    # No fewer than were weighted, or resampling would lose the many light draws that settle a heavy tail.
+    each = int(np.clip(max(4 * ess, len(flat)), 100, settings.most_draws) // RUNS)
     chains = [draws.table[run, resample(normalised(logs[run]), each, rng)] for run in range(RUNS)]
     account = f"{len(flat):,} weighted draws, worth {ess:,.0f}, with Pareto k {pareto_smooth(flat)[1]:.2f} "
     account += f"and at most {100 * normalised(flat).max():.2g}% of the weight on one"

@@ -23,7 +23,7 @@ _RESIDUALS_A_PARAMETER, _FEWEST_RESIDUALS = 3, 32
 """How many principal components of the residuals are fitted: for each parameter, and at least. What the
 others add to the sum of squares is fitted with c."""
 _MOST_HINGES, _HINGES_A_PARAMETER, _EXAMPLES_A_HINGE = 200, 12, 16
-_FALL, _VAST, _CONSTANT = 2.0, 1e7, 0.1
+_VAST, _CONSTANT = 1e7, 0.1
 _WALL_RIDGE, _WALL_MARGIN = 0.3, 3.0
 _RIDGE, _RIDGE_OF_POLYNOMIAL = 1e-5, 1e-9
 
@@ -41,11 +41,6 @@ class Regression:
     """(features, outputs), for c, the log odds that a point is allowed, and then z."""
     top: float
     """What c is measured from, so that single precision is enough."""
-    radius: float
-    """The distance, in whitened inputs, of the furthest example that lies near the posterior."""
-    ceiling: float
-    floor: float
-    """The level to which a cap on c sinks from `top` beyond the radius, where the fit would invent peaks."""
     hidden: Squares | None = None
     """The part of the fit that stands for residuals that the likelihood does not show. Its hinges come last."""
 
@@ -63,21 +58,16 @@ class Regression:
         features = along * along
         features[:, first:] = np.sqrt(1 + features[:, first:])
         outputs = inputs @ linear + features @ curved
-        distance = np.sqrt(np.einsum("pi,pi->p", inputs, inputs))
-        beyond = np.maximum(distance - self.radius, 0)
-        cap, own = np.maximum(self.ceiling - _FALL * beyond**2, self.floor), outputs[:, 0].astype(float)
         squares = np.einsum("pi,pi->p", outputs[:, 2:], outputs[:, 2:])
-        logs = self.top - np.logaddexp(-own, -cap) + special.log_expit(outputs[:, 1]) - 0.5 * squares
+        logs = self.top + outputs[:, 0].astype(float) + special.log_expit(outputs[:, 1]) - 0.5 * squares
         logs[np.isnan(logs)] = -np.inf
         if not gradient:
             return logs, np.empty(0)
-        capped = special.expit(own - cap)
-        outputs[:, 0], outputs[:, 1] = capped - 1, -special.expit(-outputs[:, 1])
+        outputs[:, 0], outputs[:, 1] = -1, -special.expit(-outputs[:, 1])
         along[:, :first] *= 2
         along[:, first:] /= features[:, first:]
         along *= outputs @ curved.T
-        inward = 2 * _FALL * capped * (cap > self.floor) * beyond / distance
-        slopes = along @ ridges[1:].T + outputs @ linear[1:].T + inward[:, None] * inputs[:, 1:]
+        slopes = along @ ridges[1:].T + outputs @ linear[1:].T
         stretch = self.coordinates.width * np.where(self.coordinates.logged, values, 1)
         return logs, -slopes @ self.whitening.T / stretch
 
@@ -181,14 +171,10 @@ def fit_regression(
     hinges, coefficients = _least_squares(inputs, outputs, weights, hinges, 30 if thorough else 8)
     if hidden:
         hinges, coefficients = _joined(hinges, coefficients, hidden)
-        outputs[:, 0] += hidden.outputs(inputs)[:, 0]
-    near, margin = weights == weights.max(), 8.0 + size / 2
-    radius = float(np.linalg.norm(inputs[near], axis=1).max())
-    ceiling, floor = float(outputs[near, 0].max() + margin), float(outputs[:, 0].min() + margin)
-    everywhere = _inputs(every, centre, whitening)
-    coefficients = np.insert(coefficients, 1, _wall(everywhere, hinges, allowed, radius), axis=1)
+    radius = float(np.linalg.norm(inputs[weights == weights.max()], axis=1).max())
+    wall = _wall(_inputs(every, centre, whitening), hinges, allowed, radius)
     return Regression(
-        coordinates, centre, whitening, hinges, coefficients, top, radius, ceiling, floor, hidden
+        coordinates, centre, whitening, hinges, np.insert(coefficients, 1, wall, axis=1), top, hidden
     )
 
 
