@@ -18,7 +18,8 @@ from calib.fitting.refits import seed_for, short_settings
 from calib.fitting.response import Response
 from calib.fitting.term import Term
 from calib.inference.diagnostics import PARETO_LIMIT
-from calib.inference.sampling.sample import Earlier, sample
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.search.peaks import Earlier
 from calib.inference.weights import Weights
 from calib.runtime.parallel import Workers
 

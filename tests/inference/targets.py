@@ -194,3 +194,10 @@ def linear(size):
     log_evidence = stats.multivariate_normal(cov=matrix.T @ matrix + 0.25 * np.eye(size + 2)).logpdf(values)
     mean = covariance @ matrix @ values / 0.25
     return Known(parameters, likelihood, mean, np.sqrt(np.diag(covariance)), log_evidence)
+
+
+def funnel(size):
+    def log_likelihood(x):
+        return log_normal(x[:, 1:], 0, np.exp(x[:, :1] / 2))
+
+    return known([Normal(0, 3), *[Uniform(-30, 30)] * (size - 1)], log_likelihood, 0, 1, 0)

@@ -1,6 +1,6 @@
 """Each of the sampler's rules of thumb, on a case that goes wrong or takes far longer without it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,13 +14,15 @@ from calib.core.arrays import as_matrix, as_points
 from calib.core.likelihood import Likelihood
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
-from calib.inference.sampling.audit import regions
-from calib.inference.sampling.samplers import importance, stage, weighting
+from calib.inference.sampling.audit import regions, tails
+from calib.inference.sampling.samplers import importance, metropolis, stage, weighting
+from calib.inference.sampling.search.peaks import Earlier
 from calib.inference.sampling.standin import regression, source
 from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import FunctionModel
 
+FUNNEL_COST = {}
 FRUGAL = SamplerSettings(frugal=True)
 
 
@@ -42,9 +44,9 @@ def calls(problem, seeds=range(3), settings=FRUGAL, **keywords):
 @pytest.mark.long
 def test_a_stand_in_needs_its_defensive_part_for_a_heavy_tail(monkeypatch):
     problem = on_a_plane(lambda a, b: -2 * np.log1p((15 * a) ** 2 / 3) - 2 * b**2)
-    usual = calls(problem)
+    usual = calls(problem, range(9))
     monkeypatch.setattr(source, "_WIDE_SHARE", 1e-6)
-    assert calls(problem) > 1.15 * usual
+    assert calls(problem, range(9)) > 1.3 * usual
 
 
 def test_a_rough_fit_needs_the_tempered_part_of_its_proposal_on_a_bent_ridge(monkeypatch):
@@ -55,7 +57,7 @@ def test_a_rough_fit_needs_the_tempered_part_of_its_proposal_on_a_bent_ridge(mon
     )
 
     def error_of_the_sd():
-        fits = (sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(16))
+        fits = (sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(48))
         return np.mean([problem.errors(fit.draws)[1] for fit in fits])
 
     usual = error_of_the_sd()
@@ -124,6 +126,84 @@ def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
 @pytest.mark.slow
 def test_one_heavy_tail_has_all_tails_covered():
     assert calls(student(), range(101, 121), SamplerSettings())
+
+
+@dataclass(frozen=True)
+class StudentWithSlopes(Likelihood):
+    parameters = tuple(f"x{index}" for index in range(10))
+    differentiable = True
+
+    def log_likelihood(self, points):
+        return self.with_gradient(points)[0]
+
+    def with_gradient(self, points):
+        x = as_matrix(points, self.parameters)
+        return -2 * np.log1p(x**2 / 3).sum(axis=1), as_points(-4 * x / (3 + x**2), self.parameters)
+
+
+@pytest.mark.slow
+def test_chains_with_gradients_get_the_sds_of_heavy_tails():
+    assert calls(replace(student(), likelihood=StudentWithSlopes()), range(6), SamplerSettings())
+
+
+def test_chains_run_on_until_the_sd_of_a_skewed_posterior_is_settled(monkeypatch):
+    exact = stats.lognorm(0.7).mean(), stats.lognorm(0.7).std()
+    problem = targets.known([calib.LogNormal(0, 0.7)], lambda x: 0 * x[:, 0], *exact, 0)
+
+    def ess():
+        fit = sample(problem.parameters, problem.likelihood, SamplerSettings(kind="hmc"), seed=0)
+        assert fit.diagnostics.converged
+        return fit.diagnostics.ess["x0"], problem.errors(fit.draws)[1]
+
+    reached, error = ess()
+    # The kurtosis is 21, so an error of 2.5% in the sd takes about 8,000 draws.
+    assert reached > 4000 and error < 0.08
+    monkeypatch.setattr(stage, "_SD_ERROR", np.inf)
+    assert ess()[0] < 4000
+
+
+def test_walkers_are_fetched_from_a_side_peak_of_no_mass(monkeypatch):
+    problem = targets.known(
+        [Uniform(-6, 6)] * 2,
+        lambda x: np.logaddexp(targets.log_normal(x, 3, 0.1), targets.log_normal(x, -3, 0.1) - 30),
+        3,
+        0.1,
+        0,
+    )
+    settings = SamplerSettings(kind="metropolis", max_evaluations=400_000)
+    assert calls(problem, [0], settings)
+    monkeypatch.setattr(metropolis, "without_stragglers", lambda window, rng: window[:, -1])
+    assert not sample(problem.parameters, problem.likelihood, settings, seed=0).diagnostics.converged
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "switch",
+    [
+        (importance.Adaptive, "growth", 1),
+        (tails, "_COPIED", 0),
+        (tails, "_MOST_BATCHES", 1),
+        (tails, "_BODY_SHARE", 1e-9),
+        (stage.Job, "covers_cheaply", False),
+    ],
+    ids=lambda switch: switch[1],
+)
+def test_a_funnel_fails_or_takes_longer_without_each_rule_of_the_proposal(switch, monkeypatch):
+    problem = targets.funnel(10)
+
+    def cost():
+        """A fit that fails counts with its whole limit."""
+        settings = SamplerSettings(max_evaluations=4_000_000)
+        fits = (
+            sample(problem.parameters, problem.likelihood, settings, seed=seed).diagnostics
+            for seed in range(8)
+        )
+        return sum(fit.evaluations if fit.converged else settings.max_evaluations for fit in fits)
+
+    usual = FUNNEL_COST[0] = FUNNEL_COST.get(0) or cost()
+    monkeypatch.setattr(*switch)
+    print(usual, (without := cost()))
+    assert without > 1.1 * usual
 
 
 def chained_ridges(size, stiffness):
@@ -218,7 +298,7 @@ def test_a_good_guess_saves_the_tempering_and_a_bad_one_costs_only_its_trial(mon
     )
     bad, settings = {name: values + 500 for name, values in good.items()}, SamplerSettings(ess=200)
     cold, warm, misled = (
-        calls(problem, [0], settings, earlier=sampling.Earlier(0, guess)) for guess in ({}, good, bad)
+        calls(problem, [0], settings, earlier=Earlier(0, guess)) for guess in ({}, good, bad)
     )
     assert warm < cold - 2000
     assert misled < cold + 3000
@@ -229,7 +309,7 @@ def test_a_guess_does_not_hide_a_mode_that_it_lacks():
     guess = dict(
         zip(problem.parameters.names, np.random.default_rng(0).normal(-5, 0.3, (4, 1000)), strict=True)
     )
-    assert calls(problem, [0], SamplerSettings(max_evaluations=400_000), earlier=sampling.Earlier(0, guess))
+    assert calls(problem, [0], SamplerSettings(max_evaluations=400_000), earlier=Earlier(0, guess))
 
 
 @dataclass(frozen=True)
@@ -253,7 +333,7 @@ class TwoModes(Likelihood):
 @pytest.mark.parametrize("guessed", [False, True], ids=["from the peaks", "from one mode"])
 def test_chains_with_gradients_weigh_two_modes_without_tempering(guessed):
     names, rng = TwoModes.parameters, np.random.default_rng(0)
-    guess = sampling.Earlier(0, as_points(rng.normal(2, 1, (1000, 12)), names)) if guessed else None
+    guess = Earlier(0, as_points(rng.normal(2, 1, (1000, 12)), names)) if guessed else None
     fit = sample(calib.Parameters(dict.fromkeys(names, Uniform(-8, 8))), TwoModes(), seed=0, earlier=guess)
     assert fit.diagnostics.converged and "Hamiltonian" in fit.diagnostics.sampler
     assert np.mean(fit.draws.mean(axis=1) < 0) == pytest.approx(0.7, abs=0.03)

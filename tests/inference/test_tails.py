@@ -17,13 +17,6 @@ def run(problem, seed=0, checkpoint=None, **settings):
     return sample(problem.parameters, problem.likelihood, settings, seed=seed, checkpoint=checkpoint)
 
 
-def funnel(size):
-    def log_likelihood(x):
-        return targets.log_normal(x[:, 1:], 0, np.exp(x[:, :1] / 2))
-
-    return targets.known([Normal(0, 3), *[Uniform(-30, 30)] * (size - 1)], log_likelihood, 0, 1, 0)
-
-
 @pytest.mark.parametrize("lumped", [False, True], ids=["even weights", "all weight on one draw"])
 @pytest.mark.parametrize(("cut", "passes"), [(np.inf, True), (2.0, False)])
 def test_draws_that_lack_a_tail_fail_though_their_runs_agree(cut, passes, lumped, monkeypatch):
@@ -54,7 +47,7 @@ def test_draws_that_lack_a_tail_fail_though_their_runs_agree(cut, passes, lumped
 def test_the_neck_of_a_funnel_is_reached():
     grid = np.linspace(-20, 20, 4001)
     exact = np.cumsum(stats.norm.pdf(grid, 0, 3) * (1 - 2 * stats.norm.sf(30 * np.exp(-grid / 2))) ** 7)
-    posterior = run(funnel(8))
+    posterior = run(targets.funnel(8))
     assert posterior.diagnostics.converged
     levels = [0.005, 0.025, 0.5]
     found = np.interp(np.quantile(posterior["x0"], levels), grid, exact / exact[-1])

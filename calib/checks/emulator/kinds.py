@@ -22,7 +22,8 @@ from calib.fitting.changes import Change, named
 from calib.fitting.fit import Fit
 from calib.fitting.refits import seed_for, short_settings
 from calib.fitting.term import Term
-from calib.inference.sampling.sample import Earlier, sample
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.search.peaks import Earlier
 from calib.runtime.parallel import Workers
 
 RECIPE, RUNNER_UP = "with the field's recipe", "with the runner-up settings"

@@ -22,7 +22,8 @@ from calib.fitting.refits import (
     short_settings,
 )
 from calib.fitting.settling.stage import Fitter
-from calib.inference.sampling.sample import Earlier, sample
+from calib.inference.sampling.sample import sample
+from calib.inference.sampling.search.peaks import Earlier
 from calib.inference.sampling.settings import SamplerSettings
 from calib.runtime.parallel import Workers
 

@@ -25,8 +25,8 @@ from calib.fitting.settling.settlement import (
 )
 from calib.fitting.settling.verdicts import model_error_finding, scale_finding
 from calib.inference.identity import Identity
-from calib.inference.sampling.sample import Earlier, sample, search
-from calib.inference.sampling.search.peaks import Peaks
+from calib.inference.sampling.sample import sample, search
+from calib.inference.sampling.search.peaks import Earlier, Peaks
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.target import Target
 from calib.inference.sampling.verdict import quantities

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from calib.inference.sampling.cost import arithmetic, calls_a_solver, is_costly
+from calib.inference.sampling.search.peaks import Earlier
 from calib.inference.sampling.settings import SamplerSettings
 from calib.inference.sampling.target import Target
 
@@ -54,20 +55,18 @@ class Effort:
         cls,
         target: Target,
         settings: SamplerSettings,
+        earlier: Earlier | None = None,
         *,
         direct: bool = False,
         wide: bool = False,
-        searched: bool = False,
-        again: bool = False,
     ) -> Self:
         """Choose the sizes.
 
         Args:
             target, settings: What is to be sampled, and how precisely.
+            earlier: Another fit of the same models, which may have searched them already.
             direct: Rules out a stand-in.
             wide: Asks for a solver's search, though the settings are frugal.
-            searched: Whether the same models have been searched already.
-            again: Whether this is one of many fits of the same models.
         """
         size, rough, smooth, automatic = target.size, settings.rough, target.smooth, settings.kind == "auto"
         terms = (size + 1) * (size + 2) // 2
@@ -89,7 +88,7 @@ class Effort:
             most = min(most, _SOLVER_SURVEY) if sparing else most
             survey = int(max(_SURVEY, min(survey * min(_GROWTH ** (size - 1), _MOST_GROWTH), most)))
             probes = survey if sparing else int(min(_FOR_FUNCTIONS * survey, 1.4 * most))
-        if searched or (again and rough and stand_in):
+        if earlier and (earlier.peaks or (rough and stand_in)):
             survey, probes = min(survey, _SHORT_SURVEY // (3 if rough else 1)), 0
             # One refit of many cannot afford exact climbs, so they are made on its stand-in.
             climbers = 0 if rough and stand_in else climbers // 2

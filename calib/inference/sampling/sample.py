@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calib.core.arrays import Array, as_points
+from calib.core.arrays import as_points
 from calib.core.errors import InputError, did_you_mean, require_extra
 from calib.core.likelihood import Likelihood, LikelihoodSum
 from calib.core.parameters import Parameters
@@ -21,7 +21,7 @@ from calib.inference.sampling.cost import calls_a_solver
 from calib.inference.sampling.effort import Effort
 from calib.inference.sampling.samplers.external import OneCallStage, live_points, nested
 from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Sampler, Stage, as_runs
-from calib.inference.sampling.search.peaks import Peaks
+from calib.inference.sampling.search.peaks import Earlier, Peaks
 from calib.inference.sampling.search.survey import Survey, completed, find_peaks, survey
 from calib.inference.sampling.settings import SamplerSettings, for_size
 from calib.inference.sampling.target import Target
@@ -36,17 +36,6 @@ _MOST_GUESSED = 4000
 _LONG_SECONDS = 3600
 _LEAST_ALLOWED = 0.1
 """The least share of the prior that cuts must leave for a stand-in. A short survey of less would miss islands."""
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """What an earlier fit of the same models leaves to the next. A solver remembers its answers at all of it."""
-
-    seed: int
-    """Fixes the survey."""
-    draws: Mapping[str, Array] = field(default_factory=dict)
-    peaks: Peaks | None = None
-    """What a `search` has found, after which a short one will do."""
 
 
 def sample(
@@ -132,12 +121,6 @@ class _Run:
     """In place of the one that the settings name."""
     saved_at: float = field(default_factory=time.monotonic)
 
-    def effort(self, direct: bool = False) -> Effort:
-        searched, again = bool(self.earlier and self.earlier.peaks), bool(self.earlier)
-        return Effort.of(
-            self.target, self.settings, direct=direct, wide=self.wide, searched=searched, again=again
-        )
-
     def job(self, state: SamplerState) -> Job:
         covers = state.stage.covers if isinstance(state.stage, Stage) else ()
         return Job(self.target, self.settings, state.effort, state.peaks, covers)
@@ -153,7 +136,8 @@ class _Run:
         with threadpool_limits(1), progress(description, 1.0) as show:
             target, state = self.target, self._store.load() if self._store else None
             if calls_a_solver(target.likelihood):
-                expected = (effort := self.effort()).expected_calls(target.size, self.settings.ess)
+                effort = Effort.of(target, self.settings, self.earlier, wide=self.wide)
+                expected = effort.expected_calls(target.size, self.settings.ess)
                 if effort.examples:
                     # Calls are what takes the time, so the bar counts them, and can tell the time left.
                     target.watch = lambda calls: show(calls / max(expected, 1.1 * calls))
@@ -171,8 +155,9 @@ class _Run:
 
     def begin(self, cause: str = "") -> SamplerState:
         """Search, and start the sampler. A `cause` says why a stand-in is ruled out."""
-        target, parameters, effort = self.target, self.target.parameters, self.effort(bool(cause))
+        target, parameters = self.target, self.target.parameters
         size, spent = target.size, target.evaluations
+        effort = Effort.of(target, self.settings, self.earlier, direct=bool(cause), wide=self.wide)
         preface = cause and f"The likelihood was sampled directly, because {cause} ({spent:,} evaluations)."
         kind = "stand-in" if effort.examples else self.settings.kind.replace("stand-in", "auto")
         registered, rng = self.sampler or load_plugin("samplers", kind), _generator(self.seed, 0)
@@ -180,8 +165,7 @@ class _Run:
         least = 0 if effort.examples else max(sampler.starting_points(target, self.settings), 100, 10 * size)
         earlier = self.earlier or Earlier(self.seed)
         found, none = earlier.peaks, np.empty((0, size))
-        ends = [as_points(found.ends, found.names)] if found else []
-        marks = [*target.likelihood.landmarks(parameters), *ends]
+        marks = target.likelihood.landmarks(parameters)
         known = np.vstack([none, *(completed(points, parameters, rng) for points in marks)])
         some = {name: each[:: 1 + len(each) // _MOST_GUESSED] for name, each in earlier.draws.items()}
         guess = rng.permutation(completed(some, parameters, rng))

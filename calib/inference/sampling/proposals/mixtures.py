@@ -1,7 +1,7 @@
 """Mixtures fitted to weighted points, from which importance sampling and jumps draw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -51,11 +51,6 @@ class Proposal:
 
     def with_part(self, part: "Proposal", share: float) -> "Proposal":
         return Proposal.join([self, part], [1 - share, share])
-
-    def widened(self, factor: float) -> "Proposal":
-        return replace(
-            self, mixtures=tuple(replace(each, factors=factor * each.factors) for each in self.mixtures)
-        )
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the proposal. One that falls outside the bounds holds NaN."""

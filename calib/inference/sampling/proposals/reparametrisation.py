@@ -160,11 +160,7 @@ def best_coordinates(
     costs = weights @ np.array(
         [each.log_stretch(z, values) for each, z in zip(candidates, latents, strict=True)]
     )
-    mean, covariance = moments(np.hstack(latents), weights)
-    # A straight parameter that meets its bound has a hard edge, which must be worth having.
-    middle = unbounded.centre + unbounded.width * mean[:size]
-    sd = unbounded.width * np.diag(covariance)[:size] ** 0.5
-    costs[0] += 0.15 * (np.minimum(middle - unbounded.low, unbounded.high - middle) < 3 * sd)
+    covariance = moments(np.hstack(latents), weights)[1]
 
     def entropy(choices: Mask) -> Array:
         columns = np.arange(size) + size * choices

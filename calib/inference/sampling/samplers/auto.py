@@ -1,4 +1,4 @@
-"""The automatic samplers, and every hand-over between their stages.
+"""The automatic samplers, and the hand-overs between their stages.
 
 Where gradients pay, Hamiltonian chains start from a guess, such as the draws of an earlier fit, or else about the peaks.
 Otherwise the guess is tried as a proposal; without a good one, tempering leads from the prior to the posterior.
@@ -12,7 +12,7 @@ import numpy as np
 
 from calib.inference.diagnostics import log_sum_exp
 from calib.inference.sampling.audit.tails import Cover, cover_all
-from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
+from calib.inference.sampling.proposals.mixtures import fit_mixture, resample
 from calib.inference.sampling.samplers.chains import Chains
 from calib.inference.sampling.samplers.guided import FIRST_STEP, Guided, start_guided
 from calib.inference.sampling.samplers.importance import Adaptive
@@ -45,8 +45,6 @@ class Automatic(Stage):
                 return replace(self, stage=self.cold, cold=None)
             case Abandoned() | Weighting(struggling=True) if self.cold:
                 return replace(self, stage=self.cold, cold=None)
-            case Tempering(fitted=Proposal() as fitted):
-                stage = Adaptive.stage(job, fitted, stage.wide, stage.particles, stage.log_evidence)
             case Abandoned() | Weighting(struggling=True) if job.covers_cheaply:
                 # So many fits have been needed that its own draws will not lead it into the tails.
                 assert isinstance(before, Weighting) and isinstance(source, Adaptive)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from calib.inference.sampling.search.survey import Survey
 from calib.inference.sampling.settings import RUNS, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
 
-_DRIFT = "early and late steps disagree"
 _WARM_R_HAT = 1.03
 """The limit on R-hat between the ends of a warm-up window. Looser than the final limit, which is applied
 again afterwards."""
-_DRIFT_BY_CHANCE, _ENOUGH_TO_SHOW_DRIFT = 12, 400
-"""How far above one chance takes R-hat, times the ESS; and the ESS at which a drift means that warm-up ended early."""
+_DRIFT_BY_CHANCE = 12
+"""How far above one chance takes R-hat, times the ESS."""
 
 
 class Pace(NamedTuple):
@@ -32,9 +31,7 @@ class Pace(NamedTuple):
 class Kernel(ABC):
     """A rule that moves walkers. They are ordered by run, and runs never exchange points."""
 
-    @property
-    @abstractmethod
-    def name(self) -> str: ...
+    name: ClassVar[str]
 
     @property
     def pace(self) -> Pace:
@@ -117,7 +114,7 @@ class Chains(Stage):
             shortage = job.sd_shortage(draws, np.full(len(draws), 1 / len(draws)), ess) * len(draws) / ess
             if shortage <= 1:
                 return outcome
-        if self.kernel.problem or (outcome.problem == _DRIFT and ess > _ENOUGH_TO_SHOW_DRIFT):
+        if self.kernel.problem:
             return self._afresh(self.kernel.mended(), self.walkers, self.due, False)
         return replace(self, due=int(self.steps * np.clip(1.1 * shortage, 1.3, 2.5)) + 1)
 
@@ -140,7 +137,7 @@ class Chains(Stage):
         if self.warming or not started:
             problem = "the warm-up had not ended"
         elif not problem and self._drifts(outcome.ess.min(), settings.r_hat):
-            problem = _DRIFT
+            problem = "early and late steps disagree"
         elif not problem and outcome.ess.min() < min(times * len(self.walkers), 4 * settings.ess, 8000):
             problem = f"a walker is shorter than {times} autocorrelation times"
         account = f"{RUNS} chains of {len(self.walkers) // RUNS} walkers, {self.steps:,} steps"

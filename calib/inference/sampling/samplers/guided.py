@@ -60,7 +60,7 @@ class Guided(Kernel):
         return cls(job.proposal(fitted, log_evidence), log_evidence, archive, hamiltonian)
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "Hamiltonian Monte Carlo" if self.hamiltonian else "differential evolution"
 
     @property
@@ -99,8 +99,7 @@ class Guided(Kernel):
         return Sample(np.stack(path, axis=1)), kernel
 
     def mended(self) -> Kernel:
-        if not (self.hamiltonian and self.problem):
-            return self
+        assert self.hamiltonian
         shorter = replace(self.hamiltonian, step=self.hamiltonian.step / 2)
         return replace(self, hamiltonian=shorter, trajectories=0, divergences=0)
 

@@ -14,8 +14,6 @@ from calib.inference.sampling.settings import RUNS
 from calib.inference.sampling.target import Sample
 
 _WIDE_SHARE = 0.1
-_WIDENING = 1.5
-"""About what half the likelihood's power does to the widths of a normal posterior."""
 
 
 @dataclass(frozen=True)
@@ -73,4 +71,5 @@ class Adaptive(Source):
 
 
 def _defended(job: Job, fitted: Proposal, wide: Proposal | None, log_evidence: float) -> Proposal:
-    return job.proposal(fitted, log_evidence).with_part(wide or fitted.widened(_WIDENING), _WIDE_SHARE)
+    proposal = job.proposal(fitted, log_evidence)
+    return proposal.with_part(wide, _WIDE_SHARE) if wide else proposal

@@ -101,14 +101,11 @@ class Draws:
         return cls(sampler, chains, ess, r_hat, **details)
 
     def satisfies(self, settings: SamplerSettings) -> bool:
-        """Whether the draws reach the requested ESS and R-hat. NaN reaches neither."""
-        return not self.problem and bool(
-            self.ess.min() >= settings.ess and self.r_hat.max() <= settings.r_hat
-        )
+        return not self.problem and self.shortage(settings) <= 1
 
     def shortage(self, settings: SamplerSettings) -> float:
         """By what factor the runs are too short for the requested ESS and R-hat."""
-        needed = max(settings.ess / self.ess.min(), (self.r_hat.max() - 1) / (settings.r_hat - 1))
+        needed = np.max([settings.ess / self.ess, (self.r_hat - 1) / (settings.r_hat - 1)])
         return float(needed) if np.isfinite(needed) else math.inf
 
 

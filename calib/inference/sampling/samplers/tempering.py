@@ -1,13 +1,14 @@
 """The warm-up of importance sampling: sequential Monte Carlo from the prior to the posterior."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from calib.core.arrays import Array
 from calib.inference.diagnostics import log_sum_exp, normalised, weights_ess
 from calib.inference.sampling.proposals.mixtures import Proposal, fit_mixture, resample
+from calib.inference.sampling.samplers.importance import Adaptive
 from calib.inference.sampling.samplers.moves import jump
 from calib.inference.sampling.samplers.stage import Draws, Job, Stage, as_runs
 from calib.inference.sampling.search.survey import Survey
@@ -17,8 +18,8 @@ from calib.inference.sampling.target import Sample
 _WIDE_POWER = 0.5
 _KEPT_SHARE = 0.4
 """The share of the particles that each rise in power leaves effective."""
-_RENEWED = 0.65
-"""The share of them that must have moved before the next rise, so that few copies remain."""
+_JUMPS = 3
+"""After each rise, so that few copies remain."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,6 @@ class Tempering(Stage):
     particles: Sample
     power: float
     log_evidence: float
-    fitted: Proposal | None = None
-    """The mixture fitted to the posterior, once the power is one."""
     wide: Proposal | None = None
     """The last fit at a power of at most `_WIDE_POWER`."""
 
@@ -37,30 +36,18 @@ class Tempering(Stage):
     def start(cls, survey: Survey) -> "Tempering":
         return cls(survey.sample, 0.0, math.log(len(survey.sample) / survey.drawn))
 
-    def advance(self, job: Job, rng: np.random.Generator) -> "Tempering":
+    def advance(self, job: Job, rng: np.random.Generator) -> Stage:
         count, logs = job.effort.particles, self.particles.log_likelihood
         rise = _rise(logs, 1 - self.power if self.power else _WIDE_POWER, _KEPT_SHARE * min(count, len(logs)))
         weights = normalised(rise * logs)
         power = 1.0 if rise == 1 - self.power else self.power + rise
         log_evidence = self.log_evidence + log_sum_exp(rise * logs) - math.log(len(logs))
         chosen = self.particles[resample(weights, count, rng)]
-        risen = replace(self, particles=chosen, power=power, log_evidence=log_evidence)
         fitted = fit_mixture(job.coordinates, self.particles.values, weights, weights_ess(rise * logs), rng)
         if power == 1:
-            return replace(risen, fitted=fitted)
-        risen = replace(risen, wide=fitted) if power <= _WIDE_POWER else risen
-        return risen._mix(job, fitted, rng)
-
-    def _mix(self, job: Job, proposal: Proposal, rng: np.random.Generator) -> "Tempering":
-        """Jump until most particles are new."""
-        particles = self.particles
-        renewed = np.zeros(len(particles), dtype=bool)
-        for _ in range(3):
-            particles, accepted = jump(job.target, particles, proposal, self.power, rng)
-            renewed |= accepted
-            if renewed.mean() > _RENEWED:
-                break
-        return replace(self, particles=particles)
+            return Adaptive.stage(job, fitted, self.wide, chosen, log_evidence)
+        moved = jump(job.target, chosen, fitted, power, rng, _JUMPS)[0]
+        return Tempering(moved, power, log_evidence, wide=fitted if power <= _WIDE_POWER else self.wide)
 
     def so_far(self, settings: SamplerSettings, rng: np.random.Generator) -> Draws:
         problem = f"the warm-up had reached only the power {self.power:.2g} of the likelihood"

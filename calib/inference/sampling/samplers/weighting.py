@@ -52,12 +52,12 @@ class Source(ABC):
         """The next `count` draws of each run, after the first `done`, with the exact likelihood and their log weights."""
 
     @abstractmethod
-    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> "Source":
-        """The source after learning from these draws."""
-
-    @abstractmethod
     def picture(self, draws: Sample, logs: Array, rng: np.random.Generator) -> Sample:
         """The best equally weighted points that there are, though the weights cannot be trusted."""
+
+    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> "Source":
+        """The source after learning from these draws, unless it does that when it is `prepared` for a trial."""
+        return self
 
     def prepared(self, job: Job, count: int | None, rng: np.random.Generator) -> "Source":
         """The source, ready for a trial or for `count` draws. Only if it is the same do its draws so far count."""

@@ -1,6 +1,7 @@
 """The peaks of a posterior: a proposal must cover each, and the draws must give each its share."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -27,8 +28,6 @@ class Peaks:
     tops: Sample
     normals: NormalMixture
     log_masses: Array
-    ends: Array
-    """Where each climb ended, however low. With other errors, such a place may become a peak that matters."""
     surveyed: int
     """The number of draws from the prior that the search started from."""
 
@@ -56,3 +55,14 @@ class Peaks:
         added = np.maximum(shares[1:], _LEAST_SHARE)
         extra = Proposal.of(self.coordinates, self.normals.take(neglected, added))
         return Proposal.join([fitted, extra], [max(shares[0], _COVERED), added.sum()])
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What an earlier fit of the same models leaves to the next. A solver remembers its answers at all of it."""
+
+    seed: int
+    """Fixes the survey."""
+    draws: Mapping[str, Array] = field(default_factory=dict)
+    peaks: Peaks | None = None
+    """What a `search` has found, after which a short one will do."""

@@ -142,10 +142,8 @@ def find_peaks(target: Target, start: Survey, climbers: int, probes: int, tops: 
     factors = np.reshape([peak.factor for peak in peaks], (-1, size, size))
     weights = np.exp(masses[kept] - masses.max(initial=-np.inf))
     normals = NormalMixture(masses, means, factors).take(kept, weights)
-    highest, ends = Sample.join([sample[:0], *(peak.top for peak in peaks)]), coordinates.from_latent(ends)
-    return Peaks(
-        target.parameters.names, coordinates, highest[kept], normals, masses[kept], ends, start.drawn
-    )
+    highest = Sample.join([sample[:0], *(peak.top for peak in peaks)])
+    return Peaks(target.parameters.names, coordinates, highest[kept], normals, masses[kept], start.drawn)
 
 
 def _rare(peaks: list[_Peak], ends: Array) -> bool:

@@ -42,7 +42,6 @@ class Learnt(Source):
     regression: Regression | None = None
     knee: float = -np.inf
     pool: Draws | None = None
-    """The stand-in's own draws; None until it has been fitted to all examples."""
     covers: tuple[Cover, ...] = ()
 
     def guide(self, job: Job) -> Target:
@@ -112,9 +111,6 @@ class Learnt(Source):
         fresh, shortfall = seek_shortfall(job.target, self.guide(job), self.fresh, job.effort.batch, rng)
         # With a surplus of draws, it may be lower in proportion.
         return replace(self, fresh=fresh), shortfall > SHORTFALL + np.log(job.effort.surplus)
-
-    def refitted(self, job: Job, draws: Sample, logs: Array, rng: np.random.Generator) -> Source:
-        return replace(self, pool=None)
 
     def extended(self, job: Job, cover: Cover, rng: np.random.Generator) -> Source:
         examples = job.target.examples(cover.proposal.draw(job.effort.batch, rng))
