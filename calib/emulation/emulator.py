@@ -232,7 +232,8 @@ class Emulator(Surrogate):
         # By whole batches, since rounding depends on a point's company.
         key = ref(self), batch.tobytes()
         moments = _recent[key] = _recent.pop(key, []) or self._moments(batch, self._blends, strict=True)
-        for old in list(_recent)[: -1 - _REMEMBERED_NUMBERS // (_BATCH * len(self.observables))]:
+        most = 1 + _REMEMBERED_NUMBERS // (_BATCH * (batch.shape[1] + len(self.observables)))
+        for old in list(_recent)[:-most]:
             _recent.pop(old, [])
         return moments
 
@@ -360,11 +361,10 @@ class Emulator(Surrogate):
             emulator = replace(self, table=table, rivals=(), cheap=cheap)
             search = emulator._search(workers)
 
-            without = [self.runs.take(self.folds != fold).fingerprint for fold in range(self.folds.max() + 1)]
-
             def fitted(member: Member | PluginMember) -> Member | PluginMember:
-                if isinstance(member, Member) and member.folds and runs.fingerprint in without:
-                    return member.folds[without.index(runs.fingerprint)]
+                for fold, kept in enumerate((isinstance(member, Member) and member.folds) or ()):
+                    if self.runs.take(self.folds != fold).fingerprint == runs.fingerprint:
+                        return kept
                 return fit_candidate(member.candidate, member, search.workers, search.whole).member
 
             def refitted(blend: Blend) -> Blend:

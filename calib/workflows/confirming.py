@@ -130,7 +130,8 @@ def confirm(
                 )
             except InputError as error:
                 # Here --out is the result's folder, and so is not the user's to choose.
-                error.remedy = error.remedy.replace("choose a new --out folder", f"move {folder} away")
+                if "--out" in error.remedy:
+                    error.remedy = f"Undo the change, or move {folder} away."
                 raise
             table, tables["runs"] = made.runs, made.runs
         real = read_runs(table, surrogate.parameters, surrogate.observables)

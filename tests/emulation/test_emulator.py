@@ -47,6 +47,13 @@ def test_it_is_a_differentiable_forward_model_that_travels_to_workers(emulator):
     assert_same(emulator, pickle.loads(pickle.dumps(emulator)))
 
 
+def test_a_remembered_prediction_is_safe_from_its_caller_and_from_other_emulators(emulator):
+    first = emulator.predict(THERE).mean
+    expected, first[:] = first.copy(), 0
+    assert fit(X, Y + 5).predict(THERE).mean == pytest.approx(expected + 5, abs=0.2)
+    np.testing.assert_array_equal(emulator.predict(THERE).mean, expected)
+
+
 def test_long_batches_and_single_points_agree(emulator):
     x = np.random.default_rng(1).random((600, 3))
     single = emulator.predict({name: values[599] for name, values in points(x).items()})

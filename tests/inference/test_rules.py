@@ -165,8 +165,8 @@ def test_chains_run_on_until_the_sd_of_a_skewed_posterior_is_settled(monkeypatch
 def test_walkers_are_fetched_from_a_side_peak_of_no_mass(monkeypatch):
     problem = targets.known(
         [Uniform(-6, 6)] * 2,
-        lambda x: np.logaddexp(targets.log_normal(x, 3, 0.1), targets.log_normal(x, -3, 0.1) - 30),
-        3,
+        lambda x: np.logaddexp(targets.log_normal(x, 0, 0.1), targets.log_normal(x, -4, 0.1) - 30),
+        0,
         0.1,
         0,
     )

@@ -174,6 +174,15 @@ def test_a_campaign_makes_the_runs_which_can_then_join_the_table(table):
     assert table.result().summary()["model_calls"] == 40
 
 
+def test_a_changed_campaign_is_told_which_folder_to_move(table):
+    table.write("campaign.toml", CAMPAIGN)
+    assert table.confirm("--campaign", table.folder / "campaign.toml").returncode == 0
+    table.write("campaign.toml", "seed = 99\n" + CAMPAIGN)
+    done = table.confirm("--campaign", table.folder / "campaign.toml")
+    assert done.returncode == 2
+    assert f"move {next(table.out.glob('confirmation/*/runs.csv')).parent} away" in done.stderr
+
+
 def test_a_plain_function_has_nothing_to_confirm(line):
     line.add("[sampler]\ness = 100")
     line.run()
