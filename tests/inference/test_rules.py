@@ -22,7 +22,6 @@ from calib.inference.sampling.standin.shortfall import seek_shortfall
 from calib.inference.sampling.target import Target
 from calib.runtime.functions import FunctionModel
 
-FUNNEL_COST = {}
 FRUGAL = SamplerSettings(frugal=True)
 
 
@@ -176,34 +175,34 @@ def test_walkers_are_fetched_from_a_side_peak_of_no_mass(monkeypatch):
     assert not sample(problem.parameters, problem.likelihood, settings, seed=0).diagnostics.converged
 
 
+def cost_of_funnels():
+    """The evaluations of eight fits. One that fails counts with its whole limit."""
+    problem, settings = targets.funnel(10), SamplerSettings(max_evaluations=4_000_000)
+    fits = (
+        sample(problem.parameters, problem.likelihood, settings, seed=seed).diagnostics for seed in range(8)
+    )
+    return sum(fit.evaluations if fit.converged else settings.max_evaluations for fit in fits)
+
+
+@pytest.fixture(scope="module")
+def usual_cost():
+    return cost_of_funnels()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "switch",
     [
         (importance.Adaptive, "growth", 1),
         (tails, "_COPIED", 0),
-        (tails, "_MOST_BATCHES", 1),
         (tails, "_BODY_SHARE", 1e-9),
         (stage.Job, "covers_cheaply", False),
     ],
     ids=lambda switch: switch[1],
 )
-def test_a_funnel_fails_or_takes_longer_without_each_rule_of_the_proposal(switch, monkeypatch):
-    problem = targets.funnel(10)
-
-    def cost():
-        """A fit that fails counts with its whole limit."""
-        settings = SamplerSettings(max_evaluations=4_000_000)
-        fits = (
-            sample(problem.parameters, problem.likelihood, settings, seed=seed).diagnostics
-            for seed in range(8)
-        )
-        return sum(fit.evaluations if fit.converged else settings.max_evaluations for fit in fits)
-
-    usual = FUNNEL_COST[0] = FUNNEL_COST.get(0) or cost()
+def test_a_funnel_fails_or_takes_longer_without_each_rule_of_the_proposal(switch, usual_cost, monkeypatch):
     monkeypatch.setattr(*switch)
-    print(usual, (without := cost()))
-    assert without > 1.1 * usual
+    assert cost_of_funnels() > 1.1 * usual_cost
 
 
 def chained_ridges(size, stiffness):
@@ -226,6 +225,19 @@ def chained_ridges(size, stiffness):
         np.sqrt(square - mean**2),
         0,
     )
+
+
+@pytest.mark.slow
+def test_the_end_of_a_long_ridge_needs_more_particles_than_other_tails(monkeypatch):
+    problem = chained_ridges(10, 100)
+
+    def worst():
+        fits = (sample(problem.parameters, problem.likelihood, seed=seed) for seed in range(16))
+        return max(max(problem.errors(fit.draws)) for fit in fits if fit.diagnostics.converged)
+
+    assert worst() < 0.1
+    monkeypatch.setattr(tails, "_MOST_BATCHES", 1)
+    assert worst() > 0.1
 
 
 @pytest.mark.slow
