@@ -159,7 +159,7 @@ def counted(found):
 @part()
 def default(run):
     def row(shape):
-        found = list(attempts(run, shape, run.seeds(20, 1001), frugal=False))
+        found = list(attempts(run, shape, run.seeds(20, 2001), frugal=False))
         mean, sd = np.max([each.errors * each.diagnostics.converged for each in found], axis=0)
         evaluations = np.median([each.diagnostics.evaluations for each in found])
         return *shape, *counted(found), f"{mean:.3f}", f"{sd:.1%}", f"{evaluations / 1e6:.1f} million"

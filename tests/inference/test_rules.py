@@ -107,19 +107,33 @@ def student():
     return targets.known([Uniform(-100, 100)] * 10, lambda x: -2 * np.log1p(x**2 / 3).sum(axis=1), 0, sd, 0)
 
 
-@pytest.mark.slow
-def test_a_heavy_tail_gets_the_draws_that_its_sd_needs(monkeypatch):
-    problem = student()
+def test_a_draw_that_outweighs_all_others_sends_the_proposal_back(monkeypatch):
+    problem, judged = targets.normal(), weighting.Weighting._judged
 
-    def worst():
-        return max(
-            problem.errors(sample(problem.parameters, problem.likelihood, FRUGAL, seed=seed).draws)[1]
-            for seed in (1, 2)
-        )
+    def with_one_heavy_draw(self, job, rng):
+        """The first attempt has a tenth of its weight on one draw, which Pareto's k does not see."""
+        if self.attempts == 1 and np.ptp(np.sort(self.log_weights, axis=None)[-2:]) < 3:
+            self.log_weights[0, 0] = special.logsumexp(self.log_weights) + np.log(0.1)
+        return judged(self, job, rng)
 
-    assert worst() < 0.1
+    monkeypatch.setattr(weighting.Weighting, "_judged", with_one_heavy_draw)
+    usual = calls(problem, [0], SamplerSettings())
+    monkeypatch.setattr(importance.Adaptive, "hopeless", 1e-9)
+    fit = sample(problem.parameters, problem.likelihood, seed=0)
+    assert fit.diagnostics.evaluations > 1.5 * usual
+
+
+def test_weighted_draws_go_on_until_the_sd_of_a_skewed_posterior_is_settled(monkeypatch):
+    problem = targets.known([calib.LogNormal(0, 0.7)], lambda x: -0.01 * np.log(x[:, 0]) ** 2, 0, 1, 0)
+
+    def weighted():
+        fit = sample(problem.parameters, problem.likelihood, FRUGAL, seed=0)
+        assert "stand-in" in fit.diagnostics.sampler
+        return fit.diagnostics.ess["x0"]
+
+    usual = weighted()
     monkeypatch.setattr(stage, "_SD_ERROR", np.inf)
-    assert worst() > 0.1
+    assert usual > 1.5 * weighted()
 
 
 @pytest.mark.slow

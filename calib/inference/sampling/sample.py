@@ -165,8 +165,8 @@ class _Run:
         least = 0 if effort.examples else max(sampler.starting_points(target, self.settings), 100, 10 * size)
         earlier = self.earlier or Earlier(self.seed)
         found, none = earlier.peaks, np.empty((0, size))
-        marks = target.likelihood.landmarks(parameters)
-        known = np.vstack([none, *(completed(points, parameters, rng) for points in marks)])
+        marks = (completed(points, parameters, rng) for points in target.likelihood.landmarks(parameters))
+        known = np.vstack([none, *marks])
         some = {name: each[:: 1 + len(each) // _MOST_GUESSED] for name, each in earlier.draws.items()}
         guess = rng.permutation(completed(some, parameters, rng))
         drawn = survey(target, effort, least, known, guess, _generator(earlier.seed, 0, 1))

@@ -24,8 +24,7 @@ class Pace(NamedTuple):
     round_steps: int
     """The steps between chances of a checkpoint."""
     autocorrelation_times: int
-    """The least length of a walker, in autocorrelation times. Shorter ones overstate their effective sample
-    size."""
+    """The least length of a walker. Shorter ones overstate their effective sample size."""
 
 
 class Kernel(ABC):

@@ -37,8 +37,7 @@ class Guided(Kernel):
     hamiltonian: Hamiltonian | None
     trajectories: int = 0
     divergences: int = 0
-    """The trajectories that diverged. Like `trajectories`, it counts since the kernel was fitted or its step
-    was halved."""
+    """Both count since the kernel was fitted, or its step was halved."""
 
     @classmethod
     def fit(

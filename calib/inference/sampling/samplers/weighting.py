@@ -148,7 +148,7 @@ class Weighting(Stage):
 
     def _judged(self, job: Job, rng: np.random.Generator) -> Stage | Draws:
         """After the planned draws: accept them, add more, or throw them away."""
-        settings, outcome = job.settings, self._outcome(job.settings, rng)
+        settings, outcome, done = job.settings, self._outcome(job.settings, rng), self.log_weights.shape[1]
         if outcome.problem:
             return self._again(job, rng)
         ess, weights = weights_ess(self.log_weights), normalised(self.log_weights.ravel())
@@ -156,7 +156,8 @@ class Weighting(Stage):
         lack = job.sd_shortage(self.draws.reshape(-1), weights, 0 if self.source.pool else ess)
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
-        if (done := self.log_weights.shape[1]) >= self.source.capacity:
+        # One heavy draw can undo what the trial promised, and no number of further draws would outweigh it.
+        if done >= self.source.capacity or ess < self.source.hopeless * weights.size:
             return self._again(job, rng)
         growth = np.clip(1.05 * max(lack, outcome.shortage(settings)), 1.1, 2)
         return replace(self, planned=int(min(growth * done + 1, self.source.capacity)))
