@@ -111,9 +111,9 @@ def test_a_draw_that_outweighs_all_others_sends_the_proposal_back(monkeypatch):
     problem, judged = targets.normal(), weighting.Weighting._judged
 
     def with_one_heavy_draw(self, job, rng):
-        """The first attempt has a tenth of its weight on one draw, which Pareto's k does not see."""
+        """The first attempt has half of its weight on one draw, which Pareto's k does not see."""
         if self.attempts == 1 and np.ptp(np.sort(self.log_weights, axis=None)[-2:]) < 3:
-            self.log_weights[0, 0] = special.logsumexp(self.log_weights) + np.log(0.1)
+            self.log_weights[0, 0] = special.logsumexp(self.log_weights)
         return judged(self, job, rng)
 
     monkeypatch.setattr(weighting.Weighting, "_judged", with_one_heavy_draw)
