@@ -362,7 +362,8 @@ class Emulator(Surrogate):
             search = emulator._search(workers)
 
             def fitted(member: Member | PluginMember) -> Member | PluginMember:
-                for fold, kept in enumerate((isinstance(member, Member) and member.folds) or ()):
+                folds = member.folds if isinstance(member, Member) else None
+                for fold, kept in enumerate(folds or ()):
                     if self.runs.take(self.folds != fold).fingerprint == runs.fingerprint:
                         return kept
                 return fit_candidate(member.candidate, member, search.workers, search.whole).member

@@ -77,7 +77,7 @@ def _at_truth(term: Term, true: Array) -> Term:
 def _as_published(term: Term, true: Array, values: Array, noise: Array | None = None) -> Term:
     """The term with mock data, whose errors are computed from their values as an experimenter's would be.
 
-    The `true` values only start the first fit, by which the errors are then settled. That often saves a second fit.
+    The `true` values stand for the prediction until a first fit has settled the errors. That often saves a second.
     """
     errors = replace(term.errors, expected=dict(zip(term.data.observables, true.tolist(), strict=True)))
     data = term.errors.remeasured(term.data, values, noise)
