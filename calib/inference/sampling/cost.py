@@ -12,8 +12,7 @@ from calib.inference.sampling.target import Target
 from calib.runtime.pointwise import Pointwise
 
 MANY_PARAMETERS = 20
-"""The number of parameters beyond which sampling needs gradients, which a stand-in gives to a function
-without any."""
+"""Beyond these, sampling needs gradients, which a stand-in gives to a function without any."""
 _COSTLY = 5e5
 """The multiplications at each point beyond which a likelihood is costly. A stand-in takes a tenth of that."""
 _A_MEASUREMENT = 500

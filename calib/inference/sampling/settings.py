@@ -16,8 +16,7 @@ FEW_PARAMETERS = 8
 FEW_TO_COVER = 14
 """The most parameters for which all tails are covered. Beyond it, that takes millions of evaluations."""
 ROUGH_BELOW = 500
-"""The requested ESS below which a fit is rough: it gives only a mean or a rank, so a smaller warm-up and
-search do."""
+"""The requested ESS below which a fit gives only a mean or a rank, so that a smaller warm-up and search do."""
 
 
 class SamplerSettings(Settings):

@@ -14,8 +14,7 @@ from calib.inference.sampling.settings import RUNS, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
 
 _WARM_R_HAT = 1.03
-"""The limit on R-hat between the ends of a warm-up window. Looser than the final limit, which is applied
-again afterwards."""
+"""The limit on R-hat between the ends of a warm-up window. The final one is stricter."""
 _DRIFT_BY_CHANCE = 12
 """How far above one chance takes R-hat, times the ESS."""
 
@@ -41,8 +40,8 @@ class Kernel(ABC):
         """A reason to distrust the steps since the last adaptation."""
         return ""
 
-    def mended(self) -> "Kernel":
-        """The kernel without its `problem`."""
+    def refined(self, job: Job, kept: Sample, ess: float, rng: np.random.Generator) -> "Kernel":
+        """The kernel with which to lengthen runs that are past their warm-up."""
         return self
 
     @abstractmethod
@@ -113,9 +112,10 @@ class Chains(Stage):
             shortage = job.sd_shortage(draws, np.full(len(draws), 1 / len(draws)), ess) * len(draws) / ess
             if shortage <= 1:
                 return outcome
+        kernel = self.kernel.refined(job, self.kept, ess, rng)
         if self.kernel.problem:
-            return self._afresh(self.kernel.mended(), self.walkers, self.due, False)
-        return replace(self, due=int(self.steps * np.clip(1.1 * shortage, 1.3, 2.5)) + 1)
+            return self._afresh(kernel, self.walkers, self.due, False)
+        return replace(self, kernel=kernel, due=int(self.steps * np.clip(1.1 * shortage, 1.3, 2.5)) + 1)
 
     def _runs(self, most: int = 2**62) -> Sample:
         """The draws by run. Within a run one walker follows another, so that its autocorrelation shows."""

@@ -13,8 +13,7 @@ from calib.inference.sampling.settings import RUNS
 from calib.inference.sampling.target import Sample
 
 _DIVERGENT_SHARE, _DIVERGENT_BY_CHANCE = 0.005, 3
-"""The share of the trajectories that may diverge, and how many more by chance. Beyond that, chains avoid a
-region that holds real mass."""
+"""The share of the trajectories that may diverge, and how many more by chance, before chains avoid real mass."""
 FIRST_STEP = 0.5
 
 
@@ -97,10 +96,12 @@ class Guided(Kernel):
         kernel = replace(self, hamiltonian=hamiltonian, trajectories=trajectories, divergences=divergences)
         return Sample(np.stack(path, axis=1)), kernel
 
-    def mended(self) -> Kernel:
-        assert self.hamiltonian
-        shorter = replace(self.hamiltonian, step=self.hamiltonian.step / 2)
-        return replace(self, hamiltonian=shorter, trajectories=0, divergences=0)
+    def refined(self, job: Job, kept: Sample, ess: float, rng: np.random.Generator) -> Kernel:
+        if self.hamiltonian and self.problem:
+            shorter = replace(self.hamiltonian, step=self.hamiltonian.step / 2)
+            return replace(self, hamiltonian=shorter, trajectories=0, divergences=0)
+        better = Guided.fit(job, kept.reshape(-1), max(2 * ess, len(kept)), self.log_evidence, None, rng)
+        return replace(self, proposal=better.proposal, archive=better.archive)
 
     def adapted(
         self, job: Job, window: Sample, ess: float, rng: np.random.Generator
