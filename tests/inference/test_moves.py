@@ -112,3 +112,14 @@ def test_the_metric_of_a_normal_is_exact_from_few_points_and_too_long_a_step_div
     np.testing.assert_allclose(kernel.factor.T @ precision @ kernel.factor, np.eye(10), atol=1e-6)
     assert not kernel.move(target, points, gradient, rng).diverged.any()
     assert replace(kernel, step=4.0, duration=30).move(target, points, gradient, rng).diverged.mean() > 0.8
+
+
+def test_one_point_on_a_cliff_does_not_set_the_metric():
+    latent, coordinates = (
+        np.random.default_rng(0).normal(size=(256, 2)),
+        Reparametrisation.unbounded(SKEWED.parameters),
+    )
+    gradient = -latent
+    gradient[0] = 1e4, 0
+    factor = moves.Hamiltonian.fit(coordinates, latent, gradient, 0.5).factor
+    np.testing.assert_allclose(factor @ factor.T, np.eye(2), atol=0.15)

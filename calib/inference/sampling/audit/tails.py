@@ -26,8 +26,7 @@ _MOST_BATCHES = 6
 _COPIED = 1 / 3
 """The share of the particles that is added from heavy draws, so that the next fit reaches the region they have found."""
 _EASY, _PASSABLE = 0.25, 0.08
-"""The effective draws for each evaluation at which a cover will do: for a tail that matters most, and for
-others."""
+"""The effective draws for each evaluation at which a cover will do: for the heaviest tail, and for others."""
 
 
 @dataclass(frozen=True)

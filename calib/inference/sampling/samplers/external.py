@@ -28,9 +28,6 @@ class Run(NamedTuple):
     evidence: Evidence | None = None
 
 
-OneCall = Callable[[Target, SamplerSettings, np.random.Generator], Run]
-
-
 def live_points(parameters: int, settings: SamplerSettings) -> int:
     usual = max(settings.ess // 6, 25 * parameters, 100)
     return walker_count(settings, usual, 5 * (parameters + 1), parameters)
@@ -93,7 +90,7 @@ class OneCallStage(Stage):
 
 
 def _call(
-    sampler: OneCall, settings: SamplerSettings, target: Target, rng: np.random.Generator
+    sampler: Callable[..., Run], settings: SamplerSettings, target: Target, rng: np.random.Generator
 ) -> tuple[Sample, Evidence | None]:
     draws, evidence = sampler(target, settings, rng)
     if np.shape(draws)[1:] == (target.size,) and len(draws):

@@ -79,7 +79,11 @@ class Hamiltonian:
         """
         weights = np.full(len(latent), 1 / len(latent))
         factor = safe_factor(moments(latent, weights)[1])
-        stiffness, axes = np.linalg.eigh(moments(gradient @ factor, weights)[1])
+        white = gradient @ factor
+        # One point on a cliff must not set the metric for all.
+        norms = np.linalg.norm(white, axis=1, keepdims=True)
+        white *= np.minimum(1, 4 * np.median(norms) / (norms + 1e-300))
+        stiffness, axes = np.linalg.eigh(moments(white, weights)[1])
         shrink = np.maximum(stiffness, 0.3) ** -0.25
         return cls(coordinates, factor @ axes * shrink, float(np.pi / 2 / shrink.min()), step)
 
@@ -99,7 +103,9 @@ class Hamiltonian:
         momentum = rng.standard_normal(latent.shape)
         kinetic = 0.5 * (momentum**2).sum(axis=1)
         before = self.coordinates.log_density(current, latent) - kinetic
-        step = self.step * rng.uniform(0.7, 1.3, (len(latent), 1))
+        # Now and then a much shorter step lets a point into, or out of, a narrow neck.
+        shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
+        step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
         count = int(np.ceil(self.steps * rng.uniform(0.6, 1.2)))
         proposed, force = current, gradient
         with np.errstate(over="ignore", invalid="ignore"):

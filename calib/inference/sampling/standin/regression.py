@@ -91,8 +91,7 @@ class StandIn(Likelihood):
     def _power(self) -> float:
         """The defensive part's power, kept within bounds so that chains can cross between the two parts.
 
-        Draws of a power p of a normal lie d (1/p - 1) / 2 deeper, and those of the normal spread over sqrt(d
-        / 2).
+        Draws of a power p of a normal lie d (1/p - 1) / 2 deeper, and those of the normal spread over sqrt(d / 2).
         """
         return float(1 / (1 + min(_WIDEST_UP_TO / len(self.names), 1) ** 0.5))
 
