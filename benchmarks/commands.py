@@ -1,7 +1,7 @@
 """Time and peak memory of whole commands, as a user would type them, and how they grow with a study's size.
 
 With --release, copy that version's `studies` and `simulations` into its folder too, since it may not read ours.
-`joint` takes over 20 CPU minutes, and as long again for the release; `--only run` leaves out the validation.
+`joint` takes ten CPU minutes, and as long again for the release; `--only run` leaves out the validation.
 The largest study of `growth` takes six minutes.
 """
 
