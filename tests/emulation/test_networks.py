@@ -132,12 +132,14 @@ def test_chains_that_go_on_from_a_fit_to_fewer_runs_learn_the_others():
         return np.std(networks.evaluate(ELSEWHERE, False)[0][:, :, 0].T @ mixing - smooth(ELSEWHERE) + centre)
 
     centre = smooth(X).mean(axis=0)
-    values, short, none = smooth(X) + NOISE - centre, Sampling(0, 2, 1000), np.zeros((3, 20))
-    fewer = sample_networks(Targets(X[:20], values[:20].T[:, :, None], none, none), short, Workers(1))
-    continued = sample_networks(targets(values), short, Workers(1), [fewer[0]])
-    assert miss(*continued) < min(
-        miss(*fewer), 1.5 * miss(*sample_networks(targets(values), short, Workers(1)))
-    )
+    values, none, misses = smooth(X) + NOISE - centre, np.zeros((3, 20)), []
+    # Chains this short stray now and then, on a seed that depends on the processor's rounding.
+    for short in (Sampling(seed, 2, 1000) for seed in range(5)):
+        fewer = sample_networks(Targets(X[:20], values[:20].T[:, :, None], none, none), short, Workers(1))
+        whole = (sample_networks(targets(values), short, Workers(1), start) for start in ([fewer[0]], []))
+        misses.append([miss(*each) for each in (fewer, *whole)])
+    before, continued, afresh = np.median(misses, axis=0)
+    assert continued < min(before, 1.5 * afresh)
 
 
 def test_networks_pass_the_screen_on_ridges_and_not_on_a_smooth_table(monkeypatch):

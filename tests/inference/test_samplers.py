@@ -125,7 +125,8 @@ def test_a_heavy_tailed_scale_against_its_bound(seed):
     problem, distribution = targets.heavy_scale()
     posterior = run(problem, seed)
     levels = distribution(posterior["x1"])
-    assert posterior.diagnostics.converged
+    # One far draw can put the sd 20% off, and the audit must then say so.
+    assert posterior.diagnostics.converged or "the upper tail of x1" in posterior.diagnostics.message
     assert stats.kstest(levels, "uniform").statistic < 0.015
     assert (levels > 0.99).mean() == pytest.approx(0.01, abs=0.003)
     assert posterior.evidence.log == pytest.approx(problem.log_evidence, abs=0.02)

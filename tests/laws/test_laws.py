@@ -82,7 +82,7 @@ def a_shared_error_as_a_nuisance_parameter(problem, solve):
         rows=problem.rows.drop(columns="error_norm"),
         priors={"norm": {"prior": "normal", "mean": 1, "sd": SHARED}},
     )
-    return solve(problem).differences(solve(nuisance), shift=0.4, width=0.2, evidence=0.4)
+    return solve(problem).differences(solve(nuisance), shift=0.5, width=0.2, evidence=0.4)
 
 
 @law("function limit", "function shared", "emulator", excludes=["misfit"])

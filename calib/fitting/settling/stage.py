@@ -198,7 +198,9 @@ class Fitter:
         """The problem with its declared errors settled and no model error added, and any fit that settled them."""
         declared = prepared(calibration)
         if not needs_pilot(declared):
-            return declared, None
+            # A guess at the prediction, such as a mock study's truth, may only start a fit that replaces it.
+            terms = tuple(replace(term, errors=replace(term.errors, expected={})) for term in declared.terms)
+            return replace(declared, terms=terms), None
         _, found, first = self.settled(declared, self.pilot(declared, ()), ())
         return found.calibration, first
 
