@@ -6,6 +6,7 @@ from calib.core.checks import Skipped
 from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
+from calib.inference.identity import Identity
 from calib.inference.sampling.cost import calls_a_solver
 from calib.inference.sampling.samplers.weighting import resampled
 from calib.inference.sampling.settings import SamplerSettings
@@ -17,7 +18,7 @@ FALSE_ALARM = 0.01
 """The chance that each test may take of a warning on a sound study."""
 _SHORT_ESS, _SHORT_R_HAT = 100, 1.05
 _FEWEST_EVALUATIONS = 200_000
-_REWEIGHTED = 2000
+_REWEIGHTED, _PROBES = 2000, 32
 
 
 NOTHING_FITTED = Skipped("No data are fitted, so the result is the prior.")
@@ -43,13 +44,25 @@ def fit_workers(calibration: Calibration, workers: Workers | None) -> Workers:
     return workers if workers and not calls_a_solver(calibration.likelihood) else Workers(1)
 
 
+def is_fit_of(problem: Calibration, posterior: Posterior) -> bool:
+    """Whether some draws have the densities that this problem, of the same parameters, gives them."""
+    stated = _with_densities(posterior).reshape(-1).thinned(_PROBES).table
+    return not Identity({}, stated).changed_densities(problem.parameters, problem.likelihood)
+
+
+def _with_densities(posterior: Posterior) -> Sample:
+    assert posterior.log_prior is not None and posterior.log_likelihood is not None
+    return Sample(np.dstack([posterior.chains, posterior.log_prior, posterior.log_likelihood]))
+
+
 def reweighted(earlier: Posterior, problem: Calibration, seed: int) -> Posterior | None:
     """A short fit of `problem` from the draws of one with the same bounds and other errors; None if they are unfit."""
     described = quantities(problem.parameters)
     if not earlier.diagnostics.converged or list(described.items()) != list(earlier.quantities.items()):
         return None
-    assert earlier.log_prior is not None and earlier.log_likelihood is not None
-    before = Sample(np.dstack([earlier.chains, earlier.log_prior, earlier.log_likelihood]))
+    if is_fit_of(problem, earlier):
+        return earlier
+    before = _with_densities(earlier)
     before = before.thinned(_REWEIGHTED // len(before), 1)
     values, copies = np.unique(before.reshape(-1).values, axis=0, return_inverse=True)
     after = Target(problem.parameters, problem.likelihood).evaluate(values)[copies].reshape(len(before), -1)

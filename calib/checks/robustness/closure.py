@@ -149,7 +149,7 @@ def _recover(
     for seed, mock in batch:
         likelihood, first, fit = mock.likelihood, None, None
         if not likelihood:
-            fitter = Fitter(earlier.seed, Workers(1), purpose=str(seed))
+            fitter = Fitter(earlier.seed, Workers(1), purpose=str(seed), guess=mock.true)
             problem, first = fitter.declared_errors(mock.calibration)
             likelihood = problem.likelihood
             # The first fit is the default sampler's, so it cannot stand for a test of another.

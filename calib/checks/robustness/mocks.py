@@ -1,15 +1,15 @@
 """Mock studies with a known truth: made from the prior and the model, or from runs that the emulator never saw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from calib.checks.emulator.validation import validate_emulator
-from calib.core.arrays import Array, Indices, Mask, Points, positions
+from calib.core.arrays import Array, Indices, Mask, positions
 from calib.core.data import NO_DATA
 from calib.core.errors import InputError
 from calib.core.likelihood import Likelihood, LikelihoodSum
@@ -20,6 +20,7 @@ from calib.core.priors import Fixed, Prior, Uniform
 from calib.core.runs import RunTable
 from calib.emulation.surrogate import Surrogate
 from calib.fitting.calibration import Calibration
+from calib.fitting.changes import named
 from calib.fitting.term import Term
 from calib.inference.likelihoods.following import scatter
 from calib.runtime.composition import Composed
@@ -42,6 +43,8 @@ class Mock:
     truth: Array
     likelihood: Likelihood | None = None
     """The study's own likelihood with other values. None where its errors depend on them, and are settled anew."""
+    true: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """By experiment, the observables without errors. A first fit that starts from them seldom needs a second."""
 
     @property
     def parameters(self) -> Parameters:
@@ -70,17 +73,13 @@ def _follows(term: Term) -> bool:
 def _at_truth(term: Term, true: Array) -> Term:
     """The term with every error that follows the values at the size that it has for the `true` ones."""
     # Not by `expected` alone, which keeps an error within a small factor of the real data's.
-    term = _as_published(term, true, true)
-    return replace(term, errors=replace(term.errors, independent_weight=1.0))
+    errors = replace(term.errors, expected=named(term.data.observables, true), independent_weight=1.0)
+    return replace(_as_published(term, true), errors=errors)
 
 
-def _as_published(term: Term, true: Array, values: Array, noise: Array | None = None) -> Term:
-    """The term with mock data, whose errors are computed from their values as an experimenter's would be.
-
-    The `true` values stand for the prediction until a first fit has settled the errors. That often saves a second.
-    """
-    errors = replace(term.errors, expected=dict(zip(term.data.observables, true.tolist(), strict=True)))
-    data = term.errors.remeasured(term.data, values, noise)
+def _as_published(term: Term, values: Array, noise: Array | None = None) -> Term:
+    """The term with mock data, whose errors are computed from their values as an experimenter's would be."""
+    data, errors = term.errors.remeasured(term.data, values, noise), replace(term.errors, expected={})
     return replace(term, data=data, measured=None, held_out=NO_DATA, predicted=(), errors=errors)
 
 
@@ -103,19 +102,21 @@ def prior_mocks(calibration: Calibration, count: int, rng: np.random.Generator) 
         else:
             # A truth that makes an error vanish could not have been published.
             with suppress(InputError, np.linalg.LinAlgError):
-                mocks.append(Mock(_measured_at(calibration, point, rng), truth))
+                mocks.append(_measured_at(calibration, truth, rng))
     return mocks
 
 
-def _measured_at(calibration: Calibration, point: Points, rng: np.random.Generator) -> Calibration:
+def _measured_at(calibration: Calibration, truth: Array, rng: np.random.Generator) -> Mock:
     terms = {term.name: term for term in calibration.fitted_terms}
+    point = calibration.parameters.points(truth[None])
     true = {name: term.likelihood.predict(point).mean[0] for name, term in terms.items()}
     exact = replace(calibration, terms=tuple(_at_truth(term, true[name]) for name, term in terms.items()))
     for block in exact.blocks:
         values = block.likelihood.simulate(point, rng)[0]
         for term in block.terms:
-            terms[term.name] = _as_published(terms[term.name], true[term.name], values[block.rows(term)])
-    return replace(calibration, terms=tuple(terms.values()))
+            terms[term.name] = _as_published(terms[term.name], values[block.rows(term)])
+    by_name = {name: named(term.data.observables, true[name]) for name, term in terms.items()}
+    return Mock(replace(calibration, terms=tuple(terms.values())), truth, true=by_name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,7 +265,8 @@ class RunMocks:
             alone = replace(alone, model=emulator.select(outputs))
             study = Calibration(parameters, (alone,), sampler=self.calibration.sampler)
             if _follows(alone):
-                yield Mock(study.with_term(_as_published(alone, true, values, scatter)), truth)
+                study = study.with_term(_as_published(alone, values, scatter))
+                yield Mock(study, truth, true={alone.name: named(data.observables, true)})
             else:
                 yield Mock(study, truth, alone.likelihood_about(model, data).with_values(values, scatter))
 

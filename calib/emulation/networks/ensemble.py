@@ -35,14 +35,15 @@ def network_inputs(unit: Array) -> Array:
     return np.vstack([np.ones(len(unit)), np.sqrt(12) * (unit.T - 0.5)])
 
 
-def activate(sums: Array, values: Array) -> Array:
-    """Put the smooth ramp (a + sqrt(a^2 + 1) - 1) / 2 into `values`. Its slope takes the place of `sums`."""
+def activate(sums: Array, values: Array, with_slope: bool = True) -> Array:
+    """Put the smooth ramp (a + sqrt(a^2 + 1) - 1) / 2 into `values`. Any slope takes the place of `sums`."""
     np.multiply(sums, sums, out=values)
     values += 1
     root = np.sqrt(values)
     np.add(sums, root, out=values)
     values *= 0.5
-    np.divide(values, root, out=sums)
+    if with_slope:
+        np.divide(values, root, out=sums)
     values -= 0.5
     return sums
 
@@ -69,26 +70,27 @@ class Networks:
 
     def outputs(self, unit: Array) -> Array:
         """Each network's outputs, (networks, outputs, points)."""
-        return self._forward(warped(unit, self.rates)[0])[0]
+        return self._forward(warped(unit, self.rates)[0], False)[0]
 
-    def _forward(self, unit: Array) -> tuple[Array, list[tuple[slice, Array, Array]]]:
+    def _forward(self, unit: Array, gradients: bool) -> tuple[Array, list[tuple[slice, Array, Array]]]:
         inputs, (count, width, _), narrow = network_inputs(unit), self.first.shape, self.second.shape[1]
         outputs, slopes = self.last[:, :, narrow:] @ inputs, []
         size = max(1, _CACHE_CELLS // max(1, width * len(unit)))
         for rows in (slice(start, start + size) for start in range(0, count, size)):
             sums = self.first[rows] @ inputs
-            first_slope = activate(sums, hidden := np.empty_like(sums))
+            first_slope = activate(sums, hidden := np.empty_like(sums), gradients)
             sums = self.second[rows, :, :-1] @ hidden
             sums += self.second[rows, :, -1:]
-            second_slope = activate(sums, hidden := np.empty_like(sums))
+            second_slope = activate(sums, hidden := np.empty_like(sums), gradients)
             outputs[rows] += self.last[rows, :, :narrow] @ hidden
-            slopes.append((rows, first_slope, second_slope))
+            if gradients:
+                slopes.append((rows, first_slope, second_slope))
         return outputs, slopes
 
     def evaluate(self, unit: Array, gradients: bool) -> Evaluation:
         """Means (outputs, points, 1), and variances between the networks (with_variance, points)."""
         inputs, stretch = warped(unit, self.rates)
-        outputs, slopes = self._forward(inputs)
+        outputs, slopes = self._forward(inputs, gradients)
         mean, count, narrow = outputs.mean(axis=0), len(outputs), self.second.shape[1]
         deviations = (outputs - mean)[:, : self.with_variance]
 

@@ -121,6 +121,12 @@ class Trial:
     has_shapes: bool
     """Whether it has a view of the correlations between observables."""
 
+    def select(self, columns: Indices) -> "Trial":
+        """The predictions and fits of some observables. The loss stays that of all."""
+        mean, variance, noise = (each[:, columns] for each in (self.mean, self.variance, self.noise))
+        members = tuple(member.select(columns) for member in self.fold_members)
+        return replace(self, mean=mean, variance=variance, noise=noise, fold_members=members)
+
 
 def by_loss(trial: Trial) -> float:
     return trial.loss

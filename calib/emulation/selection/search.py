@@ -32,7 +32,7 @@ EXACT = 1e-4
 _SMALL, _BRIEF = 2e6, 1e7
 """The sizes, in runs squared times observables, below which a fit takes a second or two, and a few seconds."""
 _NETWORK_POINTS, _NETWORK_OUTPUTS = 150, 16
-_SCREEN_STEPS = 3000
+_SCREEN_STEPS, _SCREENED = 3000, 12
 _GAIN_A_PROCESS = 2e-4
 """The share of the error that each process, up to 100, must remove, since one per observable slows every
 prediction."""
@@ -183,12 +183,25 @@ class ModelSearch:
         if candidate.sampling:
             quick = replace(candidate, sampling=replace(candidate.sampling, chains=1, steps=_SCREEN_STEPS))
             needed = _PROMISING + self.chance_gain
-        jobs = self._fold_jobs(quick, like)[: max(2, round(0.4 * len(self._fold_tasks)))]
+        varied = np.flatnonzero(self.cross_validation.varied)
+        if candidate.basis == "observables" and len(varied) > 2 * _SCREENED and not candidate.linked:
+            # Each observable is fitted alone, so a few show a hopeless case. Chance may halve their gain.
+            some = varied[np.argsort(self.cross_validation.blended_errors(trials)[varied], kind="stable")]
+            some = some[np.linspace(0, len(some) - 1, _SCREENED).round().astype(int)]
+            table = self.table.select(tuple(self.table.runs.observables[column] for column in some), some)
+            search, own = replace(self, table=table, cheap=None), [each.select(some) for each in trials]
+            if search._screen(quick.select(some), like and like.select(some), own)[0] < needed / 2:
+                return None
+        gain, fits = self._screen(quick, like, trials)
+        return None if gain < needed else self.trial(candidate, like, fits if quick is candidate else ())
+
+    def _screen(
+        self, candidate: Candidate, like: Trial | None, trials: Sequence[Trial]
+    ) -> tuple[float, list[Fitted]]:
+        """The share of the error that the candidate removes in the first folds, and its fits to them."""
+        jobs = self._fold_jobs(candidate, like)[: max(2, round(0.4 * len(self._fold_tasks)))]
         fits = self._fit(jobs, f"Screening {candidate.name}")
-        gain = self.cross_validation.gain(trials, self._assemble(fits)[0])
-        if gain < needed:
-            return None
-        return self.trial(candidate, like, fits if quick is candidate else ())
+        return self.cross_validation.gain(trials, self._assemble(fits)[0]), fits
 
     def run(self, linked: bool = False) -> tuple[list[Trial], list[str]]:
         """The trials, and the names of the candidates that were dropped early. `linked` ones use the cheap runs."""

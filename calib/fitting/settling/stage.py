@@ -1,7 +1,7 @@
 """Fitting a study: a first fit settles its errors, and the problem with those errors is then sampled."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from calib.core.files import content_hash
 from calib.core.posterior import Posterior
 from calib.fitting.calibration import Calibration
 from calib.fitting.fit import Fit
-from calib.fitting.refits import fit_workers, reweighted, seed_for
+from calib.fitting.refits import fit_workers, is_fit_of, reweighted, seed_for
 from calib.fitting.settling.links import links_at, overlaps
 from calib.fitting.settling.mistakes import likely_mistake
 from calib.fitting.settling.settlement import (
@@ -24,7 +24,6 @@ from calib.fitting.settling.settlement import (
     with_sizes,
 )
 from calib.fitting.settling.verdicts import model_error_finding, scale_finding
-from calib.inference.identity import Identity
 from calib.inference.sampling.sample import sample, search
 from calib.inference.sampling.search.peaks import Earlier, Peaks
 from calib.inference.sampling.settings import SamplerSettings
@@ -66,6 +65,8 @@ class Fitter:
     """What the search of the study's functions has found. Each fit starts from it, and does not repeat it."""
     purpose: str = ""
     """Gives the brief fits random numbers of their own, though the survey stays that of the `seed`."""
+    guess: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """By experiment, the values that relative errors are shares of in the first fit. By default, the measured ones."""
 
     def _checkpoint(self, problem: Calibration, task: str) -> Path | None:
         key = content_hash(task, problem.pilot, problem.added)[:16]
@@ -134,15 +135,6 @@ class Fitter:
                 *(earlier.draws.values() if earlier else ()),
             )
 
-        def holds(posterior: Posterior) -> bool:
-            assert posterior.log_prior is not None and posterior.log_likelihood is not None
-            stated = np.column_stack(
-                [posterior.draws, posterior.log_prior.ravel(), posterior.log_likelihood.ravel()]
-            )
-            return not Identity({}, stated[:: 1 + len(stated) // 32]).changed_densities(
-                parameters, likelihood
-            )
-
         workers = fit_workers(problem, self.workers)
         return reused(
             key,
@@ -156,18 +148,21 @@ class Fitter:
                 checkpoint=checkpoint,
                 earlier=earlier,
             ),
-            holds,
+            partial(is_fit_of, problem),
         )
 
-    @staticmethod
-    def _provisional(declared: Calibration, tested: Collection[str]) -> Calibration:
+    def _provisional(self, declared: Calibration, tested: Collection[str]) -> Calibration:
         """The problem that no error can mislead: all that follows the values is independent, and may be far too small."""
         if not (tested or needs_pilot(declared)):
             return declared
         terms = [
             replace(
                 term,
-                errors=replace(term.errors, provisional=size_name(declared, term) * (term.name in tested)),
+                errors=replace(
+                    term.errors,
+                    provisional=size_name(declared, term) * (term.name in tested),
+                    expected=self.guess.get(term.name, {}),
+                ),
             )
             for term in declared.terms
         ]
@@ -189,8 +184,10 @@ class Fitter:
         found = (settler := Settler(declared, _some(declared, first))).settle(tested)
         changed = found.calibration.added or needs_pilot(declared)
         if changed and not settler.linear.holds_for(found.regressions):
-            second = reweighted(first, found.calibration, self.seed)
-            first = second or self.briefly(found.calibration, "second fit", earlier=first)
+            # Weights that hold show that the first fit spans the posterior, so a second would bend no less.
+            if second := reweighted(first, found.calibration, self.seed):
+                return settler, found, second
+            first = self.briefly(found.calibration, "second fit", earlier=first)
             found = (settler := Settler(declared, _some(declared, first))).settle(tested)
         return settler, found, first
 
@@ -198,9 +195,7 @@ class Fitter:
         """The problem with its declared errors settled and no model error added, and any fit that settled them."""
         declared = prepared(calibration)
         if not needs_pilot(declared):
-            # A guess at the prediction, such as a mock study's truth, may only start a fit that replaces it.
-            terms = tuple(replace(term, errors=replace(term.errors, expected={})) for term in declared.terms)
-            return replace(declared, terms=terms), None
+            return declared, None
         _, found, first = self.settled(declared, self.pilot(declared, ()), ())
         return found.calibration, first
 

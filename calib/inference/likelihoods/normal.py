@@ -285,19 +285,19 @@ class Dense:
     ) -> tuple[Whitened, Array]:
         """For the first `kept` observables; and the factor's block for the others, above their whitened residuals."""
         count, size = residuals.shape
-        densities, whitened = np.empty(count), np.empty((count, kept))
+        whitened, diagonals = np.array(residuals, order="C"), np.empty((count, size))
         ends = np.empty((count, size + 1 - kept, size - kept))
         for rows in self._blocks(count):
-            # With the residual as a last row, the factor's last row is the whitened residual.
-            bordered = np.empty((len(residuals[rows]), size + 1, size + 1))
-            bordered[:, :size, :size] = self._total(model, excess, rows)[0]
-            bordered[:, size, :size] = bordered[:, :size, size] = residuals[rows]
-            bordered[:, size, size] = 1e300
-            factor = np.linalg.cholesky(bordered)
-            volume = np.log(np.einsum("pii->pi", factor)[:, :kept]).sum(axis=1)
-            whitened[rows], ends[rows] = factor[:, size, :kept], factor[:, kept:, kept:size]
-            densities[rows] = -volume - 0.5 * (whitened[rows] ** 2).sum(axis=1)
-        return Whitened(densities - 0.5 * kept * _LOG_TWO_PI, whitened), ends
+            factors = self._total(model, excess, rows)[0].mT
+            # In place, in Fortran order. NumPy's own routine spends half of its time on copies.
+            for factor, row in zip(factors, whitened[rows], strict=True):
+                if lapack.dpotrf(factor, lower=True, clean=kept < size, overwrite_a=True)[1]:
+                    raise np.linalg.LinAlgError("the covariance is not positive definite")
+                blas.dtrsv(factor, row, lower=True, overwrite_x=True)
+            diagonals[rows], ends[rows, :-1] = np.einsum("pii->pi", factors), factors[:, kept:, kept:]
+        whitened, ends[:, -1] = whitened[:, :kept], whitened[:, kept:]
+        volumes = np.log(diagonals[:, :kept]).sum(axis=1) + 0.5 * kept * _LOG_TWO_PI
+        return Whitened(-volumes - 0.5 * np.vecdot(whitened, whitened), whitened), ends
 
     def slopes(
         self, residuals: Array, model: ModelCovariance, excess: Array, correction: Correction | None = None
@@ -354,14 +354,18 @@ class Dense:
         else:
             inner = np.broadcast_to(model.constant, (len(excess[rows]), *self.fixed.shape))
         if isinstance(model, FactoredCovariance) and model.scale is not None:
-            total = np.einsum("pi,pj->pij", model.scale[rows], model.scale[rows])
+            total = np.einsum("pi,pj->pij", model.scale[rows], model.scale[rows], order="C")
             total *= inner
-            total += self.fixed
         else:
-            total = inner + self.fixed
-        if len(self.shapes):
-            total += np.tensordot(excess[rows], self.shapes, 1)
+            total = np.array(np.broadcast_to(inner, (len(inner), *self.fixed.shape)), float, order="C")
+        factors = np.column_stack([np.ones(len(total)), excess[rows]])
+        blas.dgemm(1.0, self._terms.T, factors.T, 1.0, total.reshape(len(total), -1).T, overwrite_c=True)
         return total, inner
+
+    @cached_property
+    def _terms(self) -> Array:
+        """`fixed` and the `shapes` as rows, which one product adds to a covariance."""
+        return np.concatenate([self.fixed[None], self.shapes]).reshape(-1, self.fixed.size)
 
 
 def _invert(matrices: Array) -> tuple[Array, Array]:

@@ -14,6 +14,8 @@ from calib.inference.sampling.target import Sample
 
 _DIVERGENT_SHARE, _DIVERGENT_BY_CHANCE = 0.005, 3
 """The share of the trajectories that may diverge, and how many more by chance, before chains avoid real mass."""
+_WALLS_COST = 1.5
+"""Trajectories without bounds may be this much longer than those that end at one. Beyond it, they bend a ridge."""
 FIRST_STEP = 0.5
 
 
@@ -49,13 +51,13 @@ class Guided(Kernel):
         rng: np.random.Generator,
     ) -> "Guided":
         fitted = fit_mixture(job.coordinates, points.values, None, max(ess, 50), rng)
-        coordinates, hamiltonian = fitted.coordinates[0], None
-        archive = coordinates.to_latent(rng.permutation(points.values)[:4000])
+        coordinates, values, moves = fitted.coordinates[0], rng.permutation(points.values)[:4000], None
         if step is not None:
-            latent = archive[: max(256, 16 * job.target.size)]
-            gradient = coordinates.with_gradient(job.target, latent)[1]
-            hamiltonian = Hamiltonian.fit(coordinates, latent, gradient, step)
-        return cls(job.proposal(fitted, log_evidence), log_evidence, archive, hamiltonian)
+            for each in (coordinates, job.coordinates):
+                latent = each.to_latent(values[: max(256, 16 * job.target.size)])
+                found = Hamiltonian.fit(each, latent, each.with_gradient(job.target, latent)[1], step)
+                moves = moves if moves and found.duration > _WALLS_COST * moves.duration else found
+        return cls(job.proposal(fitted, log_evidence), log_evidence, coordinates.to_latent(values), moves)
 
     @property
     def name(self) -> str:  # type: ignore[override]

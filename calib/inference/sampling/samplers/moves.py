@@ -56,6 +56,8 @@ class Trajectories(NamedTuple):
     accepted: Mask
     diverged: Mask
     """Where the step was too long for the curvature. Chains that often diverge avoid such places."""
+    walled: Mask
+    """Which crossed a bound or a cut. No shorter step would have had them accepted."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,8 @@ class Hamiltonian:
         return min(self.duration / self.step, _MOST_STEPS)
 
     def tuned(self, last: Trajectories) -> "Hamiltonian":
-        change = last.accepted.mean() - 0.75 - min(15 * last.diverged.mean(), 0.5)
+        accepted = (last.accepted[~last.walled].sum() + 0.5) / ((~last.walled).sum() + 1)
+        change = accepted - 0.75 - min(15 * last.diverged.mean(), 0.5)
         return replace(self, step=float(np.clip(self.step * np.exp(change), 1e-6, 1.5)))
 
     def move(
@@ -107,17 +110,18 @@ class Hamiltonian:
         shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
         step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
         count = int(np.ceil(self.steps * rng.uniform(0.6, 1.2)))
-        proposed, force = current, gradient
+        proposed, force, walled = current, gradient, np.zeros(len(latent), dtype=bool)
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(count):
                 momentum = momentum + step / 2 * (force @ self.factor)
                 latent = latent + step * (momentum @ self.factor.T)
                 proposed, force = self.coordinates.with_gradient(target, latent)
                 momentum = momentum + step / 2 * (force @ self.factor)
+                walled |= np.isinf(proposed.log_density())
             gained = 0.5 * (momentum**2).sum(axis=1) - kinetic
             change = self.coordinates.log_density(proposed, latent) - kinetic - gained - before
         accepted = accept(change, rng)
         # A point that merely ends beyond a wall has gained no speed.
         diverged = ~(change > -25) & ~(gained < 25)
         gradient = np.where(accepted[:, None], force, gradient)
-        return Trajectories(current.updated(accepted, proposed), gradient, accepted, diverged)
+        return Trajectories(current.updated(accepted, proposed), gradient, accepted, diverged, walled)

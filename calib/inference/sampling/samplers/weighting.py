@@ -17,7 +17,7 @@ from calib.inference.sampling.samplers.stage import Abandoned, Draws, Job, Stage
 from calib.inference.sampling.settings import MOST_DRAWS, RUNS, SamplerSettings
 from calib.inference.sampling.target import Sample, Target
 
-_GOOD, _POOR = 0.7, 0.15
+_GOOD, _POOR = 0.6, 0.15
 """Efficiencies, in effective draws for each evaluation: no source can do much better than the first, given its
 defensive part, and one below the second has not yet learnt the shape."""
 _PAYS = 2
