@@ -1,5 +1,6 @@
 """The `calib` command."""
 
+import gc
 import sys
 
 import typer
@@ -8,6 +9,8 @@ from calib.commands import confirm, emulator, flow, qmd, simulate, study, sugges
 from calib.core.errors import InputError
 from calib.runtime.processes import POSIX
 from calib.runtime.supervisor import supervise
+
+_OBJECTS_A_COLLECTION = 100_000
 
 app = typer.Typer(
     help="Bayesian calibration of expensive physics models.",
@@ -27,6 +30,8 @@ def main() -> None:
     # Once NumPy is loaded, this is part of another program, which must not be forked.
     if POSIX and "numpy" not in sys.modules:
         supervise()
+        # Imports and figures make millions of objects that stay. Searching them for cycles so often finds none.
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
     try:
         app()
     except (InputError, OSError) as error:

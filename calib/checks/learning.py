@@ -13,8 +13,6 @@ from calib.core.marginals import Interval
 from calib.fitting.curves import QUANTILES
 from calib.fitting.fit import Fit
 
-PRIOR_DRAWS = 20_000
-"""How many draws of the prior a result keeps. No more are judged, so that a stored result says the same."""
 LITTLE_GAIN, LITTLE_NARROWING = 0.3, 0.7
 """In bits, and as a ratio of widths, at which a normal prior supplies half of the precision."""
 _CENTRAL, _BINS = (0.16, 0.84), 32
@@ -43,7 +41,7 @@ class Update:
 
     @classmethod
     def of(cls, draws: Array, prior: Array) -> "Update":
-        ordered = np.sort(prior[:PRIOR_DRAWS])
+        ordered = np.sort(prior)
         after, before = _prior_shares(draws, ordered), _prior_shares(ordered, ordered)
         # One more draw in each bin keeps the ratio finite where a quantity has few values.
         found, expected = (np.histogram(each, _BINS, (0, 1))[0] + 1.0 for each in (after, before))
@@ -110,7 +108,7 @@ def combinations(fit: Fit) -> Combinations | None:
         # Any two modes lie on a line.
         return None
     names = [name for name in fit.calibration.parameters.names if name not in fit.calibration.added]
-    draws, prior = as_matrix(fit.posterior.points, names), as_matrix(fit.prior_draws, names)[:PRIOR_DRAWS]
+    draws, prior = as_matrix(fit.posterior.points, names), as_matrix(fit.prior_draws, names)
     learning = learning_of(dict(zip(names, draws.T, strict=True)), fit.prior_draws)
     positive = np.flatnonzero((draws > 0).all(axis=0) & (prior > 0).all(axis=0))
     sums = _Scale(names, draws, prior, False)

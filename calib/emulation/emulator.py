@@ -7,7 +7,6 @@ from typing import Any
 from weakref import ref
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from calib.core.arrays import Array, Indices, Points, as_points, positions
 from calib.core.errors import InputError, listing
@@ -32,7 +31,7 @@ from calib.emulation.settings import EmulatorSettings
 from calib.emulation.surrogate import Surrogate
 from calib.emulation.table import ScreenedRuns, examine
 from calib.emulation.uncertainty import Pair, StatedNoise
-from calib.runtime.parallel import Workers
+from calib.runtime.parallel import Workers, one_thread
 
 _BATCH, _PROBES = 256, 1024
 _REMEMBERED_NUMBERS, _FEWEST_REMEMBERED = 2_000_000, 100
@@ -80,7 +79,7 @@ class Emulator(Surrogate):
         Returns:
             The fitted emulator.
         """
-        with threadpool_limits(1):
+        with one_thread():
             table, cube, model = examine(runs, settings), UnitCube.around(runs), None
             features = Features.of(settings.features, runs, cube) if settings.features else None
             if cheap:
@@ -310,7 +309,7 @@ class Emulator(Surrogate):
         if self.blend.held_out is not None:
             return self.blend.held_out
         search = self._search()
-        with threadpool_limits(1):
+        with one_thread():
             trials = [search.trial(member.candidate) for member in self.blend.members]
             held_out = search.cross_validation.blend(trials, trials[0], cache(search.fit_whole))[0].held_out
         assert held_out is not None
@@ -355,7 +354,7 @@ class Emulator(Surrogate):
             raise InputError(
                 f"{listing(varied)} did not vary in the first fit", file=runs.source, remedy="Fit anew."
             )
-        with threadpool_limits(1):
+        with one_thread():
             table = examine(runs.select(self.observables), self.settings)
             cheap = self._cheap_for(runs) if self.blend.linked else self.cheap
             emulator = replace(self, table=table, rivals=(), cheap=cheap)
@@ -407,7 +406,7 @@ class Emulator(Surrogate):
             search = replace(
                 self._search(workers), features=self.features if rival.candidate.kind[1] else None
             )
-            with threadpool_limits(1):
+            with one_thread():
                 member = fit_candidate(rival.candidate, None, search.workers, search.whole).member
         choice = replace(self.choice, summary=f"The emulator is a rival of the one that was chosen: {name}.")
         return replace(self, blend=self.blend.alone(member, rival.gains), rivals=(), choice=choice)

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from calib.core.arrays import Array, Indices, Points, as_points
 from calib.core.files import content_hash
@@ -20,7 +19,7 @@ from calib.emulation.gp.processes import Back, Processes, condition
 from calib.emulation.gp.training import Form, Targets, train
 from calib.emulation.selection.bases import standardise
 from calib.emulation.surrogate import Surrogate
-from calib.runtime.parallel import Workers
+from calib.runtime.parallel import Workers, one_thread
 
 _COMPONENTS, _FORM, _BATCH = 10, Form("rbf", degree=0, warp=False), 256
 
@@ -49,7 +48,7 @@ class Recipe:
             heaviest = blend.members[int(blend.weights.sum(axis=1).argmax())].candidate
             columns = features.columns(getattr(heaviest, "inputs", "parameters"))
             features = features if columns.max() >= len(cube.names) else None
-        with threadpool_limits(1):
+        with one_thread():
             plain = np.zeros(len(surrogate.observables), dtype=bool)
             sample, offset, scale = standardise(table.sample(cube, table.used, False), plain)
             unit = (features.extend(sample.unit)[0] if features else sample.unit)[:, columns]

@@ -16,7 +16,7 @@ from calib.fitting.blocks import TermBlock
 from calib.fitting.term import Term
 from calib.inference.likelihoods.terms import UNMEASURED
 
-_MOST_WORK, _MOST_BINS = 2e10, 48
+_MOST_WORK, _MOST_BINS, _MOST_ENTRIES = 2e10, 48, 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,8 @@ class Conditioning:
     outside: Callable[[Term, Points], OutsideMeasurements | None] = lambda term, points: None
 
     @cached_property
-    def _bins(self) -> list[tuple[Indices, dict[str, Array], Array, Array]]:
-        """Each bin's draws, its middle point, the Cholesky factor there, and the draws' whitened residuals."""
+    def _bins(self) -> list[tuple[Indices, int, Array, Array]]:
+        """Each bin's draws, the middle one, the Cholesky factor there, and the draws' whitened residuals."""
         likelihood, count = self.block.likelihood, point_count(self.points)
         prediction = likelihood.predict(self.points)
         sizes = np.hstack(
@@ -97,18 +97,27 @@ class Conditioning:
         ranks = sizes.argsort(axis=0, kind="stable").argsort(axis=0) * (np.ptp(sizes, axis=0) > 0)
         # The model's own error counts only where no size is sampled.
         order = np.argsort(ranks[:, : max(len(likelihood.nuisance), 1)].sum(axis=1), kind="stable")
-        bins = []
-        for rows in np.array_split(order, number):
-            middle = rows[len(rows) // 2]
-            point = {
-                name: np.broadcast_to(values, count)[[middle]].astype(float)
-                for name, values in self.points.items()
-            }
-            [residuals], [covariance] = likelihood.misfit(point)
+        bins, draws = [], np.array_split(order, number)
+        middles = [rows[len(rows) // 2] for rows in draws]
+        misfits = (
+            pair
+            for points in self._batches(middles, len(self.block.data))
+            for pair in zip(*likelihood.misfit(points), strict=True)
+        )
+        for rows, middle, (residuals, covariance) in zip(draws, middles, misfits, strict=True):
             factor = np.linalg.cholesky(covariance)
             residuals = residuals + prediction.mean[middle] - prediction.mean[rows]
-            bins.append((rows, point, factor, linalg.solve_triangular(factor, residuals.T, lower=True)))
+            bins.append((rows, middle, factor, linalg.solve_triangular(factor, residuals.T, lower=True)))
         return bins
+
+    def _at(self, rows: Indices | list[int]) -> dict[str, Array]:
+        count = point_count(self.points)
+        return {name: np.broadcast_to(each, count)[rows].astype(float) for name, each in self.points.items()}
+
+    def _batches(self, rows: list[int], observables: int) -> Iterator[dict[str, Array]]:
+        """The points in batches that leave room for a covariance at each."""
+        size = max(1, _MOST_ENTRIES // observables**2)
+        return (self._at(rows[start : start + size]) for start in range(0, len(rows), size))
 
     def _covariances(
         self, term: Term, data: Data, measured: bool, model: ForwardModel | None
@@ -121,10 +130,12 @@ class Conditioning:
             if each.of_model or (measured and not each.name.endswith(f": {UNMEASURED}") and each.name)
         ]
         fixed = errors.mean_covariance(self.points, [each for each in terms if not each.parameters])
-        for _, point, _, _ in self._bins:
-            own = model and model.predict(point).select(names).covariance
-            sampled = errors.mean_covariance(point, [each for each in terms if each.parameters])
-            yield fixed + sampled + (own.dense()[0] if own else 0)
+        sampled = [each for each in terms if each.parameters]
+        for points in self._batches([middle for _, middle, _, _ in self._bins], len(names)):
+            own = model and model.predict(points).select(names).covariance
+            for row, matrix in enumerate(own.dense() if own else np.zeros(point_count(points))):
+                point = {name: values[[row]] for name, values in points.items()}
+                yield fixed + errors.mean_covariance(point, sampled) + matrix
 
     def _outside_rows(
         self,
@@ -132,7 +143,7 @@ class Conditioning:
         wanted: tuple[str, ...],
         outside: OutsideMeasurements,
         rows: Indices,
-        point: Points,
+        middle: int,
         factor: Array,
         white: Array,
         cross: Array,
@@ -142,7 +153,7 @@ class Conditioning:
         model = block.model_with(
             {term: tuple(dict.fromkeys((*term.data.observables, *wanted, *outside.observables)))}
         )
-        if (covariance := (whole := model.predict(point)).covariance) is None:
+        if (covariance := (whole := model.predict(self._at([middle]))).covariance) is None:
             return None
         fitted = positions(block.data.observables, whole.observables)
         own, theirs = (block.rows(term, names, whole.observables) for names in (wanted, outside.observables))
@@ -151,10 +162,7 @@ class Conditioning:
         root = np.linalg.cholesky(
             with_all[:, theirs] @ outside.picks.T + outside.covariance - shared.T @ shared
         )
-        draws = {
-            name: np.broadcast_to(values, len(outside.values))[rows] for name, values in self.points.items()
-        }
-        residuals = outside.values[rows].T - outside.picks @ model.predict(draws).mean[:, theirs].T
+        residuals = outside.values[rows].T - outside.picks @ model.predict(self._at(rows)).mean[:, theirs].T
         return np.linalg.solve(root, with_all[:, own] - shared.T @ cross), np.linalg.solve(
             root, residuals - shared.T @ white
         )
@@ -181,7 +189,7 @@ class Conditioning:
         model = block.model_with({term: data.observables}) if of_model else None
         means, variances, bins = means.copy(), np.empty(means.shape), []
         outside = self.outside(term, self.points) if of_model else None
-        for (rows, point, factor, white), covariance in zip(
+        for (rows, middle, factor, white), covariance in zip(
             self._bins, self._covariances(term, data, measured, model), strict=True
         ):
             cross = linalg.solve_triangular(
@@ -189,7 +197,7 @@ class Conditioning:
             )
             if outside and (
                 more := self._outside_rows(
-                    term, data.observables[-means.shape[1] :], outside, rows, point, factor, white, cross
+                    term, data.observables[-means.shape[1] :], outside, rows, middle, factor, white, cross
                 )
             ):
                 cross, white = np.vstack([cross, more[0]]), np.vstack([white, more[1]])

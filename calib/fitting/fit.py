@@ -23,7 +23,7 @@ from calib.inference.sampling.search.peaks import Earlier
 from calib.inference.weights import Weights
 from calib.runtime.parallel import Workers
 
-_PRIOR_DRAWS, _PREDICTED_DRAWS = 50_000, 1000
+_PRIOR_DRAWS, _PREDICTED_DRAWS = 20_000, 1000
 
 
 @dataclass(frozen=True, eq=False)

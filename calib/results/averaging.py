@@ -7,7 +7,6 @@ import numpy as np
 
 from calib.checks.average import ModelWeights, by_evidence, by_stacking
 from calib.checks.findings import Findings
-from calib.checks.learning import PRIOR_DRAWS
 from calib.core.arrays import Array, positions
 from calib.core.checks import Check, Finding
 from calib.core.errors import InputError, did_you_mean, listing
@@ -83,7 +82,7 @@ def average(
     marginals = {name: posterior.marginal(name) for name in names}
     priors = [result.findings.prior_draws for result in results.values()]
     prior_draws = {
-        name: mixed_draws([each[name][:PRIOR_DRAWS] for each in priors], weights)
+        name: mixed_draws([each[name] for each in priors], weights)
         for name in names
         if all(name in each for each in priors)
     }

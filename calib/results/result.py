@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from calib.checks.findings import Findings
 from calib.core.checks import Check, Status
@@ -39,7 +38,7 @@ from calib.report.verdicts import unchecked
 from calib.results.publishing import publishing, require_room
 from calib.results.stored import SavedResult, prediction_draws, read_folder, write_findings
 from calib.results.styling import styled
-from calib.runtime.parallel import Workers, cpu_seconds
+from calib.runtime.parallel import Workers, cpu_seconds, one_thread
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -175,8 +174,7 @@ class Result:
     def save(self, folder: str | Path, *, jobs: int | None = None) -> Path:
         """Write all outputs, and return the report's path. Other results there move to `earlier/`."""
         start = cpu_seconds()
-        # Threads of linear algebra gain nothing on these sizes, and on a busy machine they wait for each other.
-        with threadpool_limits(1), publishing(Path(folder), marker="samples.csv") as staging:
+        with one_thread(), publishing(Path(folder), marker="samples.csv") as staging:
             lost = self._write_posterior(staging / "posterior.nc")
             for name, bands in self.findings.curves.items():
                 write_csv(staging / "curves" / f"{name}.csv", bands.columns())

@@ -13,7 +13,6 @@ from calib.checks.data.outside import OutsideResults
 from calib.checks.data.predictive import AllPredictions, Predictions
 from calib.checks.emulator.validation import EmulatorValidation
 from calib.checks.findings import Findings
-from calib.checks.learning import PRIOR_DRAWS
 from calib.core.arrays import Array
 from calib.core.checks import SEVERITY, ByExperiment, Check, ExperimentCheck, Finding, Skipped, Status, worst
 from calib.core.data import Data
@@ -119,7 +118,7 @@ def write_findings(folder: Path, findings: Findings, description: str, sections:
     content = {
         "posterior": content_hash(findings.posterior.chains),
         "description": description,
-        "prior_draws": {name: values[:PRIOR_DRAWS] for name, values in findings.prior_draws.items()},
+        "prior_draws": dict(findings.prior_draws),
         "extras": extras,
         "sections": [
             replace(section, blocks=list(map(_without_files, section.blocks))) for section in sections

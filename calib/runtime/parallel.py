@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -162,8 +162,16 @@ def _thread_pools(imported_modules: int) -> Any:
     return ThreadpoolController()
 
 
+def one_thread() -> AbstractContextManager[object]:
+    """A block in which linear algebra has one thread. More gain nothing on these sizes, and change the sums."""
+    pools = _thread_pools(len(sys.modules))
+    # After a fork, setting any limit makes OpenBLAS start its threads again, which spin for a tenth of a second.
+    threaded = [pool.filepath for pool in pools.lib_controllers if pool.num_threads != 1]
+    return pools.select(filepath=threaded).limit(limits=1) if threaded else nullcontext()
+
+
 def single_threaded(function: Callable[[Item], Result], item: Item) -> Result:
-    with _thread_pools(len(sys.modules)).limit(limits=1):
+    with one_thread():
         return function(item)
 
 

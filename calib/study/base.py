@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from threadpoolctl import threadpool_limits
-
 from calib.checks.findings import Findings
 from calib.core.arrays import Array
 from calib.core.errors import InputError, located
@@ -23,7 +21,7 @@ from calib.results.publishing import occupying
 from calib.results.result import Result, require_room_for_result
 from calib.results.styling import require_figure_options
 from calib.runtime.dependencies import collecting
-from calib.runtime.parallel import Workers, cpu_seconds
+from calib.runtime.parallel import Workers, cpu_seconds, one_thread
 from calib.runtime.plugins import forget_outdated_code
 
 RUNS = "runs"
@@ -172,8 +170,7 @@ class BaseStudy(ABC):
 
     def _result(self, context: Context, restart: bool) -> Result:
         forget_outdated_code()
-        # Threaded BLAS is no faster on matrices this small, and its sums depend on the number of cores.
-        with located(self.provenance.file), threadpool_limits(1), context.timer("total"):
+        with located(self.provenance.file), one_thread(), context.timer("total"):
             with collecting() as used:
                 study = self.bound(context)
                 study.check_report()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from calib.checks.calls import MODEL_CALLS, model_calls
 from calib.checks.findings import Findings
@@ -27,7 +26,7 @@ from calib.inference.likelihoods.nongaussian import NonGaussianLikelihood
 from calib.inference.sampling.sample import require_sampler
 from calib.inference.sampling.settings import SamplerSettings
 from calib.report.settings import OwnChecks
-from calib.runtime.parallel import Workers
+from calib.runtime.parallel import Workers, one_thread
 from calib.study.base import Context
 from calib.study.binding import Binding, names_only, unused
 from calib.study.declaration import Declaration
@@ -143,7 +142,7 @@ class Study(Declaration):
         Its emulators are fitted, and its declared errors settled. Only `run` adds a model error.
         """
         context = context or Context(self.seed)
-        with located(self.provenance.file), threadpool_limits(1):
+        with located(self.provenance.file), one_thread():
             return Fitter(context.seed, context.workers).declared_errors(self.problem(context))[0]
 
     def problem(self, context: Context) -> Calibration:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from calib.checks.findings import Findings
 from calib.checks.table import CHECKS
@@ -29,7 +28,7 @@ from calib.results.publishing import occupying
 from calib.results.result import Result, require_room_for_result
 from calib.results.stored import SavedResult, StoredFinding, read_folder
 from calib.runtime.dependencies import collecting
-from calib.runtime.parallel import Workers
+from calib.runtime.parallel import Workers, one_thread
 from calib.runtime.plugins import forget_outdated_code
 from calib.study.base import BaseStudy, Context
 from calib.study.calibration import Study
@@ -85,7 +84,7 @@ def redrawn(study: BaseStudy, folder: Path, jobs: int | None, further: Further |
         raise InputError(cause, file=folder, remedy="Run the study again.")
     require_room_for_result(folder, study.provenance)
     forget_outdated_code()
-    with located(study.provenance.file), threadpool_limits(1), context.timer("total"):
+    with located(study.provenance.file), one_thread(), context.timer("total"):
         with collecting() as used:
             study = study.bound(context)
             study.check_report()

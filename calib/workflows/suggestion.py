@@ -3,15 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from calib.core.arrays import as_points
 from calib.core.errors import InputError, did_you_mean, located, raise_together
 from calib.emulation.surrogate import Surrogate
 from calib.fitting.settling.stage import Fitter
 from calib.formats.tables.reader import TableSource, read_table
 from calib.planning.next_runs import Allowed, Suggestion, choose_experiment, next_runs, require_count
-from calib.runtime.parallel import Workers
+from calib.runtime.parallel import Workers, one_thread
 from calib.simulation.spec import Campaign, load_campaign
 from calib.study.base import BaseStudy, Context
 from calib.study.calibration import Study
@@ -42,7 +40,7 @@ def suggest(
     assert isinstance(study, Study)
     campaign = load_campaign(campaign) if isinstance(campaign, str | Path) else campaign
     failures, workers = None if failed is None else read_table(failed), Workers(jobs)
-    with located(study.provenance.file), threadpool_limits(1):
+    with located(study.provenance.file), one_thread():
         calibration = study.problem(Context(seed, workers))
         emulator = next(surrogate for term, surrogate in calibration.surrogates.items() if term.name == name)
         allowed, inputs = (

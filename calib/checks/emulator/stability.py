@@ -121,7 +121,7 @@ def stability_of(fit: Fit) -> Stability | Skipped:
     tasks = list(range(min(count, max(emulator.folds.max() for emulator in emulators.values()) + 1)))
     if not fit.posterior.diagnostics.converged:
         tasks = []
-    workers = fit_workers(calibration, Copies(fit.workers.jobs) if small and not thorough else fit.workers)
+    workers = fit_workers(calibration, Copies(fit.workers.jobs) if not (large or thorough) else fit.workers)
     # Other processes need none of the findings so far.
     bare = Fit(calibration, fit.posterior, fit.seed)
     task = partial(_refit, bare, responses, workers)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,9 +48,11 @@ class Processes:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def take(self, rows: Indices, with_variance: int) -> "Processes":
-        return Processes(
+        taken = Processes(
             self.unit, self.form, self.hyper.take(rows), self.noise[rows], self.weights[rows], with_variance
         )
+        vars(taken)["_inverted"] = [self._inverted[row] for row in rows]
+        return taken
 
     @property
     def _trend(self) -> Trend:
@@ -80,8 +81,16 @@ class Processes:
     @cached_property
     def _whiteners(self) -> list[Array]:
         """Inverse Cholesky factors: multiplying by one is much quicker than a triangular solve."""
-        factors = islice(self._factors(), self.with_variance)
-        return [dtrtri(factor, lower=True, overwrite_c=True)[0] for factor in factors]
+        for row, known in enumerate(self._inverted[: self.with_variance]):
+            if not known:
+                [factor] = self.take(np.array([row]), 0)._factors()
+                known.append(dtrtri(factor, lower=True, overwrite_c=True)[0])
+        return [known[0] for known in self._inverted[: self.with_variance]]
+
+    @cached_property
+    def _inverted(self) -> list[list[Array]]:
+        """A place for each process's whitener, shared by all who `take` it. Checks select many sets of observables."""
+        return [[] for _ in self.noise]
 
     def covariance(self, row: int, unit: Array) -> tuple[Array, Array]:
         """One process's prior covariance between points and the runs, and its variance at the points."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from calib.core.arrays import as_points
 from calib.core.errors import InputError, did_you_mean, require_extra
@@ -26,7 +25,7 @@ from calib.inference.sampling.search.survey import Survey, completed, find_peaks
 from calib.inference.sampling.settings import SamplerSettings, for_size
 from calib.inference.sampling.target import Target
 from calib.inference.sampling.verdict import as_posterior, conclude, quantities
-from calib.runtime.parallel import Workers
+from calib.runtime.parallel import Workers, one_thread
 from calib.runtime.plugins import load_plugin
 from calib.runtime.progress import progress
 
@@ -133,7 +132,7 @@ class _Run:
     @contextmanager
     def started(self, description: str) -> Iterator[tuple[SamplerState, Callable[[float], None]]]:
         """The state to go on from, and a function that shows the progress."""
-        with threadpool_limits(1), progress(description, 1.0) as show:
+        with one_thread(), progress(description, 1.0) as show:
             target, state = self.target, self._store.load() if self._store else None
             if calls_a_solver(target.likelihood):
                 effort = Effort.of(target, self.settings, self.earlier, wide=self.wide)
