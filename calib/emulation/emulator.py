@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
-from weakref import ref
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
@@ -37,6 +37,8 @@ _BATCH, _PROBES = 256, 1024
 _REMEMBERED_NUMBERS, _FEWEST_REMEMBERED = 2_000_000, 100
 _recent: dict[tuple[ref["Emulator"], bytes], list[Pair]] = {}
 """The last large batches that were predicted. All checks ask for the same draws, and all refits for the same survey."""
+_selections = WeakValueDictionary[tuple[ref["Emulator"], tuple[str, ...]], "Emulator"]()
+"""Those still in use. Asking again gives the same one, with its recent batches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -326,13 +328,18 @@ class Emulator(Surrogate):
         """
         if tuple(observables) == self.observables:
             return self
+        key = ref(self), tuple(observables)
+        selected = _selections[key] = _selections.get(key) or self._selected(key[1])
+        return selected
+
+    def _selected(self, observables: tuple[str, ...]) -> "Emulator":
         columns, cheap = positions(observables, self.observables), self.cheap
         mixed = any(getattr(each.candidate, "mixed", None) for each in (*self.blend.members, *self.rivals))
         if cheap and not mixed and (shared := [name for name in observables if name in cheap.observables]):
             cheap = cheap.select(shared)
         return replace(
             self,
-            table=self.table.select(tuple(observables), columns),
+            table=self.table.select(observables, columns),
             blend=self.blend.select(columns),
             rivals=tuple(rival.select(columns) for rival in self.rivals),
             cheap=cheap,
