@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +36,8 @@ _PILOT_ESS, _COMPARED_ESS = 200, 490
 _PILOT_DRAWS = 400
 _PILOT_SIZES = (0.1, 1e5)
 """The ends of the prior on the first fit's own model error, in the data's errors."""
+_PILOT_CLIMBERS = 4
+"""Under so wide a prior the posterior is a funnel, down which a stand-in alone would creep, one fit at a time."""
 _ELSEWHERE = 3.0
 """A posterior that lies this many standard deviations from the first fit has found what that one missed."""
 
@@ -89,7 +90,12 @@ class Fitter:
         return replace(self, peaks=peaks)
 
     def briefly(
-        self, problem: Calibration, task: str, ess: int = _PILOT_ESS, earlier: Posterior | None = None
+        self,
+        problem: Calibration,
+        task: str,
+        ess: int = _PILOT_ESS,
+        earlier: Posterior | None = None,
+        climbers: int = 0,
     ) -> Posterior:
         own = problem.sampler
         changes = {
@@ -104,7 +110,7 @@ class Fitter:
             settings,
             task,
             seed_for(self.seed, self.purpose + task),
-            Earlier(self.seed, earlier.points if earlier else {}, self.peaks),
+            Earlier(self.seed, earlier.points if earlier else {}, self.peaks, climbers),
         )
 
     def fully(self, problem: Calibration, earlier: Posterior | None = None, task: str = "") -> Posterior:
@@ -136,10 +142,9 @@ class Fitter:
             )
 
         workers = fit_workers(problem, self.workers)
-        return reused(
-            key,
-            partial(
-                sample,
+
+        def sampled() -> Posterior:
+            return sample(
                 parameters,
                 likelihood,
                 settings,
@@ -147,9 +152,9 @@ class Fitter:
                 workers=workers,
                 checkpoint=checkpoint,
                 earlier=earlier,
-            ),
-            partial(is_fit_of, problem),
-        )
+            )
+
+        return reused(key, sampled, lambda posterior: is_fit_of(problem, posterior))
 
     def _provisional(self, declared: Calibration, tested: Collection[str]) -> Calibration:
         """The problem that no error can mislead: all that follows the values is independent, and may be far too small."""
@@ -175,7 +180,8 @@ class Fitter:
 
     def pilot(self, declared: Calibration, tested: Collection[str]) -> Posterior:
         """A first fit, with an independent model error of any size in the `tested` experiments."""
-        return self.briefly(self._provisional(declared, tested), "first fit")
+        climbers = _PILOT_CLIMBERS if tested and not self.peaks else 0
+        return self.briefly(self._provisional(declared, tested), "first fit", climbers=climbers)
 
     def settled(
         self, declared: Calibration, first: Posterior, tested: Collection[str]

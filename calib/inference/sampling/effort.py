@@ -90,8 +90,7 @@ class Effort:
             probes = survey if sparing else int(min(_FOR_FUNCTIONS * survey, 1.4 * most))
         if earlier and (earlier.peaks or (rough and stand_in)):
             survey, probes = min(survey, _SHORT_SURVEY // (3 if rough else 1)), 0
-            # One refit of many cannot afford exact climbs, so they are made on its stand-in.
-            climbers = 0 if rough and stand_in else climbers // 2
+            climbers = earlier.climbers if rough and stand_in else climbers // 2
         surplus = 20.0
         if costly or is_costly(target, False):
             # With many parameters the search and the training cost more than the draws do.

@@ -14,8 +14,9 @@ from calib.inference.sampling.target import Sample
 
 _DIVERGENT_SHARE, _DIVERGENT_BY_CHANCE = 0.005, 3
 """The share of the trajectories that may diverge, and how many more by chance, before chains avoid real mass."""
-_WALLS_COST = 1.5
-"""Trajectories without bounds may be this much longer than those that end at one. Beyond it, they bend a ridge."""
+_WALLED, _WALLS_COST = 0.1, 1.5
+"""Where this share of the draws falls beyond a bound, so do many trajectories. They then move in coordinates without
+bounds, unless those bend a ridge so that they get longer by the second factor."""
 FIRST_STEP = 0.5
 
 
@@ -53,7 +54,8 @@ class Guided(Kernel):
         fitted = fit_mixture(job.coordinates, points.values, None, max(ess, 50), rng)
         coordinates, values, moves = fitted.coordinates[0], rng.permutation(points.values)[:4000], None
         if step is not None:
-            for each in (coordinates, job.coordinates):
+            walled = np.isnan(fitted.draw(400, rng)).any(axis=1).mean() > _WALLED
+            for each in (coordinates, job.coordinates)[: 1 + walled]:
                 latent = each.to_latent(values[: max(256, 16 * job.target.size)])
                 found = Hamiltonian.fit(each, latent, each.with_gradient(job.target, latent)[1], step)
                 moves = moves if moves and found.duration > _WALLS_COST * moves.duration else found

@@ -11,6 +11,8 @@ from calib.inference.sampling.proposals.reparametrisation import Reparametrisati
 from calib.inference.sampling.target import Sample, Target
 
 _MOST_STEPS = 64
+_SHORT_SHARE, _SHORT_STEP = 0.05, 0.2
+"""Now and then a much shorter step lets a point into, or out of, a narrow neck."""
 
 
 def accept(log_ratio: Array, rng: np.random.Generator) -> Mask:
@@ -106,8 +108,7 @@ class Hamiltonian:
         momentum = rng.standard_normal(latent.shape)
         kinetic = 0.5 * (momentum**2).sum(axis=1)
         before = self.coordinates.log_density(current, latent) - kinetic
-        # Now and then a much shorter step lets a point into, or out of, a narrow neck.
-        shortened = np.where(rng.random(len(latent)) < 0.05, 0.2, 1.0)
+        shortened = np.where(rng.random(len(latent)) < _SHORT_SHARE, _SHORT_STEP, 1.0)
         step = (self.step * shortened * rng.uniform(0.7, 1.3, len(latent)))[:, None]
         count = int(np.ceil(self.steps * rng.uniform(0.6, 1.2)))
         proposed, force, walled = current, gradient, np.zeros(len(latent), dtype=bool)
@@ -124,4 +125,6 @@ class Hamiltonian:
         # A point that merely ends beyond a wall has gained no speed.
         diverged = ~(change > -25) & ~(gained < 25)
         gradient = np.where(accepted[:, None], force, gradient)
-        return Trajectories(current.updated(accepted, proposed), gradient, accepted, diverged, walled)
+        return Trajectories(
+            current.updated(accepted, proposed), gradient, accepted, diverged, walled & ~diverged
+        )

@@ -66,3 +66,5 @@ class Earlier:
     draws: Mapping[str, Array] = field(default_factory=dict)
     peaks: Peaks | None = None
     """What a `search` has found, after which a short one will do."""
+    climbers: int = 0
+    """The exact climbs of a brief fit with a stand-in. One refit of many can afford none, and climbs on that."""
