@@ -77,12 +77,11 @@ def a_percentage_written_out(problem, solve):
 
 @law("function shared", "function shared student", needs=["shared"], kinds=KINDS[:2], excludes=["misfit"])
 def a_shared_error_as_a_nuisance_parameter(problem, solve):
-    """A factor on the model is skewed where an error is symmetric, by about the error's own relative size."""
     nuisance = problem.but(
         rows=problem.rows.drop(columns="error_norm"),
         priors={"norm": {"prior": "normal", "mean": 1, "sd": SHARED}},
     )
-    return solve(problem).differences(solve(nuisance), shift=0.5, width=0.2, evidence=0.4)
+    return solve(problem).differences(solve(nuisance))
 
 
 @law("function limit", "function shared", "emulator", excludes=["misfit"])

@@ -79,7 +79,10 @@ def _at_truth(term: Term, true: Array) -> Term:
 
 def _as_published(term: Term, values: Array, noise: Array | None = None) -> Term:
     """The term with mock data, whose errors are computed from their values as an experimenter's would be."""
-    data, errors = term.errors.remeasured(term.data, values, noise), replace(term.errors, expected={})
+    data, errors = (
+        term.errors.remeasured(term.data, values, noise),
+        replace(term.errors, expected={}, typical={}),
+    )
     return replace(term, data=data, measured=None, held_out=NO_DATA, predicted=(), errors=errors)
 
 

@@ -274,13 +274,16 @@ class Settler:
 
     def _sampled(self, state: Calibration, weighings: Mapping[str, ErrorWeighing]) -> Calibration:
         """The problem with the size of each model error as a parameter."""
-        ends = {}
+        # A draw, and not the median itself, since a solver remembers its answer there.
+        apart = np.abs(self.draws.argsort(axis=0).argsort(axis=0) - len(self.draws) / 2)
+        ends, typical = {}, self.declared.parameters.points(self.draws[[np.argmin(np.sum(apart**2, axis=1))]])
         for term in state.fitted_terms:
             if (weighing := weighings.get(term.name)) and weighing.weight:
                 ends[term.name] = (
                     weighing.size * min(weighing.ceiling, 1) / 10,
                     weighing.size * weighing.ceiling,
                 )
+                typical[size_name(state, term)] = np.array([weighing.size * min(weighing.ceiling, 1)])
                 error = replace(
                     term.errors.shaped[-1],
                     variances=weighing.scaled(1 / weighing.size),
@@ -288,7 +291,8 @@ class Settler:
                     log_weight=weighing.log_weight(*ends[term.name]),
                 )
                 state = self._with_shaped(state, term.name, (*term.errors.shaped[:-1], error))
-        return with_sizes(state, ends)
+        terms = tuple(replace(term, errors=replace(term.errors, typical=typical)) for term in state.terms)
+        return with_sizes(replace(state, terms=terms), ends)
 
 
 def _moved(before: Calibration, after: Calibration) -> bool:

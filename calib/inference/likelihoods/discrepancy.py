@@ -12,7 +12,7 @@ from calib.core.components import Correlation
 from calib.core.data import Data
 from calib.core.errors import InputError, located
 from calib.core.settings import Settings
-from calib.inference.likelihoods.terms import ErrorTerm, Rows
+from calib.inference.likelihoods.terms import ErrorTerm, Relative, Rows
 
 AUTO = "auto"
 
@@ -101,6 +101,9 @@ class Discrepancy(Settings):
             of_model=True,
             parameter=self.size if isinstance(self.size, str) else "",
             length=(self.length, data.x) if self.length else None,
+            relative=Relative(np.ones(len(data)), float(correlation.strength) * sizes**2)
+            if correlation and self.scale == "relative"
+            else None,
         )
 
     def unit(self, rows: Rows) -> Array:

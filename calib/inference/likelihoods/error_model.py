@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 from typing import Protocol
 
 import numpy as np
 
-from calib.core.arrays import Array, positions
+from calib.core.arrays import Array, Points, positions
 from calib.core.components import Component, Correlation, covariance_of
 from calib.core.data import Data
 from calib.inference.likelihoods.discrepancy import AUTO, Discrepancy
 from calib.inference.likelihoods.following import Following, own_errors, with_independent_floor
 from calib.inference.likelihoods.shapes import ShapedError
 from calib.inference.likelihoods.sites import Sites
-from calib.inference.likelihoods.terms import Errors, ErrorTerm, Rows
+from calib.inference.likelihoods.terms import Errors, ErrorTerm, Relative, Rows
 
 
 class ErrorSource(Protocol):
@@ -35,6 +36,8 @@ class ErrorModel:
     """How far the independent errors that follow them are rescaled, unless they are declared relative."""
     expected: Mapping[str, float] = field(default_factory=dict)
     """The prediction of each observable that relative errors are taken of. By default it is the measured value."""
+    typical: Points = field(default_factory=dict)
+    """One point of the fit that gave `expected`. With it, shared relative errors follow each prediction."""
     shaped: tuple[ShapedError, ...] = ()
     """The fitted model error, and the discrepancies over `inputs`."""
     provisional: str | None = None
@@ -103,7 +106,12 @@ class ErrorModel:
                 - covariance_of(before, data.groups, data.x)
                 + covariance_of(after + floors, data.groups, data.x)
             )
-        terms = [term for part in (*parts, *floors) for term in _terms_of(part, data)]
+        powers = [each.powers(data) if each.matters else None for each in self.following]
+        terms = [
+            term
+            for part, own in zip_longest((*parts, *floors), powers[: len(parts)])
+            for term in _terms_of(part, data, own)
+        ]
         # A discrepancy over inputs is independent until its lengths are fitted.
         unshaped = [term for term in self.sized if term.size and not (term.inputs and self.shaped)]
         of_model = [term.term(rows, first and term.scale != "absolute") for term in unshaped]
@@ -119,8 +127,10 @@ class ErrorModel:
             (*terms, *of_model),
             fixed,
             np.zeros(len(data)) + sum(part.offsets for part in parts),
+            rows.expected,
             Sites.of(data, self.dof, own),
             sum(each.log_weight for each in self.shaped),
+            self.typical,
         )
 
     def remeasured(self, data: Data, values: Array, noise: Array | None = None) -> Data:
@@ -153,16 +163,18 @@ def _fitted_strength(component: Component) -> str:
     return rule.strength if isinstance(rule, Correlation) and isinstance(rule.strength, str) else ""
 
 
-def _terms_of(component: Component, data: Data) -> list[ErrorTerm]:
-    """One term, and a second for the share that is fitted."""
+def _terms_of(component: Component, data: Data, powers: Array | None) -> list[ErrorTerm]:
+    """One term, and a second for the share that is fitted. With `powers` it follows the prediction."""
     matrix = None if component.correlation is None else partial(component.covariance, data.groups, data.x)
-    terms = [ErrorTerm(component.label, component.sizes**2, matrix, component=component)]
+    label, variances, shared = component.label, component.sizes**2, 1 - component.independent_share
+
+    def relative(share: float) -> Relative | None:
+        return Relative(powers, share * variances) if powers is not None and share else None
+
+    terms = [ErrorTerm(label, variances, matrix, component=component, relative=relative(shared))]
     if name := _fitted_strength(component):
-        terms.append(
-            ErrorTerm(
-                component.label, 0 * component.sizes, partial(_between, component, data), False, name, 1
-            )
-        )
+        between = partial(_between, component, data)
+        terms.append(ErrorTerm(label, 0 * variances, between, False, name, 1, relative=relative(1)))
     return terms
 
 
@@ -205,14 +217,17 @@ class JointErrors:
         terms, fixed = [term for term in errors.terms if not _is_study_wide(term)], errors.fixed
         shared = [term for term in errors.terms if _is_study_wide(term)]
         for label in dict.fromkeys(term.name for term in shared):
-            sizes = np.zeros(len(data))
+            sizes, relative = np.zeros((2, len(data)))
             for term in (term for term in shared if term.name == label):
                 assert term.component
                 sizes[term.rows], rule = term.component.sizes, term.component.correlation
+                relative[term.rows] = term.relative.shares if term.relative else 0
                 fixed = fixed - term.shape(len(data))
             # Only the points that have this error need an x.
             [whole, *_] = _terms_of(
-                Component(label, sizes, rule), replace(data, x=np.where(sizes == 0, 0, data.x))
+                Component(label, sizes, rule),
+                replace(data, x=np.where(sizes == 0, 0, data.x)),
+                relative if relative.any() else None,
             )
             terms.append(whole)
             fixed = fixed + whole.shape(len(data))

@@ -17,6 +17,7 @@ from calib.core.prediction import Cotangent, DenseCovariance, Differentiable, Pr
 from calib.inference.likelihoods.discrepancy import Discrepancy
 from calib.inference.likelihoods.error_model import ErrorModel, ErrorSource
 from calib.inference.likelihoods.normal import Dense, LowRank, ModelCovariance, Slopes, Whitened, factorise
+from calib.inference.likelihoods.relative import RelativeErrors
 from calib.inference.likelihoods.terms import Errors, ErrorTerm
 
 
@@ -104,6 +105,7 @@ class GaussianLikelihood(DataLikelihood):
                 mock, "errors", replace(errors, terms=(*errors.terms, term), fixed=errors.fixed + noise)
             )
             object.__setattr__(mock, "_factorised", [])
+        vars(mock)["_relative"] = None
         return mock
 
     def predict(self, points: Points) -> Prediction:
@@ -156,7 +158,21 @@ class GaussianLikelihood(DataLikelihood):
 
     def work(self, points: Points) -> float:
         """Roughly, the multiplications that each point takes after the model's own. It predicts at `points`."""
-        return self._normal(self.predict(points), points)[0].work
+        return self._normal(self.predict(points), points)[0].work + (
+            self._relative.work if self._relative else 0
+        )
+
+    @cached_property
+    def _relative(self) -> RelativeErrors | None:
+        errors, point = self.errors, self.errors.typical
+        terms = [term for term in errors.terms if term.relative]
+        if not (terms and point):
+            return None
+        [residuals], [covariance] = self.misfit(point)
+        relative = np.sum([term.shared_relative(point, len(errors)) for term in terms], axis=0)
+        return RelativeErrors.of(
+            relative, covariance, errors.expected, residuals + self.predict(point).mean[0]
+        )
 
     @property
     def _values(self) -> Array:
@@ -166,9 +182,14 @@ class GaussianLikelihood(DataLikelihood):
         prediction = self.predict(points)
         residuals, possible = self._residuals(prediction, points)
         try:
-            values, whitened = self._whiten(residuals, prediction, points)
+            followed = self._relative and self._relative.at(self._values - residuals)
+            values, whitened = self._whiten(
+                residuals - followed.shifts if followed else residuals, prediction, points
+            )
         except np.linalg.LinAlgError as error:
             raise self._indefinite() from error
+        if followed:
+            values, whitened = values + followed.log_density, np.hstack([whitened, followed.residuals])
         return Whitened(self._checked(values, possible, points), whitened)
 
     def _whiten(self, residuals: Array, prediction: Prediction, points: Points) -> Whitened:
@@ -199,7 +220,8 @@ class GaussianLikelihood(DataLikelihood):
         prediction = whole.select(self.data.observables)
         residuals, possible = self._residuals(prediction, points)
         try:
-            slopes = self._slopes(residuals, prediction, points)
+            followed = self._relative and self._relative.at(self._values - residuals)
+            slopes = self._slopes(residuals - followed.shifts if followed else residuals, prediction, points)
         except np.linalg.LinAlgError as error:
             raise self._indefinite() from error
 
@@ -208,7 +230,9 @@ class GaussianLikelihood(DataLikelihood):
             full[:, self._columns] = part
             return full
 
-        by = slopes.by_prediction
+        by, values = slopes.by_prediction, slopes.log_density
+        if followed:
+            by, values = replace(by, mean=followed.pull_back(by.mean)), values + followed.log_density
         variances = None if whole.covariance is None else by.variances
         scale = None if by.scale is None else widened(by.scale)
         matrices = None
@@ -219,7 +243,7 @@ class GaussianLikelihood(DataLikelihood):
         for term, by_factor in zip(self.errors.sampled, slopes.by_excess.T, strict=False):
             by_size = term.power * np.asarray(points[term.parameter]) ** (term.power - 1) * by_factor
             gradient[term.parameter] = gradient.get(term.parameter, 0) + by_size
-        return self._checked(slopes.log_density, possible, points), gradient
+        return self._checked(values, possible, points), gradient
 
     def _broadcast(self, points: Points) -> Points:
         """A scan of the discrepancy size alone still needs one prediction a point."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,15 @@ class Rows:
         return np.array([self.data.kept.get(each, {}).get(name, np.nan) for each in self.data.observables])
 
 
+class Relative(NamedTuple):
+    """What of a term is both shared between points and in proportion to the prediction."""
+
+    shares: Array
+    """How far it is in proportion at each point, from 0 to 1."""
+    variances: Array
+    """The part of the term's variances that is shared."""
+
+
 @dataclass(frozen=True, eq=False)
 class ErrorTerm:
     """Adds a matrix to the covariance, times a parameter's value to a `power` if it has one."""
@@ -55,6 +65,7 @@ class ErrorTerm:
     """The labelled error that it is."""
     rows: Indices | None = None
     """Where it lies among the observables of several experiments."""
+    relative: Relative | None = None
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -83,6 +94,16 @@ class ErrorTerm:
             matrices = matrices * np.exp(-0.5 * (apart / as_matrix(points, [name])[:, :, None]) ** 2)
         return self._placed(matrices, size)
 
+    def shared_relative(self, point: Points, size: int) -> Array:
+        """At one point, the part of the covariance that is `relative`."""
+        assert self.relative
+        [matrix], (shares, variances) = (
+            replace(self, rows=None).covariance(point, len(self.variances)),
+            self.relative,
+        )
+        np.fill_diagonal(matrix, self.factors(point) * variances)
+        return np.asarray(self._placed((matrix * np.sqrt(np.outer(shares, shares)))[None], size)[0])
+
     def _placed(self, matrices: Array, size: int) -> Array:
         if self.rows is None:
             return matrices
@@ -100,10 +121,14 @@ class Errors:
     """The sum of the terms that have no parameter."""
     offsets: Array
     """What unequal shared errors add to each measured value."""
+    expected: Array
+    """The predictions at which the relative terms have their matrices."""
     sites: Sites = field(default_factory=Sites)
     """The independent errors that are not normal. `fixed` holds a normal error in the place of each."""
     log_weight: float = 0.0
     """What the evidence pays because the data chose the shape of a term."""
+    typical: Points = field(default_factory=dict)
+    """One point of the first fit, once that has settled the errors."""
 
     def __len__(self) -> int:
         return len(self.fixed)
@@ -161,13 +186,15 @@ class Errors:
     @classmethod
     def joined(cls, parts: Sequence[tuple[Indices, "Errors"]], size: int) -> "Errors":
         """The errors of several experiments, each at its rows among `size`, with nothing shared."""
-        fixed, offsets = np.zeros((size, size)), np.zeros(size)
+        fixed, (offsets, expected) = np.zeros((size, size)), np.zeros((2, size))
         for rows, part in parts:
-            fixed[np.ix_(rows, rows)], offsets[rows] = part.fixed, part.offsets
+            fixed[np.ix_(rows, rows)], offsets[rows], expected[rows] = part.fixed, part.offsets, part.expected
         return cls(
             tuple(replace(term, rows=rows) for rows, part in parts for term in part.terms),
             fixed,
             offsets,
+            expected,
             Sites.joined([(rows, part.sites) for rows, part in parts]),
             sum(part.log_weight for _, part in parts),
+            parts[0][1].typical,
         )

@@ -1,0 +1,119 @@
+"""Shared errors that are a share of the prediction at each point, as a nuisance factor on the model would make them.
+
+A fixed covariance gives them the size that they have at the first fit. A low amplitude then leaves the other parameters
+more room, which lowers it by one relative error, in its standard deviations, for each of them.
+
+With U the errors' directions at the first fit, V those at a point, P the precision of all other errors and r the
+residuals, the likeliest shifts are e = H^-1 V'Pr, where H = 1 + V'PV. The exact density is the fixed one at the residuals
+r - (V - U)e, times sqrt(det H0 / det H) exp(-c' H0^-1 c / 2), where c = (V - U)'P(r - Ve) and H0 is H at U. Only these
+corrections take P at one typical point, so an emulator's error and a sampled size still enter as they are.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from calib.core.arrays import Array
+
+_MOST_DIRECTIONS, _MOST_WORK = 16, 4e6
+"""Each direction costs a product with P. Any further ones, which are the smallest, keep their size at the first fit."""
+_SLIGHT = 0.01
+"""The share of one point's variance below which a direction does not count."""
+_FOLLOWING = 0.999
+"""The share of a direction that follows. The rest keeps P finite where there is no other error."""
+_LARGEST = 0.5
+"""An error beyond this share of its prediction lies near a zero of that, and is no share of it."""
+_FURTHEST = 10.0
+"""In first-fit predictions, the change beyond which an error stops following. Far off, H could not be solved."""
+
+
+class Followed(NamedTuple):
+    """What the errors' following changes, at a batch of points."""
+
+    shifts: Array
+    """(V - U)e, which comes off the residuals."""
+    log_density: Array
+    residuals: Array
+    """Further whitened ones."""
+    pull_back: Callable[[Array], Array]
+    """From the fixed density's derivative by the prediction to the whole one."""
+
+
+@dataclass(frozen=True, eq=False)
+class RelativeErrors:
+    expected: Array
+    values: Array
+    reach: Array
+    shares: Array
+    """The derivatives of V by the prediction, (directions, observables)."""
+    whitening: Array
+    """A root of P, by which rows are multiplied."""
+    white: Array
+    """U, whitened."""
+    root: Array
+    """The inverse of a Cholesky factor of H0."""
+
+    @classmethod
+    def of(
+        cls, relative: Array, covariance: Array, expected: Array, values: Array
+    ) -> "RelativeErrors | None":
+        """From the `relative` part of a typical `covariance`, at the `expected` predictions of the measured `values`."""
+        sd, most = (
+            np.sqrt(covariance.diagonal()),
+            int(np.clip(_MOST_WORK / covariance.size, 1, _MOST_DIRECTIONS)),
+        )
+        # A pivoted factor ends at the rank, which is mostly the number of groups.
+        factor, order, rank, _ = lapack.dpstrf(relative / np.outer(sd, sd), tol=1e-9)
+        _, sizes, axes = np.linalg.svd(
+            np.triu(factor[: min(rank, 8 * _MOST_DIRECTIONS)]), full_matrices=False
+        )
+        if not (count := min(most, int(np.sum(sizes**2 > _SLIGHT)))):
+            return None
+        directions = (np.sqrt(_FOLLOWING) * sizes[:count, None] * axes[:count])[:, np.argsort(order)] * sd
+        rest = np.linalg.cholesky((covariance - directions.T @ directions) / np.outer(sd, sd))
+        whitening = linalg.solve_triangular(rest, np.diag(1 / sd), lower=True).T
+        white, least = directions @ whitening, np.sum(directions**2, axis=0) / _LARGEST**2
+        shares = directions * expected / np.maximum(expected**2, least + 1e-300)
+        root = np.linalg.inv(np.linalg.cholesky(np.eye(count) + white @ white.T))
+        return cls(expected, values, _FURTHEST * np.hypot(expected, sd), shares, whitening, white, root)
+
+    @property
+    def work(self) -> float:
+        return float((len(self.white) + 1) * self.whitening.size)
+
+    def at(self, predictions: Array) -> Followed:
+        """For predictions shaped (points, observables)."""
+        moved, whitening = (predictions - self.expected).clip(-self.reach, self.reach), self.whitening
+        changes = self.shares * moved[:, None]
+        white_changes = (changes.reshape(-1, len(whitening)) @ whitening).reshape(changes.shape)
+        white, misses = self.white + white_changes, (self.values - predictions) @ whitening
+        information = np.eye(len(self.white)) + white @ white.mT
+        inverse = np.linalg.inv(information)
+        likeliest = _times(inverse, _times(white, misses))
+        left = misses - _times(white.mT, likeliest)
+        residuals = _times(white_changes, left) @ self.root.T
+        volume = np.linalg.slogdet(information)[1] / 2 + np.log(self.root.diagonal()).sum()
+
+        def pull_back(by_mean: Array) -> Array:
+            pulls = residuals @ self.root
+            by_left = -_times(white_changes.mT, pulls)
+            by_shifts = _times(inverse, _times(changes, by_mean) - _times(white, by_left))
+            by_misses = by_left + _times(white.mT, by_shifts)
+            by_prediction = by_mean - by_misses @ whitening.T
+            by_white = (by_shifts - pulls)[:, :, None] * left[:, None] - inverse @ white
+            by_changes = by_white @ whitening.T + likeliest[:, :, None] * by_prediction[:, None]
+            return np.asarray(
+                by_prediction + np.sum(by_changes * self.shares, axis=1) * (abs(moved) < self.reach)
+            )
+
+        return Followed(
+            _times(changes.mT, likeliest), -volume - np.vecdot(residuals, residuals) / 2, residuals, pull_back
+        )
+
+
+def _times(matrices: Array, vectors: Array) -> Array:
+    return np.asarray((matrices @ vectors[:, :, None])[:, :, 0])
