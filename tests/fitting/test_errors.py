@@ -36,6 +36,14 @@ def least_squares(values, covariance):
     return weights @ values / (weights @ CURVE), (weights @ CURVE) ** -0.5
 
 
+def with_factor(values, covariance, size):
+    """By quadrature, the amplitude's mean and sd if the model has a factor 1 ± `size`."""
+    (product, error), grid = least_squares(values, covariance), np.linspace(1, 300, 3000)
+    weights = stats.norm.pdf(product, grid, np.hypot(error, size * grid))
+    mean = np.average(grid, weights=weights)
+    return mean, np.sqrt(np.average((grid - mean) ** 2, weights=weights))
+
+
 def assert_near(result, mean, sd):
     assert result.marginals["a"].mean == pytest.approx(mean, abs=0.2 * sd)
     assert result.marginals["a"].sd == pytest.approx(sd, rel=0.12)
@@ -53,6 +61,8 @@ def test_a_shared_error_biases_neither_way(relative, form):
     if form == "matrix":
         data = calib.Data(data.observables, values, data.covariance, data.groups, X)
     mean, sd = least_squares(values, np.diag(errors["stat"] ** 2) + 15**2 * np.outer(CURVE, CURVE))
+    if relative:
+        mean, sd = with_factor(values, np.diag(errors["stat"] ** 2), 0.15)
     result = study(data).run(jobs=1)
     assert result.marginals["a"].mean == pytest.approx(mean, abs=0.3 * sd)
     if form != "matrix":
@@ -64,7 +74,7 @@ def test_a_matrix_may_hold_a_normalisation_beside_an_offset():
     values = scattered(0.05) + 3
     stat, offset = np.diag((5 * CURVE) ** 2), np.full((len(X), len(X)), 3.0**2)
     data = calib.Data(tuple(NAMES), values, stat + offset + np.outer(values, values) / 100, ("",) * len(X), X)
-    assert_near(study(data).run(jobs=1), *least_squares(values, stat + offset + 100 * np.outer(CURVE, CURVE)))
+    assert_near(study(data).run(jobs=1), *with_factor(values, stat + offset, 0.1))
 
 
 def test_a_declared_scale_overrules_the_data():
@@ -189,8 +199,9 @@ def test_a_shared_error_with_unequal_sides_has_the_moments_of_its_two_pieces(tmp
     (file := tmp_path / "data.csv").write_text(
         f"observable,value,error_stat,error_sys_plus,error_sys_minus\n{rows}"
     )
+    added = {"sys": calib.Correlation(scale="absolute")}
     result = study(
-        calib.DataSource(file=str(file), correlations=SHARED), model=lambda a: dict.fromkeys(NAMES, a)
+        calib.DataSource(file=str(file), correlations=added), model=lambda a: dict.fromkeys(NAMES, a)
     ).run(jobs=1)
     grid = np.linspace(-5, 15, 4001)
     weights = stats.norm.pdf(grid / np.where(grid > 0, 2, 0.4))

@@ -77,11 +77,12 @@ def a_percentage_written_out(problem, solve):
 
 @law("function shared", "function shared student", needs=["shared"], kinds=KINDS[:2], excludes=["misfit"])
 def a_shared_error_as_a_nuisance_parameter(problem, solve):
+    """The factor does not scale the held-out points, so they may warn where it is far from one."""
     nuisance = problem.but(
         rows=problem.rows.drop(columns="error_norm"),
         priors={"norm": {"prior": "normal", "mean": 1, "sd": SHARED}},
     )
-    return solve(problem).differences(solve(nuisance))
+    return solve(problem).differences(solve(nuisance), evidence=0.4, verdict=1)
 
 
 @law("function limit", "function shared", "emulator", excludes=["misfit"])

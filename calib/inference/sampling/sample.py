@@ -76,7 +76,7 @@ def sample(
             if isinstance(following, Draws):
                 following = review(job, stage, following, rng)
             moved = replace(state, stage=following)
-            if isinstance(following, Abandoned) and job.effort.examples and job.evaluations_left > 0:
+            if isinstance(following, Abandoned) and job.evaluations_left > 0:
                 moved = run.begin(following.problem)
             state = replace(moved, rounds=state.rounds + 1, evaluations=target.evaluations)
             run.save(state, last=isinstance(following, Draws))

@@ -165,10 +165,8 @@ class Target:
         # An emulator takes longer to rebuild in another process than to predict a batch here.
         answers = map(task, batches) if self.smooth or not batches else self._map(task, batches, len(asked))
         answer = _stacked([np.empty((0, 1 + self.size * gradient)), *answers])
-        table, further = (
-            np.full((len(values), self.size + 2), -np.inf),
-            np.zeros((len(values), answer.shape[1] - 1)),
-        )
+        table = np.full((len(values), self.size + 2), -np.inf)
+        further = np.zeros((len(values), answer.shape[1] - 1))
         table[:, :-2], table[inside, -2] = values, log_prior[inside]
         table[inside, -1], further[inside] = answer[:, 0], answer[:, 1:]
         return Sample(table), further

@@ -189,9 +189,7 @@ def _expectation_maximisation(
         pairs = zip(means[:, :, None], np.sqrt(membership), strict=True)
         covariances = np.array([(scaled := (points - mean) * root) @ scaled.T for mean, root in pairs])
         covariances *= (1 + (size + 1) / counts)[:, None, None]
-        fit = NormalMixture(
-            shares, means, np.linalg.cholesky(covariances + 1e-12 * np.eye(size)).astype(float)
-        )
+        fit = NormalMixture(shares, means, np.linalg.cholesky(covariances + 1e-12 * np.eye(size)))
         pairs = zip(means[:, :, None], fit.whitening, strict=True)
         whitened = (inverse @ (points - mean) for mean, inverse in pairs)
         logs = fit.log_heights[:, None] - 0.5 * np.array(

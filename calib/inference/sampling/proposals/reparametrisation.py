@@ -154,12 +154,10 @@ def best_coordinates(
     unbounded: Reparametrisation, values: Array, weights: Array | None = None
 ) -> Reparametrisation:
     """Warp or straighten each parameter, whichever lets one normal distribution fit the points better."""
-    size, weights = values.shape[1], np.full(len(values), 1 / len(values)) if weights is None else weights
-    candidates = (unbounded.straight, unbounded)
+    size, candidates = values.shape[1], (unbounded.straight, unbounded)
     latents = [coordinates.to_latent(values) for coordinates in candidates]
-    costs = weights @ np.array(
-        [each.log_stretch(z, values) for each, z in zip(candidates, latents, strict=True)]
-    )
+    stretches = [each.log_stretch(z, values) for each, z in zip(candidates, latents, strict=True)]
+    costs = np.average(stretches, 1, weights)
     covariance = moments(np.hstack(latents), weights)[1]
 
     def entropy(choices: Mask) -> Array:
@@ -178,11 +176,8 @@ def best_coordinates(
     return replace(unbounded, warped=ends[int(np.argmin(entropy(np.array(ends))))] & unbounded.warped)
 
 
-def moments(points: Array, weights: Array) -> tuple[Array, Array]:
-    """The mean and covariance under weights that sum to one."""
-    mean = weights @ points
-    centred = points - mean
-    return mean, (centred.T * weights) @ centred
+def moments(points: Array, weights: Array | None = None) -> tuple[Array, Array]:
+    return np.average(points, 0, weights), np.atleast_2d(np.cov(points.T, aweights=weights, bias=True))
 
 
 def safe_factor(covariance: Array) -> Array:

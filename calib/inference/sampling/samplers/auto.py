@@ -53,6 +53,8 @@ class Automatic(Stage):
                 assert isinstance(source, Adaptive)
                 step = FIRST_STEP if job.target.has_gradients else None
                 stage = start_guided(job, stage.chains.reshape(-1), source.log_evidence, step, rng)
+            case Abandoned():
+                return Draws(**vars(stage))
         return stage if isinstance(stage, Draws) else replace(self, stage=stage)
 
     def extend_proposal(self, job: Job, draws: Draws, cover: Cover, rng: np.random.Generator) -> Stage:

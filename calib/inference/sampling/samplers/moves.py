@@ -81,13 +81,12 @@ class Hamiltonian:
         It is the geometric mean of their covariance and their gradients' inverse covariance. For a normal
         distribution that is exact with few points, and it follows the stiff directions of others.
         """
-        weights = np.full(len(latent), 1 / len(latent))
-        factor = safe_factor(moments(latent, weights)[1])
+        factor = safe_factor(moments(latent)[1])
         white = gradient @ factor
         # One point on a cliff must not set the metric for all.
         norms = np.linalg.norm(white, axis=1, keepdims=True)
         white *= np.minimum(1, 4 * np.median(norms) / (norms + 1e-300))
-        stiffness, axes = np.linalg.eigh(moments(white, weights)[1])
+        stiffness, axes = np.linalg.eigh(moments(white)[1])
         shrink = np.maximum(stiffness, 0.3) ** -0.25
         return cls(coordinates, factor @ axes * shrink, float(np.pi / 2 / shrink.min()), step)
 

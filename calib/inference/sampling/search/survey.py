@@ -251,9 +251,7 @@ def _bfgs(inverses: Array, steps: Array, changes: Array) -> Array:
     with np.errstate(all="ignore"):
         curvature = (steps * changes).sum(axis=1)[:, None, None]
         turn = np.eye(steps.shape[1]) - steps[:, :, None] * changes[:, None, :] / curvature
-        updated = (
-            turn @ inverses @ turn.transpose(0, 2, 1) + steps[:, :, None] * steps[:, None, :] / curvature
-        )
+        updated = turn @ inverses @ turn.mT + steps[:, :, None] * steps[:, None, :] / curvature
         sound = (curvature > 0) & (np.abs(updated).max(axis=(1, 2), keepdims=True) < 1e6)
     return np.where(sound, updated, inverses)
 

@@ -138,8 +138,7 @@ def fit_regression(
 
     If it is `thorough`, c is first fitted as a sum of squares, which takes seconds and saves many examples.
     """
-    size = len(unbounded.width)
-    coordinates = unbounded.straight
+    size, coordinates = len(unbounded.width), unbounded.straight
     every = coordinates.to_latent(examples.sample.values)
     weights = _weights(coordinates.log_density(examples.sample, every), size)
     allowed = weights > 0
