@@ -5,6 +5,7 @@ import pytest
 from emulation.made_up_runs import design, error, fit, rms_pull
 from scipy.optimize import minimize
 
+from calib.emulation.selection import search
 from calib.emulation.selection.rotation import unmixing
 
 MIXING = np.random.default_rng(0).normal(size=(4, 9))
@@ -44,3 +45,20 @@ def test_one_process_an_observable_passes_the_screen_where_each_has_its_own_mech
 
     emulator = fit(X, apart(X), kernel="rbf")
     assert "one process per observable" in max(emulator.choice.candidates, key=lambda each: each.weight).name
+
+
+@pytest.mark.parametrize("alike", [True, False])
+def test_a_few_observables_of_many_can_drop_one_process_for_each(alike, monkeypatch):
+    fitted, fit_member = [], search.fit_member
+
+    def counted(candidate, task, *others):
+        fitted.extend([task.sample.outputs.shape[1]] * (candidate.basis == "observables"))
+        return fit_member(candidate, task, *others)
+
+    monkeypatch.setattr(search, "fit_member", counted)
+    apart = np.hstack([np.sin(k * X + k) for k in np.linspace(3, 9, 8)])
+    emulator = fit(
+        X, np.sin(5 * X) @ np.random.default_rng(0).normal(size=(4, 32)) if alike else apart, kernel="rbf"
+    )
+    best = max(emulator.choice.candidates, key=lambda each: each.weight).name
+    assert (max(fitted), "per observable" in best) == ((12, False) if alike else (32, True))

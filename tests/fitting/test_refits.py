@@ -35,3 +35,7 @@ def test_other_bounds_are_refused(first):
     assert (
         reweighted(first, replace(cases.linear_study(cases.measured(VALUES)), parameters=bounded), 0) is None
     )
+
+
+def test_a_fit_of_the_very_problem_needs_no_weights(first):
+    assert reweighted(first, cases.linear_study(cases.measured(VALUES)), 0) is first

@@ -1,5 +1,6 @@
 """Each of the sampler's rules of thumb, on a case that goes wrong or takes far longer without it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
@@ -15,7 +16,8 @@ from calib.core.likelihood import Likelihood
 from calib.inference.diagnostics import pareto_smooth
 from calib.inference.sampling import sample as sampling
 from calib.inference.sampling.audit import regions, tails
-from calib.inference.sampling.samplers import importance, metropolis, stage, weighting
+from calib.inference.sampling.proposals.reparametrisation import Reparametrisation
+from calib.inference.sampling.samplers import guided, importance, metropolis, moves, stage, weighting
 from calib.inference.sampling.search.peaks import Earlier
 from calib.inference.sampling.standin import regression, source
 from calib.inference.sampling.standin.shortfall import seek_shortfall
@@ -142,21 +144,94 @@ def test_one_heavy_tail_has_all_tails_covered():
 
 
 @dataclass(frozen=True)
-class StudentWithSlopes(Likelihood):
-    parameters = tuple(f"x{index}" for index in range(10))
+class WithSlopes(Likelihood):
+    """Its `function` takes a matrix of points, and gives the logarithms and their gradients."""
+
+    function: Callable
+    size: int = 10
     differentiable = True
+
+    @property
+    def parameters(self):
+        return tuple(f"x{index}" for index in range(self.size))
 
     def log_likelihood(self, points):
         return self.with_gradient(points)[0]
 
     def with_gradient(self, points):
-        x = as_matrix(points, self.parameters)
-        return -2 * np.log1p(x**2 / 3).sum(axis=1), as_points(-4 * x / (3 + x**2), self.parameters)
+        logs, slopes = self.function(as_matrix(points, self.parameters))
+        return logs, as_points(slopes, self.parameters)
+
+
+def test_trajectories_neither_end_at_bounds_nor_shorten_their_steps_for_them(monkeypatch):
+    marginal, tuned = stats.truncnorm(-2.5, 2.5, 0.5, 0.2), moves.Hamiltonian.tuned
+    problem = replace(
+        targets.known([Uniform(0, 1)] * 30, None, marginal.mean(), marginal.std(), 0),
+        likelihood=WithSlopes(lambda x: (-12.5 * ((x - 0.5) ** 2).sum(axis=1), -25 * (x - 0.5)), 30),
+    )
+
+    def cost():
+        settings = SamplerSettings(ess=490)
+        fits = [sample(problem.parameters, problem.likelihood, settings, seed=seed) for seed in range(4)]
+        assert max(problem.errors(np.vstack([fit.draws for fit in fits]))) < 0.1
+        return sum(fit.diagnostics.evaluations for fit in fits)
+
+    free = cost()
+    monkeypatch.setattr(guided, "_WALLED", 1)
+    walled = cost()
+    monkeypatch.setattr(
+        moves.Hamiltonian, "tuned", lambda self, last: tuned(self, last._replace(walled=last.walled & False))
+    )
+    assert free < walled < cost() / 1.5
+
+
+def funnel_with_slopes(x):
+    squares = (x[:, 1:] ** 2).sum(axis=1) * np.exp(-x[:, 0])
+    return -squares / 2 - 4.5 * x[:, 0], np.column_stack([squares / 2 - 4.5, -x[:, 1:] * np.exp(-x[:, :1])])
+
+
+FUNNEL = calib.Parameters(
+    {"x0": calib.Normal(0, 1.8)} | {f"x{index}": Uniform(-60, 60) for index in range(1, 10)}
+)
+
+
+def test_a_short_step_now_and_then_frees_points_from_a_neck(monkeypatch):
+    target, coordinates = (
+        Target(FUNNEL, WithSlopes(funnel_with_slopes)),
+        Reparametrisation.unbounded(FUNNEL).straight,
+    )
+    kernel = moves.Hamiltonian(coordinates, np.diag(1 / coordinates.width), duration=1.5, step=0.3)
+
+    def freed():
+        rng = np.random.default_rng(0)
+        start = np.column_stack([np.full(100, -6), rng.normal(0, np.exp(-3), (100, 9))])
+        points, gradient = coordinates.with_gradient(target, coordinates.to_latent(start))
+        for _ in range(100):
+            points, gradient, *_ = kernel.move(target, points, gradient, rng)
+        return np.mean(points.values[:, 0] > -5)
+
+    assert freed() > 0.05
+    monkeypatch.setattr(moves, "_SHORT_SHARE", 0)
+    assert freed() == 0
+
+
+@pytest.mark.slow
+def test_chains_need_jumps_from_their_longer_runs_to_finish_a_funnel(monkeypatch):
+    def converged():
+        likelihood, settings = WithSlopes(funnel_with_slopes), SamplerSettings(max_evaluations=2_000_000)
+        return sum(sample(FUNNEL, likelihood, settings, seed=seed).diagnostics.converged for seed in range(8))
+
+    usual, refined = converged(), guided.Guided.refined
+    monkeypatch.setattr(
+        guided.Guided, "refined", lambda self, *given: refined(self, *given) if self.problem else self
+    )
+    assert usual > converged()
 
 
 @pytest.mark.slow
 def test_chains_with_gradients_get_the_sds_of_heavy_tails():
-    assert calls(replace(student(), likelihood=StudentWithSlopes()), range(6), SamplerSettings())
+    likelihood = WithSlopes(lambda x: (-2 * np.log1p(x**2 / 3).sum(axis=1), -4 * x / (3 + x**2)))
+    assert calls(replace(student(), likelihood=likelihood), range(6), SamplerSettings())
 
 
 def test_chains_run_on_until_the_sd_of_a_skewed_posterior_is_settled(monkeypatch):
@@ -338,29 +413,22 @@ def test_a_guess_does_not_hide_a_mode_that_it_lacks():
     assert calls(problem, [0], SamplerSettings(max_evaluations=400_000), earlier=Earlier(0, guess))
 
 
-@dataclass(frozen=True)
-class TwoModes(Likelihood):
-    """In twelve dimensions, with gradients: 30% of the mass about +2, and the rest in a narrower mode about -2."""
-
-    parameters = tuple(f"x{index}" for index in range(12))
-    differentiable = True
-
-    def log_likelihood(self, points):
-        return self.with_gradient(points)[0]
-
-    def with_gradient(self, points):
-        widths = np.array([[[1.0]], [[0.7]]])
-        z = (as_matrix(points, self.parameters) - [[[2]], [[-2]]]) / widths
-        logs = np.log([[0.3], [0.7]]) - (z**2 / 2 + np.log(widths)).sum(axis=2)
-        slopes = -(special.softmax(logs, axis=0)[:, :, None] * z / widths).sum(axis=0)
-        return special.logsumexp(logs, axis=0), as_points(slopes, self.parameters)
+def two_modes(x):
+    """30% of the mass about +2, and the rest in a narrower mode about -2."""
+    widths = np.array([[[1.0]], [[0.7]]])
+    z = (x - [[[2]], [[-2]]]) / widths
+    logs = np.log([[0.3], [0.7]]) - (z**2 / 2 + np.log(widths)).sum(axis=2)
+    return special.logsumexp(logs, axis=0), -(special.softmax(logs, axis=0)[:, :, None] * z / widths).sum(
+        axis=0
+    )
 
 
 @pytest.mark.parametrize("guessed", [False, True], ids=["from the peaks", "from one mode"])
 def test_chains_with_gradients_weigh_two_modes_without_tempering(guessed):
-    names, rng = TwoModes.parameters, np.random.default_rng(0)
+    likelihood = WithSlopes(two_modes, 12)
+    names, rng = likelihood.parameters, np.random.default_rng(0)
     guess = Earlier(0, as_points(rng.normal(2, 1, (1000, 12)), names)) if guessed else None
-    fit = sample(calib.Parameters(dict.fromkeys(names, Uniform(-8, 8))), TwoModes(), seed=0, earlier=guess)
+    fit = sample(calib.Parameters(dict.fromkeys(names, Uniform(-8, 8))), likelihood, seed=0, earlier=guess)
     assert fit.diagnostics.converged and "Hamiltonian" in fit.diagnostics.sampler
     assert np.mean(fit.draws.mean(axis=1) < 0) == pytest.approx(0.7, abs=0.03)
 

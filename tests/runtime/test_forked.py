@@ -3,11 +3,14 @@ import sys
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_info
 
 from calib import Workers
 from calib.runtime.forked import Copies, with_copies
+from calib.runtime.parallel import one_thread, single_threaded
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -42,3 +45,14 @@ def test_what_the_copy_fails_at_is_done_here(end):
     assert dict(with_copies([partial(task, number) for number in range(4)], Workers(2))) == {
         n: n for n in range(4)
     }
+
+
+def test_no_threads_of_linear_algebra_start_again_after_a_fork():
+    def threads(_):
+        return len(list(Path("/proc/self/task").iterdir()))
+
+    with one_thread():
+        assert {pool["num_threads"] for pool in threadpool_info()} == {1}
+        Copies(2).map(where, range(2))
+        before = threads(None)
+        assert single_threaded(threads, None) <= before
