@@ -362,6 +362,12 @@ def test_the_defensive_part_gets_its_share_though_one_draw_lies_vastly_low():
     assert defended._wide_share(logs).mean() == pytest.approx(0.4, abs=0.01)
 
 
+@pytest.mark.parametrize("logs", [[0, 1e30], [-1e30, -1e30], [0, np.inf], [-np.inf, -np.inf]])
+def test_a_stand_in_that_has_run_wild_still_gets_a_defensive_part(logs):
+    fitted = SimpleNamespace(evaluate=lambda values, gradient: (np.array(logs, dtype=float), None))
+    assert np.isfinite(regression.StandIn(("a",), fitted).defending(np.empty((2, 1)), 0.4).knee)
+
+
 def test_even_weights_pass_whatever_the_shape_of_their_tail(monkeypatch):
     logs = np.log1p(np.minimum(1e-4 * stats.pareto(0.8).rvs(2400, random_state=0), 1))
     assert pareto_smooth(logs)[1] > 0.7

@@ -118,13 +118,13 @@ class StandIn(Likelihood):
     def defending(self, values: Array, share: float) -> "StandIn":
         """The stand-in with the knee at which the defensive part accounts for `share` of these draws."""
         logs = self.regression.evaluate(values, False)[0]
-        # A draw far outside the examples can lie so low that no bisection would end.
-        logs = np.maximum(logs[np.isfinite(logs)], np.nanmax(logs) - 1e6)
+        # Far outside the examples a fit can be so low, or so high, that rounding would defeat the bisection.
+        logs = (logs - (top := np.max(logs, where=np.isfinite(logs), initial=-1e300))).clip(-1e6, 0)
 
         def excess(knee: float) -> float:
             return float(replace(self, knee=knee)._wide_share(logs).mean() - share)
 
-        return replace(self, knee=optimize.brentq(excess, logs.min() - 50, logs.max() + 50, xtol=0.01))
+        return replace(self, knee=top + optimize.brentq(excess, logs.min() - 50, 50, xtol=0.01))
 
 
 def fit_regression(
