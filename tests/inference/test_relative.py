@@ -1,6 +1,6 @@
 """Shared relative errors, against a covariance that is written out at each point and a factor that is sampled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -180,3 +180,26 @@ def test_many_other_parameters_do_not_lower_an_amplitude():
     mean = np.average(grid, weights=density)
     assert found.mean == pytest.approx(mean, abs=2)
     assert found.sd == pytest.approx(np.average((grid - mean) ** 2, weights=density) ** 0.5, rel=0.12)
+
+
+def test_one_shared_error_may_be_relative_in_one_group_and_added_in_another():
+    model, data = Spectrum(), measured(3, {"within": "all"})
+    errors = replace(settled(model, data), following=(Following({}, 0.0), Following({"one": 1.0}, 0.0)))
+    (values, points), exact = scattered(model), []
+    for mean in np.exp(values @ WAVES[:3]):
+        shared = 0.1 * np.where(GROUPS == "one", mean, data.values)
+        exact.append(
+            stats.multivariate_normal(mean, 9 * np.eye(len(X)) + np.outer(shared, shared)).logpdf(data.values)
+        )
+    np.testing.assert_allclose(
+        likelihood_of(model, data, errors).log_likelihood(points), exact, rtol=0.005, atol=0.1
+    )
+
+
+def test_an_error_whose_fitted_share_is_nil_follows_nothing():
+    model, data = Spectrum(), measured(3, {"strength": "share"})
+    errors, (_, points) = settled(model, data), scattered(model)
+    likelihood = likelihood_of(model, data, replace(errors, typical=errors.typical | {"share": np.zeros(1)}))
+    np.testing.assert_array_equal(
+        likelihood.log_likelihood(points), likelihood.with_values(data.values).log_likelihood(points)
+    )

@@ -169,10 +169,11 @@ class GaussianLikelihood(DataLikelihood):
         if not (terms and point):
             return None
         [residuals], [covariance] = self.misfit(point)
-        relative = np.sum([term.shared_relative(point, len(errors)) for term in terms], axis=0)
-        return RelativeErrors.of(
-            relative, covariance, errors.expected, residuals + self.predict(point).mean[0]
+        relative, variances = map(
+            sum, zip(*(term.shared_relative(point, len(errors)) for term in terms), strict=True)
         )
+        values = residuals + self.predict(point).mean[0]
+        return RelativeErrors.of(relative, variances, covariance, errors.expected, values)
 
     @property
     def _values(self) -> Array:

@@ -24,7 +24,7 @@ _MOST_DIRECTIONS, _MOST_WORK = 16, 4e6
 _SLIGHT = 0.01
 """The share of one point's variance below which a direction does not count."""
 _FOLLOWING = 0.999
-"""The share of a direction that follows. The rest keeps P finite where there is no other error."""
+"""The most of a direction's whole variance that follows. The rest keeps P finite where there is no other error."""
 _LARGEST = 0.5
 """An error beyond this share of its prediction lies near a zero of that, and is no share of it."""
 _FURTHEST = 10.0
@@ -59,25 +59,35 @@ class RelativeErrors:
 
     @classmethod
     def of(
-        cls, relative: Array, covariance: Array, expected: Array, values: Array
+        cls, relative: Array, variances: Array, covariance: Array, expected: Array, values: Array
     ) -> "RelativeErrors | None":
-        """From the `relative` part of a typical `covariance`, at the `expected` predictions of the measured `values`."""
-        sd, most = (
-            np.sqrt(covariance.diagonal()),
-            int(np.clip(_MOST_WORK / covariance.size, 1, _MOST_DIRECTIONS)),
-        )
+        """None if no direction counts.
+
+        Args:
+            relative: The part of the `covariance` that follows the prediction at some observable.
+            variances: What of its diagonal does.
+            covariance: That of all errors, at a typical point.
+            expected, values: The first fit's predictions, and the measurements.
+        """
+        sd = np.sqrt(covariance.diagonal())
+        units, most = np.outer(sd, sd), int(np.clip(_MOST_WORK / covariance.size, 1, _MOST_DIRECTIONS))
         # A pivoted factor ends at the rank, which is mostly the number of groups.
-        factor, order, rank, _ = lapack.dpstrf(relative / np.outer(sd, sd), tol=1e-9)
+        factor, order, rank, _ = lapack.dpstrf(relative / units, tol=1e-9)
         _, sizes, axes = np.linalg.svd(
             np.triu(factor[: min(rank, 8 * _MOST_DIRECTIONS)]), full_matrices=False
         )
         if not (count := min(most, int(np.sum(sizes**2 > _SLIGHT)))):
             return None
-        directions = (np.sqrt(_FOLLOWING) * sizes[:count, None] * axes[:count])[:, np.argsort(order)] * sd
-        rest = np.linalg.cholesky((covariance - directions.T @ directions) / np.outer(sd, sd))
+        directions = (sizes[:count, None] * axes[:count])[:, np.argsort(order)]
+        held, turn = np.linalg.eigh(
+            directions @ linalg.cho_solve(linalg.cho_factor(covariance / units), directions.T)
+        )
+        directions = (turn * np.sqrt(_FOLLOWING / np.maximum(held, _FOLLOWING))).T @ directions
+        rest, directions = np.linalg.cholesky(covariance / units - directions.T @ directions), directions * sd
         whitening = linalg.solve_triangular(rest, np.diag(1 / sd), lower=True).T
         white, least = directions @ whitening, np.sum(directions**2, axis=0) / _LARGEST**2
-        shares = directions * expected / np.maximum(expected**2, least + 1e-300)
+        following = variances / np.maximum(relative.diagonal(), 1e-300)
+        shares = directions * following * expected / np.maximum(expected**2, least + 1e-300)
         root = np.linalg.inv(np.linalg.cholesky(np.eye(count) + white @ white.T))
         return cls(expected, values, _FURTHEST * np.hypot(expected, sd), shares, whitening, white, root)
 

@@ -94,15 +94,15 @@ class ErrorTerm:
             matrices = matrices * np.exp(-0.5 * (apart / as_matrix(points, [name])[:, :, None]) ** 2)
         return self._placed(matrices, size)
 
-    def shared_relative(self, point: Points, size: int) -> Array:
-        """At one point, the part of the covariance that is `relative`."""
+    def shared_relative(self, point: Points, size: int) -> tuple[Array, Array]:
+        """At one point: the part of the covariance that is `relative` at any observable, and the variances that are."""
         assert self.relative
-        [matrix], (shares, variances) = (
-            replace(self, rows=None).covariance(point, len(self.variances)),
-            self.relative,
-        )
-        np.fill_diagonal(matrix, self.factors(point) * variances)
-        return np.asarray(self._placed((matrix * np.sqrt(np.outer(shares, shares)))[None], size)[0])
+        [matrix] = replace(self, rows=None).covariance(point, len(self.variances))
+        np.fill_diagonal(matrix, self.factors(point) * self.relative.variances)
+        # Shares that differ between observables cannot go into the matrix, which would then be no part of the whole.
+        whole, variances = self._placed(matrix[None], size)[0], np.zeros(size)
+        variances[slice(None) if self.rows is None else self.rows] = self.relative.shares * matrix.diagonal()
+        return self.relative.shares.max() * whole, variances
 
     def _placed(self, matrices: Array, size: int) -> Array:
         if self.rows is None:
