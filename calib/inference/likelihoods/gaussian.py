@@ -169,9 +169,8 @@ class GaussianLikelihood(DataLikelihood):
         if not (terms and point):
             return None
         [residuals], [covariance] = self.misfit(point)
-        relative, variances = map(
-            sum, zip(*(term.shared_relative(point, len(errors)) for term in terms), strict=True)
-        )
+        parts = [term.shared_relative(point, len(errors)) for term in terms]
+        relative, variances = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
         values = residuals + self.predict(point).mean[0]
         return RelativeErrors.of(relative, variances, covariance, errors.expected, values)
 
