@@ -75,7 +75,7 @@ class ErrorTrial:
 
     def family(self, heavy_tails: bool) -> dict[Shape, float]:
         """The shapes by which it is judged whether the model misses, with their prior probabilities."""
-        places, data = self.places, self.places.rows.data
+        data = self.places.rows.data
         kinds = [[Shape("independent", unit) for unit in _UNITS]]
         kinds += [
             [Shape(kind, unit, shared=shared) for unit in _UNITS]
@@ -83,12 +83,7 @@ class ErrorTrial:
             for shared in self._sharing
         ]
         priors = {shape: 1 / len(kind) for kind in kinds for shape in kind}
-        totals = np.bincount(places.groups, self.weights)
-        groups = [
-            group
-            for group, total in zip(np.unique(data.groups).tolist(), totals, strict=True)
-            if total > 0.01
-        ]
+        groups = self._groups
         for group in groups if len(groups) > 1 else ():
             alone = [
                 Shape(kind, unit, 1.0, group=group) for kind in ("independent", "smooth") for unit in _UNITS
@@ -105,6 +100,12 @@ class ErrorTrial:
         return priors
 
     @cached_property
+    def _groups(self) -> list[str]:
+        """Those that say anything."""
+        names, totals = np.unique(self.places.rows.data.groups), np.bincount(self.places.groups, self.weights)
+        return list(names[totals > 0.01].tolist())
+
+    @cached_property
     def _sharing(self) -> Sequence[bool]:
         return (False, True) if np.isfinite(self.places.across).any() else (False,)
 
@@ -113,7 +114,8 @@ class ErrorTrial:
         parameters, and would widen every sound study.
         """
         forms: list[tuple[Any, float]] = [("smooth", 1.0), *(("wavy", length) for length in _WAVES)]
-        return {
+        flat = {Shape("flat", unit): 1 / len(_UNITS) for unit in _UNITS if len(self._groups) > 1}
+        return flat | {
             Shape(kind, unit, length, shared): (1 if kind == "smooth" else 1 / len(_WAVES)) / len(_UNITS)
             for kind, length in forms
             for shared in self._sharing

@@ -34,6 +34,7 @@ def described(shape: Shape) -> str:
     else:
         form = {
             "independent": "independent from point to point",
+            "flat": "one shift for each group",
             "rough": "shared between neighbours",
             "smooth": "a smooth curve",
             "wavy": "a smooth curve",

@@ -94,6 +94,7 @@ class Discrepancy(Settings):
         if self.column:
             unit = unit * _filled(rows.column(self.column))
         sizes = unit if isinstance(self.size, str) else self.size * unit
+        powers = {"absolute": 0, "relative": 1, "errors": rows.error_powers}[self.scale] + np.zeros(len(data))
         return ErrorTerm(
             "discrepancy",
             sizes**2,
@@ -101,8 +102,8 @@ class Discrepancy(Settings):
             of_model=True,
             parameter=self.size if isinstance(self.size, str) else "",
             length=(self.length, data.x) if self.length else None,
-            relative=Relative(np.ones(len(data)), float(correlation.strength) * sizes**2)
-            if correlation and self.scale == "relative"
+            relative=Relative(powers, float(correlation.strength) * sizes**2)
+            if correlation and powers.any()
             else None,
         )
 

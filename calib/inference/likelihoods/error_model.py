@@ -82,9 +82,18 @@ class ErrorModel:
             [self.expected.get(*pair) for pair in zip(data.observables, data.values, strict=True)]
         )
         parts = self.components(data, expected, fully=True) if self.expected else data.parts
-        errors = np.sqrt(sum(part.sizes**2 for part in parts))
-        own = np.sqrt(sum(part.independent_share * part.sizes**2 for part in parts))
-        return Rows(data, expected, errors, np.maximum(own, 1e-2 * errors * (own < 1e-4 * errors)))
+        whole = np.array([part.sizes**2 for part in parts])
+        alone, powers = np.array([part.independent_share * part.sizes**2 for part in parts]), 0 * whole
+        for row, each in zip(powers, self.following, strict=False):
+            row[:] = each.powers(data)
+        errors, own = np.sqrt(whole.sum(axis=0)), np.sqrt(alone.sum(axis=0))
+        return Rows(
+            data,
+            expected,
+            errors,
+            np.maximum(own, 1e-2 * errors * (own < 1e-4 * errors)),
+            *(np.average(powers, 0, variances + 1e-300) for variances in (whole, alone)),
+        )
 
     def on(self, data: Data) -> Errors:
         rows, first = self.rows(data), self.provisional is not None

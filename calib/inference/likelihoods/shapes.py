@@ -10,15 +10,18 @@ from scipy.spatial.distance import cdist
 
 from calib.core.arrays import Array, Indices, Mask
 from calib.inference.likelihoods.discrepancy import input_column
-from calib.inference.likelihoods.terms import ErrorTerm, Rows
+from calib.inference.likelihoods.terms import ErrorTerm, Relative, Rows
 
 Unit: TypeAlias = Literal["errors", "relative", "constant", "absolute"]
 """What a size is a multiple of: each point's own error, its prediction, a constant for each group, or one for all."""
 _KERNELS: dict[str, Callable[[Array], Array]] = {
+    "flat": lambda apart: 1.0 * (apart < _UNPLACED),
     "rough": lambda apart: np.exp(-apart),
     "smooth": lambda apart: (1 + 3**0.5 * apart) * np.exp(-(3**0.5) * apart),
     "wavy": lambda apart: np.exp(-0.5 * apart**2),
 }
+_UNPLACED = 1e3
+"""The distance from a point without a coordinate to any other."""
 _LIKENESS = 32
 """The number of draws from the prior by which observables without an x are compared."""
 
@@ -141,7 +144,7 @@ def prior_spreads(prior: Array) -> Array:
 class Shape:
     """One way in which a model may miss, for a size of one."""
 
-    kind: Literal["independent", "rough", "smooth", "wavy"]
+    kind: Literal["independent", "rough", "smooth", "wavy", "flat"]
     unit: Unit
     length: float = 0.3
     """As a share of the data's span."""
@@ -163,6 +166,10 @@ class Shape:
             kept = np.array(data.observables, dtype=object) == self.observable
         return np.asarray(places.units[self.unit] * kept)
 
+    def powers(self, places: Places) -> Array | float:
+        """The power of the prediction as which its size grows."""
+        return places.rows.own_powers if self.unit == "errors" else float(self.unit == "relative")
+
     def coordinates(self, places: Places) -> Array:
         if self.inputs:
             return np.column_stack([input_column(places.rows, name) / length for name, length in self.inputs])
@@ -171,7 +178,7 @@ class Shape:
     def correlation(self, places: Places, first: Indices | Mask, second: Indices | Mask) -> Array:
         """Between two sets of the observables, without what a point has to itself: Matérn's 1/2, 3/2 or a Gaussian."""
         coordinates = self.coordinates(places)
-        apart = np.nan_to_num(cdist(coordinates[first], coordinates[second]), nan=1e3)
+        apart = np.nan_to_num(cdist(coordinates[first], coordinates[second]), nan=_UNPLACED)
         matrix = _KERNELS[self.kind](apart)
         return np.asarray(
             (1 - self.nugget) * matrix * (self.shared or places.groups[first, None] == places.groups[second])
@@ -210,15 +217,24 @@ class ShapedError:
         return ErrorTerm(
             self.name,
             variances,
-            None if diagonal else partial(self._covariance, places, untested),
+            None if diagonal else partial(_summed, self.variances, places, untested),
             True,
             self.parameter,
+            relative=self._relative(places),
         )
 
-    def _covariance(self, places: Places, untested: Array) -> Array:
-        return sum(
-            (weight * shape.covariance(places) for shape, weight in self.variances.items()), np.diag(untested)
-        )
+    def _relative(self, places: Places) -> Relative | None:
+        kept = {
+            shape: weight
+            for shape, weight in self.variances.items()
+            if shape.kind != "independent" and np.any(shape.powers(places))
+        }
+        if not kept:
+            return None
+        shared = [weight * (1 - shape.nugget) * shape.sizes(places) ** 2 for shape, weight in kept.items()]
+        variances = np.sum(shared, axis=0)
+        moving = sum(each * shape.powers(places) for each, shape in zip(shared, kept, strict=True))
+        return Relative(moving / (variances + 1e-300), variances, partial(_summed, kept, places, 0 * variances))
 
     def _untested(self, places: Places) -> Array:
         """Where one fitted point or group of n is missed, one that was not fitted may be too, with a chance of 1 / n."""
@@ -236,3 +252,7 @@ class ShapedError:
                     share * weight * places.units[shape.unit] ** 2 * [name not in seen for name in asked]
                 )
         return variances
+
+
+def _summed(variances: Mapping[Shape, float], places: Places, diagonal: Array) -> Array:
+    return sum((weight * shape.covariance(places) for shape, weight in variances.items()), np.diag(diagonal))

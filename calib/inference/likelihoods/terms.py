@@ -26,6 +26,9 @@ class Rows:
     """The whole declared error of each point."""
     own: Array
     """The part that it shares with no other."""
+    error_powers: Array
+    own_powers: Array
+    """The powers of the value as which these two grow."""
 
     @cached_property
     def unmeasured(self) -> Mask:
@@ -44,6 +47,8 @@ class Relative(NamedTuple):
     """How far it is in proportion at each point, from 0 to 1."""
     variances: Array
     """The part of the term's variances that is shared."""
+    matrix: Callable[[], Array] | None = None
+    """Builds that part between the points, if it is less than the term's whole matrix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +102,8 @@ class ErrorTerm:
     def shared_relative(self, point: Points, size: int) -> tuple[Array, Array]:
         """At one point: the part of the covariance that is `relative` at any observable, and the variances that are."""
         assert self.relative
-        [matrix] = replace(self, rows=None).covariance(point, len(self.variances))
+        part = replace(self, rows=None, matrix=self.relative.matrix or self.matrix)
+        [matrix] = part.covariance(point, len(self.variances))
         np.fill_diagonal(matrix, self.factors(point) * self.relative.variances)
         # Shares that differ between observables cannot go into the matrix, which would then be no part of the whole.
         whole, variances = self._placed(matrix[None], size)[0], np.zeros(size)
