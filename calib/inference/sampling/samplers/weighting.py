@@ -156,8 +156,9 @@ class Weighting(Stage):
         lack = job.sd_shortage(self.draws.reshape(-1), weights, 0 if self.source.pool else ess)
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
-        # One heavy draw can undo what the trial promised, and no number of further draws would outweigh it.
-        if done >= self.source.capacity or ess < self.source.hopeless * weights.size:
+        # Heavy draws can undo what the trial promised. They teach a fit more than further draws would outweigh.
+        undone = self.attempts == 1 and outcome.shortage(settings) > _PAYS
+        if undone or done >= self.source.capacity or ess < self.source.hopeless * weights.size:
             return self._again(job, rng)
         growth = np.clip(1.05 * max(lack, outcome.shortage(settings)), 1.1, 2)
         return replace(self, planned=int(min(growth * done + 1, self.source.capacity)))
