@@ -12,6 +12,7 @@ from calib.core.prediction import DenseCovariance, Prediction
 from calib.inference.likelihoods.error_model import ErrorModel, JointErrors
 from calib.inference.likelihoods.following import Following
 from calib.inference.likelihoods.nongaussian import likelihood_of
+from calib.inference.likelihoods.shapes import Placement, Shape, ShapedError
 
 X = np.linspace(0, 1, 24)
 NAMES = tuple(f"y{row}" for row in range(len(X)))
@@ -125,6 +126,53 @@ def test_a_relative_discrepancy_follows_too():
     np.testing.assert_allclose(found, written_out(model, data, values, SAME), atol=0.1)
 
 
+def test_a_discrepancy_in_units_of_errors_that_are_percentages_is_a_relative_one():
+    model, (_, points) = Spectrum(), scattered(Spectrum())
+    values = np.exp(TRUE[:3] @ WAVES[:3])
+    data = calib.Data.from_errors(NAMES, values, 0.02 * values, groups=GROUPS, x=X)
+    found = [
+        likelihood_of(
+            model,
+            data,
+            replace(
+                settled(model, data, calib.Discrepancy(correlation=calib.Correlation(), **shared)),
+                following=(Following({}, 1.0),),
+            ),
+        ).log_likelihood(points)
+        for shared in ({"size": 5, "scale": "errors"}, {"size": 0.1})
+    ]
+    np.testing.assert_allclose(*found)
+
+
+@pytest.mark.parametrize("size", [0.7, 1.0, 1.5])
+def test_only_the_relative_shapes_of_a_model_error_follow_and_at_any_size(size):
+    model, (values, points) = Spectrum(), scattered(Spectrum())
+    data = calib.Data.from_errors(NAMES, measured(3, {}).values, 3.0, groups=GROUPS, x=X)
+    errors = settled(model, data)
+    layout = Placement.of(
+        errors.rows(data), np.ones(len(X)), dict(zip(NAMES, GROUPS, strict=True)), np.exp(values @ WAVES[:3])
+    )
+    shapes = {
+        Shape("flat", "relative"): 0.01,
+        Shape("flat", "absolute"): 4,
+        Shape("independent", "errors"): 1,
+    }
+    errors = replace(
+        errors,
+        shaped=(ShapedError("model_error", layout, shapes, "size"),),
+        typical=errors.typical | {"size": np.ones(1)},
+    )
+    found = likelihood_of(model, data, errors).log_likelihood(points | {"size": np.full(20, size)})
+    exact = [
+        stats.multivariate_normal(
+            mean,
+            9 * np.eye(len(X)) + size**2 * (SAME * (0.01 * np.outer(mean, mean) + 4) + 9 * np.eye(len(X))),
+        ).logpdf(data.values)
+        for mean in np.exp(values @ WAVES[:3])
+    ]
+    np.testing.assert_allclose(found, exact, atol=0.25)
+
+
 def test_an_error_that_experiments_share_follows_in_both():
     model, data = Spectrum(), measured(3, {"within": "study"})
     errors, (values, points) = settled(model, data), scattered(model)
@@ -158,21 +206,47 @@ def test_predictions_far_off_are_ruled_out_and_stop_nothing():
     assert (logs < -1000).all()
 
 
-def test_many_other_parameters_do_not_lower_an_amplitude():
-    """With the error at one size, the eight coefficients would take the amplitude to 90."""
+def amplitude(data):
+    """Its posterior beside eight coefficients of a shape, where each group repeats the same 24 points."""
 
     def spectrum(**given):
         shape = np.exp(np.column_stack([given[f"c{index}"] for index in range(1, 9)]) @ WAVES[1:])
-        return dict(zip(NAMES, given["A"] * shape.T, strict=True))
+        return dict(zip(data.observables, given["A"] * np.tile(shape, len(data) // len(X)).T, strict=True))
 
-    data = measured(9, {"within": "all"})
     priors = {"A": calib.Uniform(10, 300)} | {f"c{index}": calib.Uniform(-1, 1) for index in range(1, 9)}
     study = calib.Study(
         parameters=priors,
         experiments=[calib.Experiment(spectrum, data)],
         sampler=calib.SamplerSettings(ess=490),
     )
-    found = study.run(jobs=1).marginals["A"]
+    return study.run(jobs=1).marginals["A"]
+
+
+@pytest.mark.parametrize("as_percentages", [False, True])
+def test_normalisations_that_nobody_declared_give_the_amplitude_of_their_scatter(as_percentages):
+    factors, rng = np.array([0.72, 0.86, 0.97, 1.05, 1.13, 1.27]), np.random.default_rng(2)
+    true = np.outer(factors, np.exp(TRUE @ WAVES)).ravel()
+    values = rng.normal(true, 0.02 * true if as_percentages else 2)
+    found = amplitude(
+        calib.Data.from_errors(
+            [f"y{row}" for row in range(len(true))],
+            values,
+            0.02 * values if as_percentages else 2.0,
+            groups=np.repeat(list("abcdef"), len(X)),
+            x=np.tile(X, 6),
+        )
+    )
+    # Each group fixes the amplitude times a factor. Those are normal about one, with a log-uniform sd that is summed out.
+    grid = np.linspace(10, 300, 3000)
+    density = grid**-6.0 * np.sum((100 * factors / grid[:, None] - 1) ** 2, axis=1) ** -3
+    mean = np.average(grid, weights=density)
+    assert found.mean == pytest.approx(mean, abs=2.5)
+    assert found.sd == pytest.approx(np.average((grid - mean) ** 2, weights=density) ** 0.5, rel=0.2)
+
+
+def test_many_other_parameters_do_not_lower_an_amplitude():
+    """With the error at one size, the eight coefficients would take the amplitude to 90."""
+    found = amplitude(data := measured(9, {"within": "all"}))
     # The data fix the amplitude times the factor, which is normal about one.
     product = np.exp(np.linalg.lstsq((WAVES * data.values).T, np.log(data.values) * data.values)[0][0])
     grid = np.linspace(40, 300, 2000)

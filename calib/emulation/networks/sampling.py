@@ -29,7 +29,8 @@ _PRIOR_RUNS = 5.0
 _DESCENT_STEPS, _DESCENT_RATE = 400, 0.01
 _SWEEP = 25
 """The number of steps between updates of the precisions."""
-_MOMENTUM = 0.99
+_MOMENTUM, _STEPS_A_KICK = 0.99, 5
+"""The share of the momentum that a step keeps. It lasts a hundred steps, so a few can share their friction and kick."""
 _STEP = 1.4
 """The step size, in units of the stiffest direction's period over 2 pi. At 2 the dynamics are unstable."""
 _HOTTEST = 1.5
@@ -221,9 +222,9 @@ class _Chain:
             self._update_precisions()
         self.squares = self.likelihood.information(self.weights, self.rng)
 
-    def _step_sizes(self) -> Array:
+    def _step_sizes(self, here: Array) -> Array:
         """Each weight's step size, from a diagonal metric and a power iteration for the largest curvature in it."""
-        scale, here = (self.squares + self.precision) ** -0.5, self.likelihood.gradient(self.weights)
+        scale = 1 / np.sqrt(self.squares + self.precision)
         for _ in range(1 if self._stiffness else 8):
             move = scale * self._stiffest / np.linalg.norm(self._stiffest)
             length = 1e-2 / np.linalg.norm(move)
@@ -235,19 +236,19 @@ class _Chain:
 
     def sweep(self) -> None:
         weights, momentum, start = self.weights, self.momentum, (self.weights.copy(), self.squares.copy())
-        sizes = self._step_sizes()
-        # The momentum sums a hundred kicks, so uniform ones serve as well as normal ones, and are quicker.
-        kicks = self.rng.random((_SWEEP, len(weights)), _SINGLE)
-        kicks -= 0.5
-        kicks *= (12 * (1 - _MOMENTUM**2)) ** 0.5
-        for step, kick in enumerate(kicks):
-            gradient = self.likelihood.gradient(weights)
-            if step % 4 == 0:
-                self.squares += 0.02 * (gradient**2 - self.squares)
+        sizes, kept = (
+            self._step_sizes(gradient := self.likelihood.gradient(weights)),
+            _MOMENTUM**_STEPS_A_KICK,
+        )
+        for step in range(_SWEEP):
+            gradient = self.likelihood.gradient(weights) if step else gradient
+            if step % _STEPS_A_KICK == 0:
+                self.squares += 0.025 * (gradient**2 - self.squares)
+                momentum *= kept
+                # The momentum sums many kicks, so uniform ones serve as well as normal ones, and are quicker.
+                momentum += (self.rng.random(len(weights), _SINGLE) - 0.5) * (12 * (1 - kept**2)) ** 0.5
             gradient += self.precision * weights
             gradient *= sizes
-            momentum *= _MOMENTUM
-            momentum += kick
             momentum -= gradient
             momentum.clip(-5, 5, out=momentum)
             weights += sizes * momentum

@@ -234,7 +234,9 @@ class ShapedError:
         shared = [weight * (1 - shape.nugget) * shape.sizes(places) ** 2 for shape, weight in kept.items()]
         variances = np.sum(shared, axis=0)
         moving = sum(each * shape.powers(places) for each, shape in zip(shared, kept, strict=True))
-        return Relative(moving / (variances + 1e-300), variances, partial(_summed, kept, places, 0 * variances))
+        return Relative(
+            moving / (variances + 1e-300), variances, partial(_summed, kept, places, 0 * variances)
+        )
 
     def _untested(self, places: Places) -> Array:
         """Where one fitted point or group of n is missed, one that was not fitted may be too, with a chance of 1 / n."""
