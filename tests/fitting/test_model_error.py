@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.stats import qmc
 
 import calib
+from calib.fitting.settling.settlement import prepared
 
 X = np.arange(1.0, 13)
 NAMES = [f"y{index}" for index in range(len(X))]
@@ -149,3 +150,47 @@ def test_a_slip_in_many_points_is_not_absorbed(first, factor, dof):
         sampler=calib.SamplerSettings(ess=400),
     )
     assert study.run(jobs=1).verdicts.status["model_error"] == "fail"
+
+
+def shifted(shifts, **options):
+    """Experiments that each fit the line exactly, but for a shift of their own."""
+    return [
+        experiment(1 + 0.2 * X + shift, name=f"e{index}", **options) for index, shift in enumerate(shifts)
+    ]
+
+
+def test_an_experiment_that_lies_between_others_that_disagree_does_not_decide_alone():
+    shifts = np.array([-1.1, -0.6, 0.0, 0.5, 1.2])
+    found = run(*shifted(shifts)).marginals["a"]
+    # Shifts of one unknown size give Student's t. A size for each experiment can only be wider.
+    assert found.mean == pytest.approx(1, abs=0.1)
+    assert 1 < found.sd / stats.t(4, scale=stats.sem(shifts)).std() < 1.5
+
+
+def test_one_experiment_that_is_off_leaves_the_precision_of_those_that_agree():
+    result = run(*shifted([0, 0.02, -0.02, 0.01, 2]))
+    assert result.posterior.names == ("a", "b", "model_error_e4")
+    found = result.marginals["a"]
+    declared = run(*shifted([0, 0.02, -0.02, 0.01])).marginals["a"]
+    assert found.mean == pytest.approx(declared.mean, abs=0.2 * declared.sd)
+    assert found.sd == pytest.approx(declared.sd, rel=0.1)
+
+
+def test_the_order_of_experiments_that_disagree_does_not_matter():
+    experiments = shifted([-0.8, 0.1, 0.9])
+    one, other = (run(*each).marginals["a"] for each in (experiments, experiments[::-1]))
+    assert one.mean == pytest.approx(other.mean, abs=0.1 * one.sd)
+    assert np.ptp(one.central68) == pytest.approx(np.ptp(other.central68), rel=0.1)
+
+
+def test_errors_that_follow_the_values_bias_many_small_experiments_no_more_than_one_large_one():
+    values = (1 + 0.2 * X) * np.random.default_rng(0).normal(1, 0.025, (16, 12))
+    tables = [
+        pd.DataFrame({"observable": NAMES, "x": X, "value": each, "error": 0.025 * each}) for each in values
+    ]
+    study = calib.Study(
+        parameters=PRIORS,
+        experiments=[calib.Experiment(line, table, name=f"e{index}") for index, table in enumerate(tables)],
+    )
+    terms = prepared(study.calibration()).terms
+    assert [term.errors.independent_weight for term in terms] == [1.0] * 16

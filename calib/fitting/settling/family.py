@@ -14,11 +14,11 @@ from calib.inference.likelihoods.shapes import Places, Shape, Unit
 
 SMALLEST, LARGEST = 0.3, 1000.0
 """The ends of the log-uniform prior on a shape's size, in the data's errors. A larger misfit moves the upper one."""
-_USUAL = 10.0
+USUAL = 10.0
 """The size beyond which the prior falls off as its square root. Most misfits are smaller, and hard to see."""
 FULLY_ASKED = float(np.log(20))
 """The log Bayes factor from which the term counts in full. From zero up to there it is faded in, so that no result jumps."""
-_UNITS: tuple[Unit, ...] = ("errors", "relative", "constant")
+UNITS: tuple[Unit, ...] = ("errors", "relative", "constant")
 _WAVES = (0.05, 0.1, 0.2)
 """Lengths of very smooth shapes. Without them a short wave needs a long shape of many times its size."""
 _LARGEST_WAVE = 2.0
@@ -44,21 +44,30 @@ class ErrorTrial:
         """The typical ratio of an error to the data's `errors`, over the points that say something."""
         return float(np.sqrt(np.average(variances / errors**2, weights=self.weights * among + 1e-300)))
 
+    def unit(self, shape: Shape) -> float:
+        """The size at which a shape is typically as large as the points' own errors."""
+        sizes = shape.sizes(self.places)
+        return 1 / self.rms(sizes**2, self.places.rows.own, sizes != 0)
+
     def spectrum(self, variances: Mapping[Shape, float]) -> Spectrum:
         """With the sum of some shapes."""
+        return self.regression.with_error(*self.root(variances))
+
+    def root(self, variances: Mapping[Shape, float]) -> tuple[Indices, Array]:
+        """The rows of the regression that a sum of shapes concerns, and a root of its covariance there."""
         places, (shape, weight) = self.places, next(iter(variances.items()))
         sizes = np.sqrt(
             np.sum([weight * each.sizes(places) ** 2 for each, weight in variances.items()], axis=0)
         )
         rows = np.flatnonzero(sizes)
         if all(each.kind == "independent" for each in variances):
-            return self.regression.with_error(self.rows[rows], sizes[rows])
+            return self.rows[rows], sizes[rows]
         if len(variances) == 1 and len(rows) > _MOST_EXACT and not shape.nugget:
             root = np.sqrt(weight) * shape.sizes(places)[rows, None] * self._low_rank(shape, rows)
-            return self.regression.with_error(self.rows[rows], root)
+            return self.rows[rows], root
         matrix = sum(weight * each.covariance(places, rows) for each, weight in variances.items())
         root = np.linalg.cholesky(matrix / np.outer(sizes[rows], sizes[rows]) + 1e-9 * np.eye(len(rows)))
-        return self.regression.with_error(self.rows[rows], sizes[rows, None] * root)
+        return self.rows[rows], sizes[rows, None] * root
 
     def _low_rank(self, shape: Shape, rows: Indices) -> Array:
         """A root of the correlation from evenly spread points of each group (Nyström's method)."""
@@ -76,9 +85,9 @@ class ErrorTrial:
     def family(self, heavy_tails: bool) -> dict[Shape, float]:
         """The shapes by which it is judged whether the model misses, with their prior probabilities."""
         data = self.places.rows.data
-        kinds = [[Shape("independent", unit) for unit in _UNITS]]
+        kinds = [[Shape("independent", unit) for unit in UNITS]]
         kinds += [
-            [Shape(kind, unit, shared=shared) for unit in _UNITS]
+            [Shape(kind, unit, shared=shared) for unit in UNITS]
             for kind in ("rough", "smooth")
             for shared in self._sharing
         ]
@@ -86,7 +95,9 @@ class ErrorTrial:
         groups = self._groups
         for group in groups if len(groups) > 1 else ():
             alone = [
-                Shape(kind, unit, 1.0, group=group) for kind in ("independent", "smooth") for unit in _UNITS
+                Shape(kind, unit, 1.0, group=group)
+                for kind in ("independent", "smooth", "flat")
+                for unit in UNITS
             ]
             priors |= dict.fromkeys(alone, 1 / len(alone) / len(groups))
         # One point alone may be off. Only the most discrepant could matter, and a Student-t allows for them already.
@@ -109,17 +120,19 @@ class ErrorTrial:
     def _sharing(self) -> Sequence[bool]:
         return (False, True) if np.isfinite(self.places.across).any() else (False,)
 
-    def further_shapes(self) -> dict[Shape, float]:
+    def further_shapes(self, compared: bool) -> dict[Shape, float]:
         """Other lengths. They count only once the data ask for some error, since the longest looks like a change of the
-        parameters, and would widen every sound study.
+        parameters, and would widen every sound study. A shift shows only beside other groups, or where other
+        experiments are `compared`.
         """
         forms: list[tuple[Any, float]] = [("smooth", 1.0), *(("wavy", length) for length in _WAVES)]
-        flat = {Shape("flat", unit): 1 / len(_UNITS) for unit in _UNITS if len(self._groups) > 1}
+        sharing = [False] * (len(self._groups) > 1) + [True] * compared
+        flat = {Shape("flat", unit, shared=shared): 1 / len(UNITS) for shared in sharing for unit in UNITS}
         return flat | {
-            Shape(kind, unit, length, shared): (1 if kind == "smooth" else 1 / len(_WAVES)) / len(_UNITS)
+            Shape(kind, unit, length, shared): (1 if kind == "smooth" else 1 / len(_WAVES)) / len(UNITS)
             for kind, length in forms
             for shared in self._sharing
-            for unit in _UNITS
+            for unit in UNITS
             # That one would free the whole model's normalisation, so that a fit need only match the groups' ratios.
             if (kind, unit, shared) != ("smooth", "relative", True)
         }
@@ -134,15 +147,14 @@ class ErrorTrial:
         for shape, prior in priors.items():
             sizes = shape.sizes(self.places)
             if prior > 0 and sizes.any():
-                unit = 1 / self.rms(sizes**2, self.places.rows.own, sizes != 0)
-                high = largest
+                unit, high = self.unit(shape), largest
                 if shape.kind == "wavy":
                     seen = self.rms(
                         residuals**2, np.where(sizes, sizes, 1), (sizes / self.places.rows.own) ** 2
                     )
                     high = float(np.clip(_LARGEST_WAVE * seen / unit, 2 * SMALLEST, largest))
                 log_evidence, size = self.spectrum({shape: 1.0}).averaged(
-                    unit * SMALLEST, unit * high, unit * _USUAL
+                    unit * SMALLEST, unit * high, unit * USUAL
                 )
                 yield shape, log_evidence + np.log(prior), size**2
 
@@ -158,17 +170,17 @@ class ErrorTrial:
         found += self._weighed(further) if factor > 0 else []
         gain = float(special.logsumexp([log for _, log, _ in found]) - none)
         gain -= np.log(np.ceil(sum(priors.values()) - 1e-9) + sum(further.values()) * (factor > 0))
-        odds = special.softmax([log for _, log, _ in found])
-        odds = odds**2 / (odds + _UNLIKELY)
-        odds /= odds.sum()
-        order = [index for index in np.argsort(-odds) if odds[index] > 1e-3]
-        return ErrorWeighing(
-            self,
-            none,
-            factor,
-            gain,
-            {found[index][0]: float(odds[index] * found[index][2]) for index in order},
-        )
+        chances = faded(np.array([log for _, log, _ in found]))
+        variances = {found[row][0]: float(chance * found[row][2]) for row, chance in chances}
+        return ErrorWeighing(self, none, factor, gain, variances)
+
+
+def faded(logs: Array) -> list[tuple[int, float]]:
+    """The rows that count, each with its probability and the likeliest first, from their log evidences."""
+    odds = special.softmax(logs)
+    odds = odds**2 / (odds + _UNLIKELY)
+    odds /= odds.sum()
+    return [(row, float(odds[row])) for row in np.argsort(-odds).tolist() if odds[row] > 1e-3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +195,8 @@ class ErrorWeighing:
     """The same over all shapes, the further ones included."""
     variances: Mapping[Shape, float]
     """The shapes' likely variances, each times its probability, with the likeliest first."""
+    floor: float = 0.1
+    """The least size that is sampled, over the likely one."""
 
     @property
     def weight(self) -> float:

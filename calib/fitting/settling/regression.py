@@ -1,5 +1,6 @@
 """A linear model with normal errors and priors. Its evidence is a closed form, for any size of one further error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -65,6 +66,12 @@ class LinearProblem:
     covariance: Array
     log_ratio: float = 0.0
     """What the evidence gains where normal errors hold the place of others."""
+
+    @classmethod
+    def join(cls, parts: Sequence["LinearProblem"]) -> "LinearProblem":
+        """One problem of several with the same prior, whose errors are independent of each other."""
+        columns, covariances = [each.columns for each in parts], [each.covariance for each in parts]
+        return cls(parts[0].prior, np.vstack(columns), linalg.block_diag(*covariances))
 
     def take(self, rows: Indices) -> "LinearProblem":
         return LinearProblem(self.prior, self.columns[rows], self.covariance[np.ix_(rows, rows)])

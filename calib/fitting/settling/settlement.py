@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from calib.core.priors import LogUniform
 from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.conditioning import unmeasured_places
+from calib.fitting.settling.disagreement import disagreement, joined
 from calib.fitting.settling.family import ErrorTrial, ErrorWeighing
 from calib.fitting.settling.lengths import shapes_over_inputs
 from calib.fitting.settling.linear_study import LinearStudy
@@ -20,7 +22,12 @@ from calib.fitting.settling.links import links_at
 from calib.fitting.settling.regression import LinearProblem
 from calib.fitting.term import Term
 from calib.inference.likelihoods.discrepancy import AUTO
-from calib.inference.likelihoods.following import Following, independent_weight, measured_share
+from calib.inference.likelihoods.following import (
+    Following,
+    independent_bias,
+    independent_weight,
+    measured_share,
+)
 from calib.inference.likelihoods.shapes import Placement, Shape, ShapedError, prior_spreads
 
 MODEL_ERROR = "model_error"
@@ -31,14 +38,21 @@ _MOST_PASSES = 4
 
 def prepared(calibration: Calibration) -> Calibration:
     """The problem with each error's dependence on the measured values read from the data."""
-    terms = []
-    for term in calibration.terms:
-        if len(term.data) and not term.distribution:
-            following = tuple(Following.of(part, term.data) for part in term.data.parts)
-            weight = independent_weight(term.data, following) if term.errors.automatic else 0.0
-            term = replace(term, errors=replace(term.errors, following=following, independent_weight=weight))
-        terms.append(term)
-    return replace(calibration, terms=tuple(terms))
+    found = {
+        term: tuple(Following.of(part, term.data) for part in term.data.parts)
+        for term in calibration.fitted_terms
+        if not term.distribution
+    }
+    biases = {
+        term: independent_bias(term.data, each) for term, each in found.items() if term.errors.automatic
+    }
+    weight = independent_weight(list(biases.values()))
+    for term, following in found.items():
+        errors = replace(
+            term.errors, following=following, independent_weight=weight if biases.get(term) else 0.0
+        )
+        calibration = calibration.with_term(replace(term, errors=errors))
+    return calibration
 
 
 def tested_terms(calibration: Calibration) -> list[Term]:
@@ -122,6 +136,10 @@ class Settler:
         weighings: dict[str, ErrorWeighing] = {}
         several, regressions = len(state.fitted_terms) > 1, self.regressions(state)
         for turn in range(_MOST_PASSES):
+            parts: Mapping[str, ErrorWeighing | None] = {}
+            if turn == 1 and len(tested) > 1:
+                state, parts = self._with_disagreement(state, regressions, tested)
+                regressions = self.regressions(state) if any(parts.values()) else regressions
             found = {
                 term.name: self._weigh(
                     state, regressions, term, len(base[term.name]), alone=several and not turn
@@ -130,10 +148,8 @@ class Settler:
                 if term.name in tested and turn < 2
             }
             for name, (layout, weighing) in found.items():
-                adopted = [
-                    ShapedError(MODEL_ERROR, layout, weighing.scaled(min(weighing.ceiling, 1)))
-                ] * bool(weighing.weight)
-                state, weighings[name] = self._with_shaped(state, name, (*base[name], *adopted)), weighing
+                weighings[name] = joined(weighing, parts.get(name))
+                state = self._with_shaped(state, name, (*base[name], *_adopted(layout, weighings[name])))
             before, state = (
                 state,
                 self._with_expected(state, self.regressions(state) if found else regressions),
@@ -155,6 +171,20 @@ class Settler:
 
     def regressions(self, state: Calibration) -> dict[TermBlock, LinearProblem]:
         return {block: self.linear.regression(block) for block in state.blocks}
+
+    def _with_disagreement(
+        self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem], tested: Collection[str]
+    ) -> tuple[Calibration, dict[str, ErrorWeighing | None]]:
+        """The problem with the errors that the `tested` experiments' disagreement asks for, and each one's part."""
+        terms = [term for term in state.fitted_terms if term.name in tested]
+        tried = (self.trial(state, regressions, term, len(term.errors.shaped)) for term in terms)
+        layouts, trials = zip(*tried, strict=True)
+        ends = dict(zip(regressions, accumulate(len(block.data) for block in regressions), strict=True))
+        starts = [ends[block] - len(block.data) for block in map(state.block_of, terms)]
+        parts = disagreement(trials, LinearProblem.join(list(regressions.values())), starts)
+        for term, layout, part in zip(terms, layouts, parts, strict=True):
+            state = self._with_shaped(state, term.name, (*term.errors.shaped, *_adopted(layout, part)))
+        return state, {term.name: part for term, part in zip(terms, parts, strict=True)}
 
     def _with_expected(
         self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem] | None
@@ -270,7 +300,8 @@ class Settler:
         for index, each in enumerate(term.errors.discrepancies):
             if each.inputs and each.size == AUTO:
                 return layout, trial.weigh(self._shapes_over(trial, term, index), {})
-        return layout, trial.weigh(trial.family(bool(term.errors.dof)), trial.further_shapes())
+        further = trial.further_shapes(compared=len(state.fitted_terms) > 1 and not alone)
+        return layout, trial.weigh(trial.family(bool(term.errors.dof)), further)
 
     def _sampled(self, state: Calibration, weighings: Mapping[str, ErrorWeighing]) -> Calibration:
         """The problem with the size of each model error as a parameter."""
@@ -280,7 +311,7 @@ class Settler:
         for term in state.fitted_terms:
             if (weighing := weighings.get(term.name)) and weighing.weight:
                 ends[term.name] = (
-                    weighing.size * min(weighing.ceiling, 1) / 10,
+                    weighing.size * min(weighing.ceiling, 1) * weighing.floor,
                     weighing.size * weighing.ceiling,
                 )
                 typical[size_name(state, term)] = np.array([weighing.size * min(weighing.ceiling, 1)])
@@ -293,6 +324,12 @@ class Settler:
                 state = self._with_shaped(state, term.name, (*term.errors.shaped[:-1], error))
         terms = tuple(replace(term, errors=replace(term.errors, typical=typical)) for term in state.terms)
         return with_sizes(replace(state, terms=terms), ends)
+
+
+def _adopted(layout: Placement, weighing: ErrorWeighing | None) -> tuple[ShapedError, ...]:
+    if not (weighing and weighing.weight):
+        return ()
+    return (ShapedError(MODEL_ERROR, layout, weighing.scaled(min(weighing.ceiling, 1))),)
 
 
 def _moved(before: Calibration, after: Calibration) -> bool:

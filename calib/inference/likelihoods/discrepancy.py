@@ -94,7 +94,11 @@ class Discrepancy(Settings):
         if self.column:
             unit = unit * _filled(rows.column(self.column))
         sizes = unit if isinstance(self.size, str) else self.size * unit
-        powers = {"absolute": 0, "relative": 1, "errors": rows.error_powers}[self.scale] + np.zeros(len(data))
+        powers = (
+            rows.error_powers
+            if self.scale == "errors"
+            else np.full(len(data), float(self.scale == "relative"))
+        )
         return ErrorTerm(
             "discrepancy",
             sizes**2,

@@ -5,7 +5,7 @@ prediction mends that (Ball et al., arXiv:0912.2276), but would bias the fit upw
 error u is taken to grow as the value to a power between 0 and 1, which is declared, or else read from the data.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -104,17 +104,22 @@ def with_independent_floor(declared: Component, rescaled: Component) -> Componen
     return replace(declared, sizes=np.sqrt(missing), correlation=None, offsets=0.0) if missing.any() else None
 
 
-def independent_weight(data: Data, following: tuple[Following, ...]) -> float:
-    """How far independent errors are rescaled: not at all while their bias is harmless, and fully from twice that.
+def independent_weight(biases: Sequence[float]) -> float:
+    """How far independent errors are rescaled: not at all while all experiments' bias is harmless, fully from twice that."""
+    return float(np.clip(np.linalg.norm(biases) / _HARMLESS - 1, 0, 1))
 
-    Points that fluctuate low get small errors, and so weigh more. That lowers the fit by 2 sqrt(sum (u / y)^2) of its
-    standard deviation, if the points scatter as much as their errors say.
+
+def independent_bias(data: Data, following: tuple[Following, ...]) -> float:
+    """By how many of its standard deviations independent errors lower a fit, if they stay as declared.
+
+    Points that fluctuate low get small errors, and so weigh more. That makes 2 sqrt(sum (u / y)^2), if the points
+    scatter as much as their errors say.
     """
     own, values, counted = own_errors(data), np.abs(data.values), _counted(data)
     pairs = zip(data.parts, following, strict=True)
     moving = sum(each.powers(data) * part.sizes**2 for part, each in pairs if part.correlation is None)
     shares = (moving / np.maximum(own * values, 1e-300))[counted]
-    return float(np.clip(2 * np.linalg.norm(shares) * scatter(data) / _HARMLESS - 1, 0, 1))
+    return float(2 * np.linalg.norm(shares) * scatter(data))
 
 
 def measured_share(data: Data, following: tuple[Following, ...], expected: Array) -> float:

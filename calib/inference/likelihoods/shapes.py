@@ -15,13 +15,11 @@ from calib.inference.likelihoods.terms import ErrorTerm, Relative, Rows
 Unit: TypeAlias = Literal["errors", "relative", "constant", "absolute"]
 """What a size is a multiple of: each point's own error, its prediction, a constant for each group, or one for all."""
 _KERNELS: dict[str, Callable[[Array], Array]] = {
-    "flat": lambda apart: 1.0 * (apart < _UNPLACED),
+    "flat": np.ones_like,
     "rough": lambda apart: np.exp(-apart),
     "smooth": lambda apart: (1 + 3**0.5 * apart) * np.exp(-(3**0.5) * apart),
     "wavy": lambda apart: np.exp(-0.5 * apart**2),
 }
-_UNPLACED = 1e3
-"""The distance from a point without a coordinate to any other."""
 _LIKENESS = 32
 """The number of draws from the prior by which observables without an x are compared."""
 
@@ -178,7 +176,7 @@ class Shape:
     def correlation(self, places: Places, first: Indices | Mask, second: Indices | Mask) -> Array:
         """Between two sets of the observables, without what a point has to itself: Matérn's 1/2, 3/2 or a Gaussian."""
         coordinates = self.coordinates(places)
-        apart = np.nan_to_num(cdist(coordinates[first], coordinates[second]), nan=_UNPLACED)
+        apart = np.nan_to_num(cdist(coordinates[first], coordinates[second]), nan=1e3)
         matrix = _KERNELS[self.kind](apart)
         return np.asarray(
             (1 - self.nugget) * matrix * (self.shared or places.groups[first, None] == places.groups[second])

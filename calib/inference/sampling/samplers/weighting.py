@@ -20,8 +20,9 @@ from calib.inference.sampling.target import Sample, Target
 _GOOD, _POOR = 0.6, 0.15
 """Efficiencies, in effective draws for each evaluation: no source can do much better than the first, given its
 defensive part, and one below the second has not yet learnt the shape."""
-_PAYS = 2
-"""Another fit must save this many times the evaluations of the round that tries it."""
+_PAYS, _FAR_SHORT = 2, 2
+"""Another fit must save this many times the evaluations of the round that tries it. It does where the first planned
+draws are this many times too few, since heavy draws then rule, and a fit learns from them."""
 _NEGLIGIBLE = 0.5
 """The weight of one draw, in requested effective draws, below which it cannot move a mean."""
 _ORDINARY = 3
@@ -156,8 +157,8 @@ class Weighting(Stage):
         lack = job.sd_shortage(self.draws.reshape(-1), weights, 0 if self.source.pool else ess)
         if outcome.satisfies(settings) and lack <= 1:
             return outcome
-        # Heavy draws can undo what the trial promised. They teach a fit more than further draws would outweigh.
-        undone = self.attempts == 1 and outcome.shortage(settings) > _PAYS
+        # One heavy draw can undo what the trial promised, and no number of further draws would outweigh it.
+        undone = self.attempts == 1 and outcome.shortage(settings) > _FAR_SHORT
         if undone or done >= self.source.capacity or ess < self.source.hopeless * weights.size:
             return self._again(job, rng)
         growth = np.clip(1.05 * max(lack, outcome.shortage(settings)), 1.1, 2)
