@@ -119,10 +119,31 @@ def test_a_draw_that_outweighs_all_others_sends_the_proposal_back(monkeypatch):
         return judged(self, job, rng)
 
     monkeypatch.setattr(weighting.Weighting, "_judged", with_one_heavy_draw)
+    monkeypatch.setattr(weighting, "_FAR_SHORT", np.inf)
     usual = calls(problem, [0], SamplerSettings())
     monkeypatch.setattr(importance.Adaptive, "hopeless", 1e-9)
     fit = sample(problem.parameters, problem.likelihood, seed=0)
     assert fit.diagnostics.evaluations > 1.5 * usual
+
+
+def test_first_draws_that_fall_far_short_teach_another_proposal(monkeypatch):
+    problem, tried = targets.normal(), weighting.Weighting._tried
+
+    def with_a_lucky_trial(self, job, rng):
+        """The first proposal that a trial approves is in truth half as wide as it should be."""
+        stage = tried(self, job, rng)
+        if stage.attempts > 1 or not stage.planned:
+            return stage
+        proposal = stage.source.proposal
+        narrow = tuple(replace(each, factors=each.factors / 2) for each in proposal.mixtures)
+        source = replace(stage.source, proposal=replace(proposal, mixtures=narrow))
+        return replace(weighting.Weighting.start(job, source, stage.efficiencies), planned=stage.planned)
+
+    monkeypatch.setattr(weighting.Weighting, "_tried", with_a_lucky_trial)
+    settings = SamplerSettings(ess=30_000)
+    usual = calls(problem, settings=settings)
+    monkeypatch.setattr(weighting, "_FAR_SHORT", np.inf)
+    assert calls(problem, settings=settings) > 1.3 * usual
 
 
 def test_weighted_draws_go_on_until_the_sd_of_a_skewed_posterior_is_settled(monkeypatch):
