@@ -29,8 +29,8 @@ _Job: TypeAlias = tuple[Candidate | PluginCandidate, Member | PluginMember | Non
 _PROBES = 200
 EXACT = 1e-4
 """The held-out nrmse below which no other candidate is tried."""
-_SMALL, _BRIEF = 2e6, 1e7
-"""The sizes, in runs squared times observables, below which a fit takes a second or two, and a few seconds."""
+_TINY, _SMALL, _BRIEF = 2.5e5, 2e6, 1e7
+"""The sizes, in runs squared times observables, below which a fit takes half a second, a second or two, and a few."""
 _NETWORK_POINTS, _NETWORK_OUTPUTS = 150, 16
 _SCREEN_STEPS, _SCREENED = 3000, 12
 _GAIN_A_PROCESS = 2e-4
@@ -84,7 +84,7 @@ class ModelSearch:
         (runs, observables), given = self.table.values.shape, self.given_workers or Workers()
         size = runs**2 * (observables + 20)
         # A plug-in's fit may need threads or a device, which no copy of a process has.
-        if CAN_COPY and _SMALL < size <= _BRIEF and self.settings.kind == BUILT_IN:
+        if CAN_COPY and _TINY < size <= _BRIEF and self.settings.kind == BUILT_IN:
             return Copies(given.jobs)
         return given if size > _SMALL else Workers(1)
 

@@ -231,7 +231,7 @@ class LowRank:
         inner = gram * np.einsum("pi,pj->pij", sd, sd)
         np.einsum("pii->pi", inner)[:] += 1
         factor = np.linalg.cholesky(inner)
-        shift = _solve(factor, (white * precision) @ self.basis * sd)
+        shift = solve_factored(factor, (white * precision) @ self.basis * sd)
         # A sum of squares, where Woodbury's difference would cancel if the data are far the more precise.
         white -= (shift * sd) @ self.basis.T
         solved = white * precision
@@ -241,7 +241,7 @@ class LowRank:
         return _Reduced(self.constant - volume - 0.5 * misfit, solved, precision, gram, inner, sd, whitened)
 
 
-def _solve(factors: Array, right: Array) -> Array:
+def solve_factored(factors: Array, right: Array) -> Array:
     """Solve with a stack of Cholesky factors, a row at a time for all points together."""
     lower, answer = factors.transpose(1, 2, 0), right.T.copy()
     for row in range(len(answer)):

@@ -18,11 +18,14 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from calib.core.arrays import Array
+from calib.inference.likelihoods.normal import solve_factored
 
 _MOST_DIRECTIONS, _MOST_WORK = 16, 4e6
 """Each direction costs a product with P. Any further ones, which are the smallest, keep their size at the first fit."""
 _SLIGHT = 0.01
 """The share of one point's variance below which a direction does not count."""
+_SMALLEST = 0.005
+"""The share of the prediction below which it does not either: it would move an amplitude by that many sd a parameter."""
 _FOLLOWING = 0.999
 """The most of a direction's whole variance that follows. The rest keeps P finite where there is no other error."""
 _LARGEST = 0.5
@@ -76,9 +79,12 @@ class RelativeErrors:
         _, sizes, axes = np.linalg.svd(
             np.triu(factor[: min(rank, 8 * _MOST_DIRECTIONS)]), full_matrices=False
         )
-        if not (count := min(most, int(np.sum(sizes**2 > _SLIGHT)))):
+        directions = (sizes[:, None] * axes)[:, np.argsort(order)]
+        following = variances / np.maximum(relative.diagonal(), 1e-300)
+        largest = np.max(np.abs(directions) * following * sd / np.hypot(expected, sd), axis=1)
+        directions = directions[(sizes**2 > _SLIGHT) & (largest > _SMALLEST)][:most]
+        if not (count := len(directions)):
             return None
-        directions = (sizes[:count, None] * axes[:count])[:, np.argsort(order)]
         held, turn = np.linalg.eigh(
             directions @ linalg.cho_solve(linalg.cho_factor(covariance / units), directions.T)
         )
@@ -86,7 +92,6 @@ class RelativeErrors:
         rest, directions = np.linalg.cholesky(covariance / units - directions.T @ directions), directions * sd
         whitening = linalg.solve_triangular(rest, np.diag(1 / sd), lower=True).T
         white, least = directions @ whitening, np.sum(directions**2, axis=0) / _LARGEST**2
-        following = variances / np.maximum(relative.diagonal(), 1e-300)
         shares = directions * following * expected / np.maximum(expected**2, least + 1e-300)
         root = np.linalg.inv(np.linalg.cholesky(np.eye(count) + white @ white.T))
         return cls(expected, values, _FURTHEST * np.hypot(expected, sd), shares, whitening, white, root)
@@ -102,14 +107,14 @@ class RelativeErrors:
         white_changes = (changes.reshape(-1, len(whitening)) @ whitening).reshape(changes.shape)
         white, misses = self.white + white_changes, (self.values - predictions) @ whitening
         information = np.eye(len(self.white)) + white @ white.mT
-        inverse = np.linalg.inv(information)
-        likeliest = _times(inverse, _times(white, misses))
+        factors = np.linalg.cholesky(information)
+        likeliest = solve_factored(factors, _times(white, misses))
         left = misses - _times(white.mT, likeliest)
         residuals = _times(white_changes, left) @ self.root.T
-        volume = np.linalg.slogdet(information)[1] / 2 + np.log(self.root.diagonal()).sum()
+        volume = np.log(np.einsum("pii->pi", factors) * self.root.diagonal()).sum(axis=1)
 
         def pull_back(by_mean: Array) -> Array:
-            pulls = residuals @ self.root
+            pulls, inverse = residuals @ self.root, np.linalg.inv(information)
             by_left = -_times(white_changes.mT, pulls)
             by_shifts = _times(inverse, _times(changes, by_mean) - _times(white, by_left))
             by_misses = by_left + _times(white.mT, by_shifts)

@@ -94,15 +94,15 @@ class Automatic(Stage):
 
 def _sampler(gradients: Callable[[Target], bool], chains: bool = True) -> Sampler:
     def start(job: Job, survey: Survey, rng: np.random.Generator) -> Stage:
-        peaks, guessed = job.peaks, len(survey.guess) > 10 * job.target.size
-        log_evidence = log_sum_exp(peaks.log_masses)
+        peaks, guess = job.peaks, survey.guess[: 4 * job.effort.particles]
+        log_evidence, guessed = log_sum_exp(peaks.log_masses), len(guess) > 10 * job.target.size
         if gradients(job.target):
-            starts = job.target.evaluate(survey.guess[:_STARTS] if guessed else peaks.draw(_STARTS, rng))
+            starts = job.target.evaluate(guess[:_STARTS] if guessed else peaks.draw(_STARTS, rng))
             starts = Sample.join([starts.allowed, peaks.tops])
             return Automatic(start_guided(job, starts, log_evidence, FIRST_STEP, rng), chains)
         if not guessed:
             return Automatic(Tempering.start(survey), chains)
-        fitted = fit_mixture(job.coordinates, survey.guess, None, len(survey.guess) / 2, rng)
+        fitted = fit_mixture(job.coordinates, guess, None, len(guess) / 2, rng)
         # The guess is no picture of this posterior, so only the highest peak stands for what is known of it.
         tried = Adaptive.stage(job, fitted, None, peaks.tops[:1], log_evidence)
         return Automatic(tried, chains, Tempering.start(survey))
