@@ -274,6 +274,82 @@ def misfits(run):
     yield measured(run, MISFITS, header, False)
 
 
+def shifts(x, groups, rng):
+    return rng.normal(size=groups.max() + 1)[groups]
+
+
+def curves(x, groups, rng):
+    return np.concatenate([smooth(x[groups == group], rng, 0.7) for group in np.unique(groups)])
+
+
+AMPLITUDES = {
+    "a smooth 20% in each of 3 groups": (3, False, 0.2, curves),
+    "a shift of 20% in each of 6 groups": (6, False, 0.2, shifts),
+    "a smooth 10% in each of 4 experiments": (4, True, 0.1, curves),
+    "a shift of 10% in one of 4 experiments": (4, True, 0.1, lambda *given: shifts(*given) * (given[1] == 0)),
+    **{f"the same in each of {count}": (count, True, 0.1, shifts) for count in (4, 3, 2)},
+    "none, in 4 experiments": (4, True, 0.0, shifts),
+}
+"""The sets of data, whether each is an experiment, and the size and the form of the model's relative miss."""
+
+
+def amplitude_outcome(name, seed, coefficients=8, points=16):
+    """Whether the amplitude's 95% interval holds, its pull, its relative sd, and whether the study fails."""
+    (count, apart, size, miss), rng = AMPLITUDES[name], np.random.default_rng([seed, *name.encode()])
+    x, groups = np.tile(np.linspace(0, 1, points), count), np.repeat(np.arange(count), points)
+    names, waves = (
+        np.char.add("y", np.arange(len(x)).astype(str)),
+        np.arange(1, coefficients + 1)[:, None] * x,
+    )
+    priors = {"A": calib.Uniform(10, 300)} | {
+        f"c{index}": calib.Uniform(-1, 1) for index in range(coefficients)
+    }
+
+    def model(A, **shape):
+        exponent = np.transpose([shape[each] for each in list(priors)[1:]]) @ np.cos(np.pi * waves)
+        return dict(zip(names.tolist(), A * np.exp(exponent).T, strict=True))
+
+    truth = dict(zip(priors, np.r_[rng.uniform(70, 130), rng.uniform(-0.3, 0.3, coefficients)], strict=True))
+    values = np.array(list(model(**truth).values())) * (1 + size * miss(x, groups, rng))
+    values *= rng.normal(1, 0.02, len(x))
+    data = pd.DataFrame(
+        {"observable": names, "value": values, "error": printed(0.02 * abs(values)), "x": x, "group": groups}
+    )
+    parts = dict(list(data.groupby("group"))) if apart else {0: data}
+    experiments = [calib.Experiment(model, each, name=f"e{key}") for key, each in parts.items()]
+    result = calib.Study(
+        parameters=priors, experiments=experiments, sampler=calib.SamplerSettings(ess=400)
+    ).run(seed=seed, jobs=1)
+    draws = result.posterior["A"]
+    covered = abs(np.mean(draws < truth["A"]) - 0.5) < 0.475
+    return (
+        covered,
+        (draws.mean() - truth["A"]) / draws.std(),
+        draws.std() / truth["A"],
+        result.status == "fail",
+    )
+
+
+@part()
+def amplitudes(run):
+    def row(name):
+        covered, pulls, widths, failed = np.transpose(
+            [amplitude_outcome(name, seed) for seed in run.seeds(40)]
+        )
+        pull = f"{np.median(pulls):+z.1f}".replace("-", "−")
+        return (
+            name,
+            len(pulls),
+            f"{covered.mean():.0%}",
+            pull,
+            f"{np.median(widths):.1%}",
+            f"{failed.mean():.0%}",
+        )
+
+    header = "undeclared miss | studies | 95% intervals hold | median pull | median sd | fail"
+    yield table(header, map(row, run.cases(AMPLITUDES)))
+
+
 def liquid_drop(Z, N, volume, surface, coulomb, symmetry):
     A = N + Z
     return volume * A - surface * A ** (2 / 3) - coulomb * Z**2 / A ** (1 / 3) - symmetry * (N - Z) ** 2 / A

@@ -34,7 +34,7 @@ def described(shape: Shape) -> str:
     else:
         form = {
             "independent": "independent from point to point",
-            "flat": "one shift for each group",
+            "flat": "a shift" if shape.shared or shape.group is not None else "a shift of each group",
             "rough": "shared between neighbours",
             "smooth": "a smooth curve",
             "wavy": "a smooth curve",

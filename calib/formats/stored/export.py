@@ -11,7 +11,7 @@ from calib.core.files import write_text
 from calib.core.marginals import Marginal
 from calib.core.posterior import Posterior
 from calib.formats.latex import latex_maths, latex_text
-from calib.formats.numbers import percentage, with_errors, with_interval
+from calib.formats.numbers import exact_texts, percentage, with_errors, with_interval
 from calib.formats.tables.reader import write_csv
 
 
@@ -93,8 +93,8 @@ def write_getdist(posterior: Posterior, root: str | Path) -> list[Path]:
     likelihood, prior = posterior.log_likelihood, posterior.log_prior
     for index, chain in enumerate(posterior.chains):
         misfit = np.zeros(len(chain)) if likelihood is None or prior is None else -(likelihood + prior)[index]
-        rows = np.column_stack([misfit, chain]).tolist()
-        texts[f"_{index + 1}.txt"] = "".join(f"1 {' '.join(map(repr, row))}\n" for row in rows)
+        rows = zip(*(exact_texts(column, "nan") for column in (misfit, *chain.T)), strict=True)
+        texts[f"_{index + 1}.txt"] = "".join(f"1 {' '.join(row)}\n" for row in rows)
     for ending, text in texts.items():
         write_text(f"{root}{ending}", text)
     # GetDist would join the chains of an earlier, wider run to these.

@@ -15,6 +15,7 @@ from calib.core.arrays import Array, Mask
 from calib.core.checks import Check, Status
 from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.core.files import write_text
+from calib.formats.numbers import exact_texts
 from calib.formats.tables.cells import (
     guarded,
     has_decimal_commas,
@@ -331,10 +332,7 @@ def _as_column(name: str, values: Any) -> Column:
 
 def format_csv(columns: Mapping[str, Iterable[Any]]) -> str:
     """The columns as CSV. Floats are exact, NaN and None are empty, and text cannot become a formula."""
-    cells = [
-        [_csv_cell(name), *map(_csv_cell, column.tolist() if isinstance(column, np.ndarray) else column)]
-        for name, column in columns.items()
-    ]
+    cells = [[_csv_cell(name), *_csv_cells(column)] for name, column in columns.items()]
     # A row of nothing but empty cells would be skipped on reading.
     rows = (row if any(row) else ["nan"] * len(row) for row in zip(*cells, strict=True))
     return "".join(",".join(row) + "\n" for row in rows)
@@ -342,6 +340,12 @@ def format_csv(columns: Mapping[str, Iterable[Any]]) -> str:
 
 def write_csv(path: str | Path, columns: Mapping[str, Iterable[Any]]) -> None:
     write_text(path, format_csv(columns))
+
+
+def _csv_cells(column: Iterable[Any]) -> Iterable[str]:
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f":
+        return exact_texts(column, "")
+    return map(_csv_cell, column.tolist() if isinstance(column, np.ndarray) else column)
 
 
 def _csv_cell(value: object) -> str:

@@ -24,8 +24,7 @@ def conclude(job: Job, outcome: Draws, preface: str) -> Posterior:
         remedy = "Take the random numbers out of the function, or tabulate its runs and emulate them."
 
     done = f"{outcome.sampler[0].upper()}{outcome.sampler[1:]}" if " " in outcome.sampler else outcome.sampler
-    done += f" ({outcome.account}; " if outcome.account else " ("
-    done += f"{target.evaluations:,} evaluations)"
+    done += f" ({outcome.account and f'{outcome.account}; '}{target.evaluations:,} evaluations)"
     if faults:
         message = f"{done} did not converge: {'; '.join(faults)}. {remedy}"
     else:
@@ -51,11 +50,9 @@ def _faults(outcome: Draws, names: tuple[str, ...], settings: SamplerSettings) -
         return [*faults, f"the draws of {listing(labels[still])} are too few or do not vary"]
     if (apart := outcome.r_hat > settings.r_hat).any():
         faults.append(f"the chains disagree on {listing(labels[apart])} (R-hat {outcome.r_hat.max():.3f})")
-    if outcome.ess.min() < settings.ess:
+    if (ess := outcome.ess.min()) < settings.ess:
         least = labels[outcome.ess.argmin()]
-        faults.append(
-            f"the effective sample size of {least} is {outcome.ess.min():,.0f}, not {settings.ess:,}"
-        )
+        faults.append(f"the effective sample size of {least} is {ess:,.0f}, not {settings.ess:,}")
     return faults
 
 
