@@ -51,9 +51,9 @@ def wave(x, rng, turns=(1.5, 3.5)):
 
 def smooth(x, rng, length=0.3):
     """A draw from a Gaussian process of unit variance."""
-    return np.sqrt(2 / 40) * np.cos(np.outer(x, rng.normal(0, 1 / length, 40)) + rng.uniform(0, 7, 40)).sum(
-        axis=1
-    )
+    return np.sqrt(2 / 40) * np.cos(
+        np.outer(x, rng.normal(0, 1 / length, 40)) + rng.uniform(0, 2 * np.pi, 40)
+    ).sum(axis=1)
 
 
 def bend(x, rng):
