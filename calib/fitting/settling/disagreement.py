@@ -31,10 +31,34 @@ class _Cause(NamedTuple):
     size: float
 
 
+class Part(NamedTuple):
+    """One experiment's part of the errors that a disagreement asks for."""
+
+    whole: ErrorWeighing
+    common: ErrorWeighing
+    """What of that all have."""
+    experiments: int
+
+    def joined(self, own: ErrorWeighing, beyond: ErrorWeighing) -> ErrorWeighing:
+        """The experiment's `own` weighing given the others, with this part and what it asks for `beyond` that."""
+        counted = [each for each in (self.whole, beyond) if each.weight]
+        weight, variances = max(each.weight for each in counted), dict[Shape, float]()
+        for each in sorted(counted, key=lambda each: -each.weight * each.size**2):
+            for shape, variance in each.variances.items():
+                variances[shape] = variances.get(shape, 0) + variance * each.weight / weight
+        both = replace(
+            own, log_bayes_factor=max(each.log_bayes_factor for each in counted), variances=variances
+        )
+        share = (self.common.size / both.size) ** 2 * self.whole.weight / weight
+        # From n experiments, a size that all have exceeds s with a chance that falls as s^(1 - n).
+        greatest = own.reach[1] ** (1 - share + share / (self.experiments - 1))
+        return replace(both, reach=(max(own.reach[0], _KEPT * share**0.5), greatest))
+
+
 def disagreement(
     trials: Sequence[ErrorTrial], joint: LinearProblem, starts: Sequence[int]
-) -> list[ErrorWeighing | None]:
-    """Each experiment's part of the errors that their disagreement asks for, if it has one.
+) -> dict[int, Part]:
+    """By their places, the experiments that have a part of the errors that the disagreement asks for.
 
     Args:
         trials: One for each experiment.
@@ -52,12 +76,10 @@ def disagreement(
                 variances[cause.shape] = variances.get(cause.shape, 0) + chance * cause.size**2
         return ErrorWeighing(trial, none, factor, factor, variances)
 
-    found: list[ErrorWeighing | None] = []
-    for index, trial in enumerate(trials):
-        whole, common = part(trial, {index, None}), part(trial, {None})
-        counts = whole.weight and whole.variances
-        found.append(replace(whole, floor=_KEPT * common.size / whole.size) if counts else None)
-    return found
+    parts = (
+        Part(part(each, {index, None}), part(each, {None}), len(trials)) for index, each in enumerate(trials)
+    )
+    return {index: each for index, each in enumerate(parts) if each.whole.weight and each.whole.variances}
 
 
 def _causes(trials: Sequence[ErrorTrial], joint: LinearProblem, starts: Sequence[int]) -> Iterator[_Cause]:
@@ -77,18 +99,3 @@ def _causes(trials: Sequence[ErrorTrial], joint: LinearProblem, starts: Sequence
         yield _Cause(None, shape, *averaged(np.concatenate(rows), linalg.block_diag(*roots), min(units)))
         for index, (log_evidence, size) in enumerate(map(averaged, rows, roots, units)):
             yield _Cause(index, shape, log_evidence - np.log(len(trials)), size)
-
-
-def joined(own: ErrorWeighing, part: ErrorWeighing | None) -> ErrorWeighing:
-    """What an experiment asks for given the others, with its `part` of their disagreement."""
-    if not part:
-        return own
-    weight, variances = max(own.weight, part.weight), dict[Shape, float]()
-    for each in sorted((own, part), key=lambda each: -each.weight * each.size**2):
-        for shape, variance in each.scaled((each.weight / weight) ** 0.5).items() if each.weight else ():
-            variances[shape] = variances.get(shape, 0) + variance
-    both = replace(
-        own, log_bayes_factor=max(own.log_bayes_factor, part.log_bayes_factor), variances=variances
-    )
-    kept = part.floor * part.size / both.size * (part.weight / weight) ** 0.5
-    return replace(both, floor=max(own.floor, kept))

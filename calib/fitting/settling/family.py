@@ -195,8 +195,8 @@ class ErrorWeighing:
     """The same over all shapes, the further ones included."""
     variances: Mapping[Shape, float]
     """The shapes' likely variances, each times its probability, with the likeliest first."""
-    floor: float = 0.1
-    """The least size that is sampled, over the likely one."""
+    reach: tuple[float, float] = (0.1, 100.0)
+    """The least and the greatest size that is sampled, over the likely one."""
 
     @property
     def weight(self) -> float:
@@ -220,7 +220,7 @@ class ErrorWeighing:
     @property
     def ceiling(self) -> float:
         """The largest size that is sampled, over the likely one. It falls to zero with the weight."""
-        return min(self.weight / max(1 - self.weight, 1e-9), 100.0)
+        return min(self.weight / max(1 - self.weight, 1e-9), self.reach[1])
 
     def scaled(self, factor: float) -> dict[Shape, float]:
         return {shape: variance * factor**2 for shape, variance in self.variances.items()}

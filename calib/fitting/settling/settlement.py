@@ -14,7 +14,7 @@ from calib.core.priors import LogUniform
 from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.conditioning import unmeasured_places
-from calib.fitting.settling.disagreement import disagreement, joined
+from calib.fitting.settling.disagreement import Part, disagreement
 from calib.fitting.settling.family import ErrorTrial, ErrorWeighing
 from calib.fitting.settling.lengths import shapes_over_inputs
 from calib.fitting.settling.linear_study import LinearStudy
@@ -136,10 +136,12 @@ class Settler:
         weighings: dict[str, ErrorWeighing] = {}
         several, regressions = len(state.fitted_terms) > 1, self.regressions(state)
         for turn in range(_MOST_PASSES):
-            parts: Mapping[str, ErrorWeighing | None] = {}
-            if turn == 1 and len(tested) > 1:
-                state, parts = self._with_disagreement(state, regressions, tested)
-                regressions = self.regressions(state) if any(parts.values()) else regressions
+            parts = self._disagreement(state, regressions, tested) if turn == 1 and len(tested) > 1 else {}
+            for term in (term for term in state.fitted_terms if term.name in parts):
+                own = term.errors.shaped[len(base[term.name]) :]
+                part = _adopted(parts[term.name][0], parts[term.name][1].whole)
+                state = self._with_shaped(state, term.name, (*base[term.name], *part, *own))
+            regressions = self.regressions(state) if parts else regressions
             found = {
                 term.name: self._weigh(
                     state, regressions, term, len(base[term.name]), alone=several and not turn
@@ -147,9 +149,13 @@ class Settler:
                 for term in state.fitted_terms
                 if term.name in tested and turn < 2
             }
+            for term in (term for term in state.fitted_terms if term.name in parts):
+                beyond = self._weigh(state, regressions, term, len(base[term.name]) + 1, alone=False)[1]
+                layout, weighing = found[term.name]
+                found[term.name] = layout, parts[term.name][1].joined(weighing, beyond)
             for name, (layout, weighing) in found.items():
-                weighings[name] = joined(weighing, parts.get(name))
-                state = self._with_shaped(state, name, (*base[name], *_adopted(layout, weighings[name])))
+                weighings[name] = weighing
+                state = self._with_shaped(state, name, (*base[name], *_adopted(layout, weighing)))
             before, state = (
                 state,
                 self._with_expected(state, self.regressions(state) if found else regressions),
@@ -172,19 +178,17 @@ class Settler:
     def regressions(self, state: Calibration) -> dict[TermBlock, LinearProblem]:
         return {block: self.linear.regression(block) for block in state.blocks}
 
-    def _with_disagreement(
+    def _disagreement(
         self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem], tested: Collection[str]
-    ) -> tuple[Calibration, dict[str, ErrorWeighing | None]]:
-        """The problem with the errors that the `tested` experiments' disagreement asks for, and each one's part."""
+    ) -> dict[str, tuple[Placement, Part]]:
+        """The parts that the `tested` experiments have of the errors that their disagreement asks for."""
         terms = [term for term in state.fitted_terms if term.name in tested]
         tried = (self.trial(state, regressions, term, len(term.errors.shaped)) for term in terms)
         layouts, trials = zip(*tried, strict=True)
         ends = dict(zip(regressions, accumulate(len(block.data) for block in regressions), strict=True))
         starts = [ends[block] - len(block.data) for block in map(state.block_of, terms)]
         parts = disagreement(trials, LinearProblem.join(list(regressions.values())), starts)
-        for term, layout, part in zip(terms, layouts, parts, strict=True):
-            state = self._with_shaped(state, term.name, (*term.errors.shaped, *_adopted(layout, part)))
-        return state, {term.name: part for term, part in zip(terms, parts, strict=True)}
+        return {terms[index].name: (layouts[index], part) for index, part in parts.items()}
 
     def _with_expected(
         self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem] | None
@@ -311,7 +315,7 @@ class Settler:
         for term in state.fitted_terms:
             if (weighing := weighings.get(term.name)) and weighing.weight:
                 ends[term.name] = (
-                    weighing.size * min(weighing.ceiling, 1) * weighing.floor,
+                    weighing.size * min(weighing.ceiling, 1) * weighing.reach[0],
                     weighing.size * weighing.ceiling,
                 )
                 typical[size_name(state, term)] = np.array([weighing.size * min(weighing.ceiling, 1)])
@@ -326,8 +330,8 @@ class Settler:
         return with_sizes(replace(state, terms=terms), ends)
 
 
-def _adopted(layout: Placement, weighing: ErrorWeighing | None) -> tuple[ShapedError, ...]:
-    if not (weighing and weighing.weight):
+def _adopted(layout: Placement, weighing: ErrorWeighing) -> tuple[ShapedError, ...]:
+    if not weighing.weight:
         return ()
     return (ShapedError(MODEL_ERROR, layout, weighing.scaled(min(weighing.ceiling, 1))),)
 
