@@ -2,9 +2,6 @@
 
 import math
 
-import numpy as np
-
-from calib.core.arrays import Array
 from calib.core.marginals import Marginal
 
 
@@ -91,11 +88,3 @@ def _rounded(values: list[float], error: float, digits: int) -> tuple[list[str],
 
 def _minus(text: str) -> str:
     return text.replace("-", "−").replace("e−", "e-")
-
-
-def exact_texts(values: Array, missing: str) -> list[str]:
-    """Each number with all its digits, and `missing` for NaN. Draws repeat, so each value is formatted once."""
-    # By their bits, which keep the sign of a zero.
-    distinct, rows = np.unique(values.astype(float).view(np.int64), return_inverse=True)
-    texts = [repr(value) if value == value else missing for value in distinct.view(float).tolist()]
-    return [texts[row] for row in rows.tolist()]

@@ -31,7 +31,7 @@ class _Cause(NamedTuple):
     size: float
 
 
-class Part(NamedTuple):
+class Portion(NamedTuple):
     """One experiment's part of the errors that a disagreement asks for."""
 
     whole: ErrorWeighing
@@ -57,7 +57,7 @@ class Part(NamedTuple):
 
 def disagreement(
     trials: Sequence[ErrorTrial], joint: LinearProblem, starts: Sequence[int]
-) -> dict[int, Part]:
+) -> dict[int, Portion]:
     """By their places, the experiments that have a part of the errors that the disagreement asks for.
 
     Args:
@@ -77,7 +77,8 @@ def disagreement(
         return ErrorWeighing(trial, none, factor, factor, variances)
 
     parts = (
-        Part(part(each, {index, None}), part(each, {None}), len(trials)) for index, each in enumerate(trials)
+        Portion(part(each, {index, None}), part(each, {None}), len(trials))
+        for index, each in enumerate(trials)
     )
     return {index: each for index, each in enumerate(parts) if each.whole.weight and each.whole.variances}
 

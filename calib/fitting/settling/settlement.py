@@ -14,7 +14,7 @@ from calib.core.priors import LogUniform
 from calib.fitting.blocks import TermBlock
 from calib.fitting.calibration import Calibration
 from calib.fitting.conditioning import unmeasured_places
-from calib.fitting.settling.disagreement import Part, disagreement
+from calib.fitting.settling.disagreement import Portion, disagreement
 from calib.fitting.settling.family import ErrorTrial, ErrorWeighing
 from calib.fitting.settling.lengths import shapes_over_inputs
 from calib.fitting.settling.linear_study import LinearStudy
@@ -180,7 +180,7 @@ class Settler:
 
     def _disagreement(
         self, state: Calibration, regressions: Mapping[TermBlock, LinearProblem], tested: Collection[str]
-    ) -> dict[str, tuple[Placement, Part]]:
+    ) -> dict[str, tuple[Placement, Portion]]:
         """The parts that the `tested` experiments have of the errors that their disagreement asks for."""
         terms = [term for term in state.fitted_terms if term.name in tested]
         tried = (self.trial(state, regressions, term, len(term.errors.shaped)) for term in terms)

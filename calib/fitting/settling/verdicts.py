@@ -31,10 +31,12 @@ def described(shape: Shape) -> str:
     if shape.inputs:
         lengths = ", ".join(f"{name} over {length:.2g}" for name, length in shape.inputs)
         form = f"smooth in {lengths}, with {shape.nugget:.0%} of its variance as scatter"
+    elif shape.kind == "flat" and shape.shared:
+        form = "one shift of all points"
     else:
         form = {
             "independent": "independent from point to point",
-            "flat": "a shift" if shape.shared or shape.group is not None else "a shift of each group",
+            "flat": "a shift" if shape.group is not None else "a shift of each group",
             "rough": "shared between neighbours",
             "smooth": "a smooth curve",
             "wavy": "a smooth curve",

@@ -11,7 +11,8 @@ from calib.core.files import write_text
 from calib.core.marginals import Marginal
 from calib.core.posterior import Posterior
 from calib.formats.latex import latex_maths, latex_text
-from calib.formats.numbers import exact_texts, percentage, with_errors, with_interval
+from calib.formats.numbers import percentage, with_errors, with_interval
+from calib.formats.tables.cells import exact_texts
 from calib.formats.tables.reader import write_csv
 
 

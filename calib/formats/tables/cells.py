@@ -5,6 +5,9 @@ import re
 from collections.abc import Sequence
 from statistics import NormalDist
 
+import numpy as np
+
+from calib.core.arrays import Array
 from calib.core.errors import InputError
 
 MISSING = frozenset(
@@ -133,3 +136,11 @@ def unguarded(cell: str) -> str:
     if _needs_guard(cell[1:]):
         return cell[1:]
     return cell[1:-1] if len(cell) > 2 and cell.endswith("'") else cell
+
+
+def exact_texts(values: Array, missing: str) -> list[str]:
+    """Each number with all its digits, and `missing` for NaN. Draws repeat, so each value is formatted once."""
+    # By their bits, which keep the sign of a zero.
+    distinct, rows = np.unique(values.astype(float).view(np.int64), return_inverse=True)
+    texts = [repr(value) if value == value else missing for value in distinct.view(float).tolist()]
+    return [texts[row] for row in rows.tolist()]

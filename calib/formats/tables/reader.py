@@ -15,8 +15,8 @@ from calib.core.arrays import Array, Mask
 from calib.core.checks import Check, Status
 from calib.core.errors import InputError, did_you_mean, listing, located
 from calib.core.files import write_text
-from calib.formats.numbers import exact_texts
 from calib.formats.tables.cells import (
+    exact_texts,
     guarded,
     has_decimal_commas,
     is_missing,
