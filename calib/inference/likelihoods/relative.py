@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from calib.core.arrays import Array
 from calib.inference.likelihoods.normal import solve_factored
@@ -54,7 +54,7 @@ class RelativeErrors:
     shares: Array
     """The derivatives of V by the prediction, (directions, observables)."""
     whitening: Array
-    """A root of P, by which rows are multiplied."""
+    """An upper triangular root of P, by which rows are multiplied."""
     white: Array
     """U, whitened."""
     root: Array
@@ -100,12 +100,16 @@ class RelativeErrors:
     def work(self) -> float:
         return float((len(self.white) + 1) * self.whitening.size)
 
+    def _whitened(self, rows: Array) -> Array:
+        columns = rows.reshape(-1, len(self.whitening)).T
+        return np.asarray(blas.dtrmm(1.0, self.whitening.T, columns, lower=True).T.reshape(rows.shape))
+
     def at(self, predictions: Array) -> Followed:
         """For predictions shaped (points, observables)."""
         moved, whitening = (predictions - self.expected).clip(-self.reach, self.reach), self.whitening
         changes = self.shares * moved[:, None]
-        white_changes = (changes.reshape(-1, len(whitening)) @ whitening).reshape(changes.shape)
-        white, misses = self.white + white_changes, (self.values - predictions) @ whitening
+        white_changes = self._whitened(changes)
+        white, misses = self.white + white_changes, self._whitened(self.values - predictions)
         information = np.eye(len(self.white)) + white @ white.mT
         factors = np.linalg.cholesky(information)
         likeliest = solve_factored(factors, _times(white, misses))
