@@ -111,14 +111,14 @@ class RelativeErrors:
         white_changes = self._whitened(changes)
         white, misses = self.white + white_changes, self._whitened(self.values - predictions)
         information = np.eye(len(self.white)) + white @ white.mT
-        factors = np.linalg.cholesky(information)
+        factors = np.asarray(np.linalg.cholesky(information), float)
         likeliest = solve_factored(factors, _times(white, misses))
         left = misses - _times(white.mT, likeliest)
         residuals = _times(white_changes, left) @ self.root.T
         volume = np.log(np.einsum("pii->pi", factors) * self.root.diagonal()).sum(axis=1)
 
         def pull_back(by_mean: Array) -> Array:
-            pulls, inverse = residuals @ self.root, np.linalg.inv(information)
+            pulls, inverse = residuals @ self.root, np.asarray(np.linalg.inv(information), float)
             by_left = -_times(white_changes.mT, pulls)
             by_shifts = _times(inverse, _times(changes, by_mean) - _times(white, by_left))
             by_misses = by_left + _times(white.mT, by_shifts)
