@@ -152,11 +152,9 @@ def test_a_slip_in_many_points_is_not_absorbed(first, factor, dof):
     assert study.run(jobs=1).verdicts.status["model_error"] == "fail"
 
 
-def shifted(shifts, **options):
+def shifted(shifts):
     """Experiments that each fit the line exactly, but for a shift of their own."""
-    return [
-        experiment(1 + 0.2 * X + shift, name=f"e{index}", **options) for index, shift in enumerate(shifts)
-    ]
+    return [experiment(1 + 0.2 * X + shift, name=f"e{index}") for index, shift in enumerate(shifts)]
 
 
 def test_an_experiment_that_lies_between_others_that_disagree_does_not_decide_alone():

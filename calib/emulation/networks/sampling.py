@@ -236,10 +236,8 @@ class _Chain:
 
     def sweep(self) -> None:
         weights, momentum, start = self.weights, self.momentum, (self.weights.copy(), self.squares.copy())
-        sizes, kept = (
-            self._step_sizes(gradient := self.likelihood.gradient(weights)),
-            _MOMENTUM**_STEPS_A_KICK,
-        )
+        gradient = self.likelihood.gradient(weights)
+        sizes, kept = self._step_sizes(gradient), _MOMENTUM**_STEPS_A_KICK
         for step in range(_SWEEP):
             gradient = self.likelihood.gradient(weights) if step else gradient
             if step % _STEPS_A_KICK == 0:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, special
 
 from calib.core.arrays import Array, Indices
-from calib.fitting.settling.family import LARGEST, SMALLEST, UNITS, USUAL, ErrorTrial, ErrorWeighing, faded
+from calib.fitting.settling.family import UNITS, ErrorTrial, ErrorWeighing, faded, largest_size, over_sizes
 from calib.fitting.settling.regression import LinearProblem
 from calib.inference.likelihoods.shapes import Shape
 
@@ -85,10 +85,10 @@ def disagreement(
 
 def _causes(trials: Sequence[ErrorTrial], joint: LinearProblem, starts: Sequence[int]) -> Iterator[_Cause]:
     """All experiments together are as likely to be off as any one alone."""
-    largest = max(LARGEST, 30 * np.abs(joint.pulls).max())
+    largest = largest_size(joint.pulls)
 
     def averaged(rows: Indices, root: Array, unit: float) -> tuple[float, float]:
-        return joint.with_error(rows, root).averaged(unit * SMALLEST, unit * largest, unit * USUAL)
+        return over_sizes(joint.with_error(rows, root), unit, largest)
 
     for shape in _SHAPES:
         if not all(shape.sizes(trial.places).any() for trial in trials):

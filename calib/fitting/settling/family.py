@@ -14,7 +14,7 @@ from calib.inference.likelihoods.shapes import Places, Shape, Unit
 
 SMALLEST, LARGEST = 0.3, 1000.0
 """The ends of the log-uniform prior on a shape's size, in the data's errors. A larger misfit moves the upper one."""
-USUAL = 10.0
+_USUAL = 10.0
 """The size beyond which the prior falls off as its square root. Most misfits are smaller, and hard to see."""
 FULLY_ASKED = float(np.log(20))
 """The log Bayes factor from which the term counts in full. From zero up to there it is faded in, so that no result jumps."""
@@ -141,7 +141,7 @@ class ErrorTrial:
         """Each shape with its prior times its evidence, as a logarithm, and with its likely variance."""
         pulls = self.regression.pulls[self.rows]
         largest, residuals = (
-            max(LARGEST, 30 * np.abs(pulls).max()),
+            largest_size(pulls),
             pulls * np.sqrt(self.regression.covariance.diagonal()[self.rows]),
         )
         for shape, prior in priors.items():
@@ -153,9 +153,7 @@ class ErrorTrial:
                         residuals**2, np.where(sizes, sizes, 1), (sizes / self.places.rows.own) ** 2
                     )
                     high = float(np.clip(_LARGEST_WAVE * seen / unit, 2 * SMALLEST, largest))
-                log_evidence, size = self.spectrum({shape: 1.0}).averaged(
-                    unit * SMALLEST, unit * high, unit * USUAL
-                )
+                log_evidence, size = over_sizes(self.spectrum({shape: 1.0}), unit, high)
                 yield shape, log_evidence + np.log(prior), size**2
 
     def weigh(self, priors: Mapping[Shape, float], further: Mapping[Shape, float]) -> "ErrorWeighing":
@@ -173,6 +171,16 @@ class ErrorTrial:
         chances = faded(np.array([log for _, log, _ in found]))
         variances = {found[row][0]: float(chance * found[row][2]) for row, chance in chances}
         return ErrorWeighing(self, none, factor, gain, variances)
+
+
+def largest_size(pulls: Array) -> float:
+    """The upper end of the prior on a shape's size, in the data's errors."""
+    return float(max(LARGEST, 30 * np.abs(pulls).max()))
+
+
+def over_sizes(spectrum: Spectrum, unit: float, largest: float) -> tuple[float, float]:
+    """A shape's log evidence and likely size under that prior, where one error of the data is a size of `unit`."""
+    return spectrum.averaged(unit * SMALLEST, unit * largest, unit * _USUAL)
 
 
 def faded(logs: Array) -> list[tuple[int, float]]:

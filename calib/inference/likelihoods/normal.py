@@ -214,9 +214,7 @@ class LowRank:
             return rows * self.whitening
         if self.stretch is not None or not rows.size:
             return rows @ (self.whitening.T if transposed else self.whitening)
-        columns = rows.reshape(-1, rows.shape[-1]).T
-        product = blas.dtrmm(1.0, self.whitening, columns, lower=True, trans_a=not transposed)
-        return np.asarray(product.T.reshape(rows.shape))
+        return times_triangular(rows, self.whitening, transposed)
 
     def _gram(self, weights: Array) -> Array:
         return (self.basis.T * weights[:, None, :]) @ self.basis
@@ -239,6 +237,14 @@ class LowRank:
         misfit = np.einsum("pi,pi->p", whitened, whitened)
         volume = np.log(np.einsum("pii->pi", factor)).sum(axis=1) - 0.5 * np.log(precision).sum(axis=-1)
         return _Reduced(self.constant - volume - 0.5 * misfit, solved, precision, gram, inner, sd, whitened)
+
+
+def times_triangular(rows: Array, lower: Array, transposed: bool) -> Array:
+    """Rows times a lower triangular matrix, or its transpose, at half the cost of a full product."""
+    columns = rows.reshape(-1, rows.shape[-1]).T
+    return np.asarray(
+        blas.dtrmm(1.0, lower, columns, lower=True, trans_a=not transposed).T.reshape(rows.shape)
+    )
 
 
 def solve_factored(factors: Array, right: Array) -> Array:

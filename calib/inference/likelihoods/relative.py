@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from calib.core.arrays import Array
-from calib.inference.likelihoods.normal import solve_factored
+from calib.inference.likelihoods.normal import solve_factored, times_triangular
 
 _MOST_DIRECTIONS, _MOST_WORK = 16, 4e6
 """Each direction costs a product with P. Any further ones, which are the smallest, keep their size at the first fit."""
@@ -101,8 +101,7 @@ class RelativeErrors:
         return float((len(self.white) + 1) * self.whitening.size)
 
     def _whitened(self, rows: Array) -> Array:
-        columns = rows.reshape(-1, len(self.whitening)).T
-        return np.asarray(blas.dtrmm(1.0, self.whitening.T, columns, lower=True).T.reshape(rows.shape))
+        return times_triangular(rows, self.whitening.T, transposed=True)
 
     def at(self, predictions: Array) -> Followed:
         """For predictions shaped (points, observables)."""

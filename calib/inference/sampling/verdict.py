@@ -24,7 +24,8 @@ def conclude(job: Job, outcome: Draws, preface: str) -> Posterior:
         remedy = "Take the random numbers out of the function, or tabulate its runs and emulate them."
 
     done = f"{outcome.sampler[0].upper()}{outcome.sampler[1:]}" if " " in outcome.sampler else outcome.sampler
-    done += f" ({outcome.account and f'{outcome.account}; '}{target.evaluations:,} evaluations)"
+    done += f" ({outcome.account}; " if outcome.account else " ("
+    done += f"{target.evaluations:,} evaluations)"
     if faults:
         message = f"{done} did not converge: {'; '.join(faults)}. {remedy}"
     else:
